@@ -14,6 +14,7 @@ Vector = NDArray[np.float64]
 Indexes = NDArray[np.int64]
 Part = Literal["train", "validation", "test", "train+validation"]
 
+ALL_ROWS: Part = "train+validation"  # that may be learned from
 LOSS_FLOOR = 1e-10
 
 

@@ -4,7 +4,7 @@ from torch import nn
 
 import evenfed
 from evenfed.backends.torch import TorchBackend
-from evenfed.tuning import network
+from evenfed.tuning import network_start
 from tests.backends.torch.cases import flat, mlp
 from tests.runs.helpers import bits, interrupted_after
 
@@ -108,7 +108,7 @@ def regression():
 
 
 def test_a_probed_step_that_runs_away_is_lowered(monkeypatch):
-    monkeypatch.setattr(network, "probe_step", lambda *_: 10.0)
+    monkeypatch.setattr(network_start, "probe_step", lambda *_: 10.0)
     summary = evenfed.train(regression(), backend="torch", threads=1, rounds=30).summary
     assert summary["lr"] < 10
     assert "The step 10 ran away" in summary["reasons"][0]

@@ -19,7 +19,7 @@ class CompareOptions(LearningOptions):
         minimum=1,
     )
     lr: float | None = option(None, "The local step. By default tuned for each method.", above=0)
-    l2: float | None = option(None, "The penalty on weights. By default tuned for a linear model.", minimum=0)
+    l2: float | None = option(None, "The penalty on weights. By default tuned.", minimum=0)
     threads: int | None = option(None, "How many runs go side by side. By default one a core.", minimum=1)
     seed: int = option(0, "The first seed.", minimum=0, maximum=2**62)
     algorithms: Any = option(None, "The methods, separated by commas. By default all.", metavar="NAMES")

@@ -18,7 +18,7 @@ from evenfed.data.federation import Federation
 from evenfed.data.split import has_validation_share
 from evenfed.engine.loop import Engine
 from evenfed.errors import InputError, TrainingError
-from evenfed.exchange import Indexes
+from evenfed.exchange import ALL_ROWS, Indexes
 from evenfed.options.contribute import ContributeOptions
 from evenfed.options.train import LearningOptions, TrainOptions
 from evenfed.pipeline.clients import Clients
@@ -107,6 +107,6 @@ def _joint_models(engine: Engine, options: TrainOptions) -> Fitted:
     if fitted.failure:
         raise TrainingError(fitted.failure)
     if fitted.alone is None:  # auto had too few validation rows to choose by
-        work = replace(usual_work(engine, options), lr=fitted.lr or 1.0, part="train+validation")
+        work = replace(usual_work(engine, options), lr=fitted.lr or 1.0, part=ALL_ROWS)
         fitted.alone = train_alone(engine, work, tuned=False)
     return fitted

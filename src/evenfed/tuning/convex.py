@@ -7,7 +7,7 @@ import numpy as np
 
 from evenfed.engine.loop import Engine
 from evenfed.engine.quasi_newton import Objective
-from evenfed.exchange import Evaluate, Part, Personalize, Request
+from evenfed.exchange import ALL_ROWS, Evaluate, Personalize, Request
 from evenfed.options import TrainOptions
 from evenfed.options.fields import flag
 from evenfed.tuning.choice import (
@@ -38,7 +38,6 @@ ALONE_PULLS = (100.0, 10.0, 1.0, 0.1)
 # With this few clients a round is what costs, so all candidates share rounds. With more, work is what
 # costs, so candidates follow one another from warm starts, and a path ends once it turns worse.
 FEW_CLIENTS = 12
-_ALL_ROWS: Part = "train+validation"
 PANEL = 20_000  # clients enough to choose a pull by
 
 
@@ -174,7 +173,7 @@ class _Search:
     ) -> Fitted:
         """Solve the chosen objective and the baseline's on training and validation rows."""
         problems = {ours: shared.model if shared else None, plain: baseline.model if baseline else None}
-        models = self.solver.solve(list(problems.items()), "Refitting", _ALL_ROWS)
+        models = self.solver.solve(list(problems.items()), "Refitting", ALL_ROWS)
         fitted = Fitted(models[0], **vars(ours), baseline=models[-1], reasons=self.reasons)
         if self.solver.cut_short:
             fitted.warnings.append(
@@ -194,10 +193,10 @@ class _Search:
             return
         untrained = self.engine.model.initial()
         requests: list[Request] = [
-            Personalize(untrained, (alone_pull,), None, _ALL_ROWS, score_on="test", whole=True, detail=True)
+            Personalize(untrained, (alone_pull,), None, ALL_ROWS, score_on="test", whole=True, detail=True)
         ]
         if (pull := chosen.strength) and (anchor := chosen.anchor):
-            requests.append(Personalize(fitted.model, (pull,), None, _ALL_ROWS, keep=True, anchor=anchor))
+            requests.append(Personalize(fitted.model, (pull,), None, ALL_ROWS, keep=True, anchor=anchor))
             fitted.personalized, fitted.settings = True, {"personal_pull": pull, "personal_anchor": anchor}
         self.engine.progress.begin("Fitting at each client")
         fitted.alone = self.engine.ask(requests)[0][0]

@@ -16,6 +16,7 @@ _ROWS_A_FIT, _DENSE_ROWS_A_FIT = 500_000, 2_000_000  # a row costs far less in d
 _FEWEST_ROUNDS, _MOST_ROUNDS = 50, 200
 _FEWEST_CLIENTS, _MOST_CLIENTS = 5, 100
 _STEPS_AN_EPOCH = 40
+_SETTLING_SHARE = 0.25
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,11 @@ class Budget:
     rounds: int
     eval_every: int
     passes_a_round: float  # over all training rows
+
+    @property
+    def settling(self) -> int:
+        """The last of `rounds`, which are kept for the server's step to fall to nothing."""
+        return max(int(_SETTLING_SHARE * self.rounds), 1)
 
 
 def plan_budget(engine: Engine, options: TrainOptions) -> Budget:

@@ -11,7 +11,7 @@ from evenfed.data.federation import Federation
 from evenfed.data.prepare import arrange
 from evenfed.data.split import assign_parts
 from evenfed.engine.loop import Engine
-from evenfed.exchange import Personalize
+from evenfed.exchange import ALL_ROWS, Personalize
 from evenfed.options import TrainOptions
 from evenfed.options.compare import TRIAL_ROUNDS
 from evenfed.rules.fedavg import FedAvg
@@ -44,7 +44,7 @@ def fit_alone(engine: Engine, options: TrainOptions, trials: int) -> Fitted:
         return figure_of(engine.ask([request(setting)])[0][0]) if trials > 1 else 0.0
 
     best, _ = search(space, trial, trials)[0]
-    engine.ask([replace(request(best), part="train+validation", keep=True)])
+    engine.ask([replace(request(best), part=ALL_ROWS, keep=True)])
     settings = {"epochs" if work else "pull": best["strength"]}
     return Fitted(untrained, lr=best.get("lr"), settings=settings, personalized=True)
 

@@ -10,7 +10,7 @@ from evenfed.engine.by_rule import RuleLearner
 from evenfed.engine.loop import Engine
 from evenfed.engine.quasi_newton import Objective
 from evenfed.errors import InputError, TrainingError
-from evenfed.exchange import Evaluate, Part
+from evenfed.exchange import ALL_ROWS, Evaluate, Part
 from evenfed.metrics.tallies import Tally
 from evenfed.options import TrainOptions
 from evenfed.options.compare import TRIAL_ROUNDS
@@ -74,7 +74,7 @@ class _Rival:
         is_sampled = 0 < usual.schedule.per_round < len(rows)
         if options.weighting is None and (rule.uses_weights or is_sampled) and np.ptp(rows):
             space["weighting"] = Choices(("size", "uniform"))
-        if options.l2 is None and engine.model.convex:
+        if options.l2 is None:
             space["l2"] = Choices(tuple(multiple / int(rows.sum()) for multiple in PENALTIES))
         return space
 
@@ -92,7 +92,7 @@ class _Rival:
     def refit(self, setting: Setting) -> Fitted | None:
         engine = self.engine
         engine.log.history.clear()
-        learner, personal = self._train(setting, "train+validation", "training")
+        learner, personal = self._train(setting, ALL_ROWS, "training")
         if learner.failure:
             return None
         models = Evaluate(engine.model.initial(), "train"), Evaluate(learner.model, "train", personal)

@@ -15,7 +15,7 @@ from evenfed.data.sets import built_in_name
 from evenfed.data.sources import load_source
 from evenfed.data.split import assign_parts
 from evenfed.errors import InputError
-from evenfed.exchange import Evaluate
+from evenfed.exchange import ALL_ROWS, Evaluate
 from evenfed.metrics.intervals import Interval
 from evenfed.options import DataOptions
 from evenfed.options.compare import CompareOptions
@@ -123,7 +123,7 @@ def _source_of_noise(data: dict[int, Federation]) -> str:
 
 def _measure(noise: str, backend: LocalBackend, outcomes: dict[str, list[Outcome]]) -> Measure:
     if noise != "rows":
-        tested, trained = backend.roster.rows("test").sum(), backend.roster.rows("train+validation").sum()
+        tested, trained = backend.roster.rows("test").sum(), backend.roster.rows(ALL_ROWS).sum()
         overlap = float(tested / trained) if noise == "splits" else 0.0
         return lambda name, other, key, differences: over_seeds(differences, overlap)
 
