@@ -41,6 +41,17 @@ def test_the_probe_allows_for_one_steep_client_among_many():
     assert step < 2 * edge
 
 
+@pytest.mark.parametrize("pull", [1, 30])
+def test_the_probed_step_suits_personal_models_too(pull):
+    """Alone, these separable rows would take the largest step, which overshoots the pull."""
+    x = np.random.default_rng(0).normal(size=(400, 5))
+    data = evenfed.Federation.from_arrays(x, x[:, 0] > 0, np.arange(400) % 4)
+    ditto = {"algorithm": "ditto", "set": {"lambda": pull}, "rounds": 80, "threads": 1}
+    summary = evenfed.train(data, model=seeded(lambda: nn.Linear(5, 2)), **ditto).summary
+    assert summary["lr"] * pull <= 0.5
+    assert summary["test"]["mean"] > 85
+
+
 def test_the_probe_leaves_no_personal_model_behind():
     backend = backend_for(mlp())
     probe_step(Engine(backend, 0), Work(1.0, batch_size=2, personal_pull=1.0))

@@ -18,21 +18,25 @@ _FEWEST_STEPS, _WANTED_STEPS = 20, 100  # in a row before a pilot is judged: mos
 _ROWS_A_CLIENT, _STEPS_A_PILOT, _ROWS_A_CHECK = 4000, 300, 30_000  # bounds on the work
 _CHECK_ROUNDS, _LOSS_ROWS = 3, 256
 _RUNAWAY_FACTOR = 2  # over the untrained model's loss
+_MOST_PULL = 0.5  # of the way to its anchor in one step
 
 
 def probe_step(engine: Engine, work: Work) -> float:
     """The step that lowers a few clients' training loss most, less whatever keeps many clients stable."""
+    # Pilots train no personal models, so they would not see a step overshoot those models' pull.
+    pull = work.l2 + max(work.pull, work.personal_pull or 0.0)
+    allowed = max(sum(step * pull <= _MOST_PULL for step in STEPS), 1)
     work = replace(work, personal_pull=None, report_accuracy=False, loss_rows=_LOSS_ROWS)
     rows, steps = _work_of_a_client(engine.roster.rows(work.part), work)
     wanted = np.clip(_ROWS_A_CLIENT / rows * steps, _FEWEST_STEPS, _WANTED_STEPS)
     rounds = min(math.ceil(wanted / steps), _FEWEST_STEPS)
     few = int(np.clip(_STEPS_A_PILOT / (rounds * steps), 3, 10))
     losses: dict[int, float] = {}
-    places = [STEPS.index(step) for step in _FIRST_STEPS]
+    places = sorted({min(STEPS.index(step), allowed - 1) for step in _FIRST_STEPS})
     while places:
         losses.update(zip(places, _try_steps(engine, work, places, few, rounds), strict=True))
         best = min(sorted(losses), key=losses.__getitem__)
-        places = [place for place in (best - 1, best + 1) if 0 <= place < len(STEPS) and place not in losses]
+        places = [place for place in (best - 1, best + 1) if 0 <= place < allowed and place not in losses]
     if best and losses.get(best + 1) == math.inf:  # too near the edge for a long run
         best -= 1
     many = int(np.clip(_ROWS_A_CHECK / (_CHECK_ROUNDS * rows), few, 100))
