@@ -120,12 +120,26 @@ def test_a_given_step_that_runs_away_fails_the_run():
         evenfed.train(regression(), backend="torch", threads=1, lr=10.0)
 
 
-def test_a_loss_below_zero_is_refused_with_its_remedy():
-    def loss(outputs, targets):
-        return nn.functional.cross_entropy(outputs, targets) - 5
+def shifted_loss(outputs, targets):
+    return nn.functional.cross_entropy(outputs, targets) - 5
 
+
+@pytest.mark.parametrize("algorithm", ["auto", "qfedavg", "qfedsgd", "qmaml", "drfl", "aaggff", "propfair"])
+@pytest.mark.parametrize("eval_every", [None, 0])
+def test_a_loss_below_zero_is_refused_where_it_would_reverse_the_weights(algorithm, eval_every):
+    options = {"algorithm": algorithm, "eval_every": eval_every, "lr": 0.1, "rounds": 8, "threads": 1}
     with pytest.raises(evenfed.InputError, match="Add a constant"):
-        evenfed.train(federation(alike), model=mlp(outputs=2), loss=loss, lr=0.1, rounds=8, threads=1)
+        evenfed.train(federation(alike), model=mlp(outputs=2), loss=shifted_loss, **options)
+
+
+@pytest.mark.parametrize("algorithm", ["fedavg", "fedprox", "term", "afl", "superquantile", "fedfv"])
+def test_other_methods_take_a_loss_below_zero_as_they_would_the_same_loss_above(algorithm):
+    options = {"model": mlp(outputs=2), "algorithm": algorithm, "lr": 0.1, "rounds": 8, "threads": 1}
+    below, above = (
+        evenfed.train(federation(alike), loss=loss, **options)
+        for loss in (shifted_loss, nn.functional.cross_entropy)
+    )
+    np.testing.assert_allclose(flat(below.model), flat(above.model), atol=1e-5)
 
 
 def test_a_run_interrupted_in_any_stage_resumes_to_the_same_bits(tmp_path):

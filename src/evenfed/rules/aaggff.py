@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from evenfed.exchange import Reports, Vector
-from evenfed.rules.rule import Context, Rule, State, normalised
+from evenfed.rules.rule import Context, Rule, State, normalised, positive
 from evenfed.rules.simplex import minimise
 
 _MOST_FOR_NEWTON = 200
@@ -41,7 +41,7 @@ class AAggFF(Rule):
 
     def weigh(self, state: State, reports: Reports) -> tuple[Vector, State]:
         places = np.searchsorted(state["members"], reports.clients)
-        responses = -state["share"] * np.expm1(-normalised(reports.losses) * len(places))
+        responses = -state["share"] * np.expm1(-normalised(positive(reports.losses)) * len(places))
         if "mixture" in state:
             return self._newton(state, places, responses)
         total, mean, round_ = state["total"].copy(), responses.mean(), state["round"] + 1

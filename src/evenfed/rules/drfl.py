@@ -5,7 +5,7 @@ from typing import ClassVar
 
 from evenfed.exchange import Reports, Vector
 from evenfed.options.fields import option
-from evenfed.rules.rule import Context, Rule, Search, State, normalised, worst_first
+from evenfed.rules.rule import Context, Rule, Search, State, normalised, positive, worst_first
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,6 +30,6 @@ class DRFL(Rule):
         return round(self.candidates * per_round)
 
     def weigh(self, state: State, reports: Reports) -> tuple[Vector, State]:
-        weights = reports.weights * (reports.losses / reports.losses.max()) ** (self.q + 1)
+        weights = reports.weights * (positive(reports.losses) / reports.losses.max()) ** (self.q + 1)
         weights[worst_first(reports)[state["kept"] :]] = 0
         return normalised(weights), state

@@ -3,10 +3,12 @@
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
+import numpy as np
+
 from evenfed.exchange import Work
 from evenfed.options.fields import option
 from evenfed.rules.fedavg import FedAvg
-from evenfed.rules.rule import Context, Search, State
+from evenfed.rules.rule import Context, Search, State, positive
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,7 +27,9 @@ class PropFair(FedAvg):
     search: ClassVar[Search] = {"M": (0.75, 1.5, 2.5)}
 
     def start(self, context: Context) -> State:
-        return {"M": 2 * context.first_loss() if self.M is None else self.M}
+        if self.M is not None:
+            return {"M": self.M}
+        return {"M": 2 * positive(np.array([context.first_loss()])).item()}
 
     def work(self, state: State, work: Work) -> Work:
         return replace(work, loss_bound=state["M"], loss_margin=self.epsilon)

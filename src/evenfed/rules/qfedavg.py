@@ -7,7 +7,7 @@ import numpy as np
 
 from evenfed.exchange import Reports, Vector, Work
 from evenfed.options.fields import option
-from evenfed.rules.rule import Rule, Search, State
+from evenfed.rules.rule import Rule, Search, State, positive
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,7 +24,7 @@ class QFedAvg(Rule):
     search: ClassVar[Search] = {"q": (0.1, 2.0, 5.0)}
 
     def weigh(self, state: State, reports: Reports) -> tuple[Vector, State]:
-        losses = reports.losses
+        losses = positive(reports.losses)
         tilted = reports.weights * (losses / losses[losses.argmax()]) ** self.q
         curvature = self.q / reports.lr * np.dot(tilted, reports.squared_norms / losses)
         return tilted / (np.add.reduce(tilted) + curvature), state

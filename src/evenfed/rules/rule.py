@@ -104,6 +104,16 @@ def normalised(weights: Vector) -> Vector:
     return weights / (np.add.reduce(weights) or 1.0)
 
 
+def positive(losses: Vector) -> Vector:
+    """Losses for a method that takes their ratios or powers, whose order a negative one would reverse."""
+    if np.minimum.reduce(losses, initial=0.0) < 0:
+        raise InputError(
+            "A client's loss is below zero, and this method weighs clients by the size of their losses. "
+            "Add a constant to loss= that keeps it positive, or use algorithm='fedavg'."
+        )
+    return losses
+
+
 def worst_first(reports: Reports) -> np.ndarray:
     """The reports' places by falling loss. Ties, as in a first round, go by the update and not by name."""
     return np.lexsort((-reports.squared_norms, -reports.losses))

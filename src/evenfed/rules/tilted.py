@@ -6,7 +6,7 @@ import numpy as np
 
 from evenfed.exchange import Reports, Vector
 from evenfed.options.fields import option
-from evenfed.rules.rule import Rule, State
+from evenfed.rules.rule import Rule, State, positive
 
 _MEMORY = 0.7
 
@@ -22,7 +22,7 @@ class Tilted(Rule):
 
     def weigh(self, state: State, reports: Reports) -> tuple[Vector, State]:
         power, shares = self.q + 1, reports.weights / reports.weights.sum()
-        top = max(reports.losses.max(), state.get("root", 0.0))
+        top = max(positive(reports.losses).max(), state.get("root", 0.0))
         now = np.dot(shares, (reports.losses / top) ** power)
         memory = _MEMORY if "root" in state and reports.inclusion.min() < 1 else 0.0
         root = top * (memory * (state.get("root", 0.0) / top) ** power + (1 - memory) * now) ** (1 / power)

@@ -6,10 +6,10 @@ import numpy as np
 
 from evenfed.engine.by_rule import RuleLearner
 from evenfed.engine.log import Log
-from evenfed.errors import InputError
 from evenfed.exchange import Vector
 from evenfed.metrics.catalog import METRICS
 from evenfed.metrics.tallies import Tally
+from evenfed.rules.rule import positive
 from evenfed.tuning.network_step import FIRST_GAIN
 
 _IDLE_ROUNDS, _IDLE_CHECKS = 15, 5
@@ -21,12 +21,7 @@ def shortfall(tally: Tally) -> float:
     The loss alone stops too soon, since it rises with a network's confidence while the score still improves.
     The score alone is too noisy. The error is padded by its own noise, so that few rows leave it little say.
     """
-    losses, scores = tally.losses[tally.counts > 0], tally.scores[np.isfinite(tally.scores)]
-    if (losses < 0).any():
-        raise InputError(
-            "A client's loss is below zero, and auto weighs clients by powers of their losses. "
-            "Add a constant to loss= that keeps it positive, or use algorithm='fedavg'."
-        )
+    losses, scores = positive(tally.losses[tally.counts > 0]), tally.scores[np.isfinite(tally.scores)]
     figure = float(losses.mean()) if len(losses) else math.inf
     if METRICS[tally.metric].percent and len(scores):
         figure *= (100 - scores.mean() + 100 / math.sqrt(tally.counts.sum())) ** 2
