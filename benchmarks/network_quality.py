@@ -1,7 +1,8 @@
 """Whether the built-in networks learn, and auto against FedAvg at its best step.
 
 femnist: the default CNN, with the same --rounds for every model. FedAvg trains on all rows of the training
-folder, and its step is picked by the test rows, which favours it. About 20 minutes on one core.
+folder, and its step is picked by the test rows, which favours it. At that step it also gets auto's
+penalty. About 20 minutes on one core.
 shakespeare: the default LSTM under auto.
 "10+ rows" is the mean / worst tenth again, without clients that have fewer test rows than that.
 
@@ -19,7 +20,8 @@ from evenfed.data.prepare import prepare
 
 STEPS = (0.02, 0.05, 0.1, 0.2, 0.4)
 HEADER = (
-    f"{'':24}{'mean':>7}{'worst10':>9}{'rounds':>8}{'updates':>9}{'10+ rows':>14}  each seed's mean / worst10"
+    f"{'':24}{'mean':>7}{'worst10':>9}{'loss':>7}{'rounds':>8}{'updates':>9}{'10+ rows':>14}"
+    "  each seed's mean / worst10"
 )
 
 
@@ -47,7 +49,9 @@ def show(label: str, runs: list[dict[str, Any]], key: str = "test") -> None:
         evenfed.metrics.summarize([one[own] for one in run["clients"] if one["test"] >= 10]) for run in runs
     ]
     larger = " / ".join(f"{np.mean([found[name] for found in steady]):.1f}" for name in ("mean", "worst10"))
-    print(f"{label:24}{mean:7.1f}{worst:9.1f}{rounds:8.0f}{updates:9.0f}{larger:>14}  {seeds}", flush=True)
+    loss = f"{np.mean([run['test_loss']['mean'] for run in runs]):.2f}" if key == "test" else ""
+    figures = f"{mean:7.1f}{worst:9.1f}{loss:>7}{rounds:8.0f}{updates:9.0f}{larger:>14}"
+    print(f"{label:24}{figures}  {seeds}", flush=True)
 
 
 def compare(data: evenfed.Federation, seeds: range, steps: tuple[float, ...], **options: Any) -> None:
@@ -59,9 +63,16 @@ def compare(data: evenfed.Federation, seeds: range, steps: tuple[float, ...], **
         show("  each client alone", autos, "alone")
     for run in autos:
         print(f"  step {run['lr']:g}. {' '.join(run['reasons'])}")
-    for step in steps:
-        fedavg = {"algorithm": "fedavg", "lr": step, "eval_every": 0, **options}
-        show(f"FedAvg, step {step:g}", [summary(data, seed=seed, **fedavg) for seed in seeds])
+
+    def fedavg(label: str, step: float, penalties: list[float]) -> float:
+        given = {"algorithm": "fedavg", "lr": step, "eval_every": 0, **options}
+        runs = [summary(data, seed=seed, l2=l2, **given) for seed, l2 in zip(seeds, penalties, strict=True)]
+        show(label, runs)
+        return np.mean([run["test"]["mean"] for run in runs])
+
+    means = {step: fedavg(f"FedAvg, step {step:g}", step, [0.0] * len(seeds)) for step in steps}
+    if means and any(penalties := [run["l2"] for run in autos]):
+        fedavg("  best, auto's penalty", max(means, key=means.get), penalties)
 
 
 def main() -> None:

@@ -150,7 +150,9 @@ def validation(found: Findings, history: History) -> Chart | None:
     if len(mean[0]) < 2:
         return None
     series = [Series("line", *mean, "mean client"), Series("dashed", *worst, found.label("worst10"), "red")]
-    return Chart("Validation during training", "round", found.scale.axis, series)
+    stages = {row["stage"] for row in history if row["validation_mean"] is not None}
+    caption = "Models are fitted in turn, so the score falls where one starts afresh." * (len(stages) > 1)
+    return Chart("Validation during training", "round", found.scale.axis, series, caption)
 
 
 def _column(clients: Sequence[Client], key: str) -> list[Any]:
