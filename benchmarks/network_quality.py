@@ -81,7 +81,9 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=50)
     parser.add_argument("--seeds", type=int, default=3, help="for femnist")
     parser.add_argument("--first-seed", type=int, default=0, help="for femnist")
-    parser.add_argument("--steps", type=float, nargs="+", default=STEPS, help="of FedAvg")
+    parser.add_argument(
+        "--steps", type=float, nargs="*", default=STEPS, help="of FedAvg; none runs only auto"
+    )
     parser.add_argument("--speakers", type=int, default=31, help="for shakespeare: those who say least")
     parser.add_argument("--threads", type=int)
     parser.add_argument("--data-dir", type=Path, default=Path(__file__).parents[2] / "shared" / "data")

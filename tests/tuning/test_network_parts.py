@@ -82,6 +82,11 @@ def test_a_settling_gain_stays_under_its_cosine():
     np.testing.assert_allclose(gains, [8, 4 + 8**0.5, 4, 4 - 8**0.5])
 
 
+def test_a_gain_that_does_not_fade_stays_at_its_ceiling():
+    _, gains = descend(SelfTuningAdam(settles_from=8.0, fades=False), np.array([1e-4]), 4)
+    assert gains.tolist() == [8, 8, 8, 8]
+
+
 def test_updates_of_zero_move_nothing():
     distances, _ = descend(SelfTuningAdam(), np.zeros(2), 3)
     assert distances.tolist() == [1, 1, 1]

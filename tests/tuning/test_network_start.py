@@ -6,6 +6,7 @@ import pytest
 import evenfed
 from evenfed.backends.torch import TorchBackend
 from evenfed.tuning import network_start
+from evenfed.tuning.network_step import SelfTuningAdam
 from tests.backends.torch.cases import flat
 from tests.runs.helpers import bits, interrupted_after
 
@@ -48,6 +49,21 @@ def test_a_network_that_overfits_gets_a_penalty_and_a_fresh_start_on_all_rows(as
     without = evenfed.train(scarce(), **OPTIONS, l2=0).summary
     assert summary["test"]["mean"] > without["test"]["mean"] + 1
     assert summary["test_loss"]["mean"] < without["test_loss"]["mean"]
+
+
+@pytest.mark.parametrize("l2", [None, 0], ids=["penalised: the mean", "otherwise: the last"])
+def test_which_of_the_last_rounds_models_is_delivered(monkeypatch, l2):
+    path, apply = [], SelfTuningAdam.apply
+
+    def noting(self, *arguments):
+        model, state = apply(self, *arguments)
+        path.append(model)
+        return model, state
+
+    monkeypatch.setattr(SelfTuningAdam, "apply", noting)
+    run = evenfed.train(scarce(), **OPTIONS, l2=l2, q=0)
+    expected = np.mean(path[-OPTIONS["rounds"] // 4 :], axis=0) if l2 is None else path[-1]
+    np.testing.assert_allclose(flat(run.model), expected, atol=1e-6)
 
 
 def test_a_given_penalty_is_not_searched(asked):

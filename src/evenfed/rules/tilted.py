@@ -27,3 +27,9 @@ class Tilted(Rule):
         memory = _MEMORY if "root" in state and reports.inclusion.min() < 1 else 0.0
         root = top * (memory * (state.get("root", 0.0) / top) ** power + (1 - memory) * now) ** (1 / power)
         return shares * (reports.losses / root) ** self.q, {"root": root}
+
+
+class AveragedTilted(Tilted):
+    """The same steps, with the mean of the rounds' models as the result (Izmailov et al., 2018)."""
+
+    averages_iterates = True

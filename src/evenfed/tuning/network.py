@@ -1,7 +1,7 @@
 """auto for networks: a warm start that stops early, then q and personal models from there, then a refit.
 
-The delivered model takes the warm start's rounds and then a few in which the server's step settles. Those
-last rounds are run for each candidate on the training rows, and for the winner again with validation rows.
+The delivered model takes the warm start's rounds and then a few in which it settles. Those last rounds are
+run for each candidate on the training rows, and for the winner again with validation rows.
 """
 
 from collections.abc import Sequence
@@ -15,7 +15,7 @@ from evenfed.engine.quasi_newton import Objective
 from evenfed.exchange import ALL_ROWS, Evaluate, Part, Personalize
 from evenfed.metrics.tallies import Tally
 from evenfed.options import TrainOptions
-from evenfed.rules.tilted import Tilted
+from evenfed.rules.tilted import AveragedTilted, Tilted
 from evenfed.tuning.choice import Candidate, affordable, cannot_choose, choose, choose_personal
 from evenfed.tuning.fitted import Fitted
 from evenfed.tuning.network_budget import plan_budget, run_sharing
@@ -70,21 +70,26 @@ class _Search:
         return fitted
 
     def _settle(self, objectives: Sequence[Objective], label: str, part: Part) -> list[RuleLearner]:
-        """From the warm start, each objective's last rounds. All of them see the same clients and batches."""
-        per_round, first_round = self.budget.per_round, self.warm.rounds_run
+        """From the warm start, each objective's last rounds. All of them see the same clients and batches.
+
+        The server's step fades out. A penalised model keeps its step and is averaged over the rounds, which
+        generalises better, and its refit is given all the rounds that are kept for settling.
+        """
+        per_round, first_round, averaged = self.budget.per_round, self.warm.rounds_run, self.warm.penalised
+        rounds = self.budget.settling if averaged and part == ALL_ROWS else self.settling
         learners = [
             RuleLearner(
                 self.engine,
-                Tilted(q=objective.q),
+                (AveragedTilted if averaged else Tilted)(q=objective.q),
                 replace(self.work, part=part),
-                Schedule(self.settling, per_round, objective.weighting, first_round=first_round),
+                Schedule(rounds, per_round, objective.weighting, first_round=first_round),
                 model=self.warm.model,
-                optimiser=SelfTuningAdam(settles_from=self.warm.gain),
+                optimiser=SelfTuningAdam(settles_from=self.warm.gain, fades=not averaged),
                 stage=None if place else label,  # the history follows the first
             )
             for place, objective in enumerate(objectives)
         ]
-        run_sharing(self.engine, learners, per_round, label, self.settling)
+        run_sharing(self.engine, learners, per_round, label, rounds)
         return learners
 
     def _choose_shared(self) -> tuple[Candidate, Candidate]:

@@ -34,6 +34,7 @@ class WarmStart:
     rounds: int  # that led to `model`
     rounds_run: int  # before early stopping went back to it
     failure: str | None
+    penalised = False  # a penalty was tried and kept, so that further rounds do no harm
 
     def __init__(self, engine: Engine, options: TrainOptions, budget: Budget) -> None:
         self._engine, self._budget = engine, budget
@@ -55,9 +56,10 @@ class WarmStart:
         if self._validation is None:
             return
         engine, label = self._engine, "Refitting"
-        work, schedule = replace(self.work, part=ALL_ROWS), Schedule(self.rounds, self._budget.per_round)
+        rounds = self.rounds_run if self.penalised else self.rounds
+        work, schedule = replace(self.work, part=ALL_ROWS), Schedule(rounds, self._budget.per_round)
         afresh = RuleLearner(engine, FedAvg(), work, schedule, optimiser=SelfTuningAdam(), stage=label)
-        engine.run([afresh], label, self.rounds)
+        engine.run([afresh], label, rounds)
         # Nothing watched this run. It has seen the validation rows, so only a bad one does worse on them.
         (seen,) = engine.ask([Evaluate(afresh.model)])
         if not afresh.failure and _mean_loss(seen) < _mean_loss(self._validation):
@@ -105,7 +107,7 @@ class WarmStart:
         helps = not run.failure and shortfall(tally) < shortfall(without)
         if helps:
             self._adopt(run)
-            self._validation = tally
+            self._validation, self.penalised = tally, True
         outcome = "better, and was kept" if helps else "no better"
         self.reasons.append(f"The model overfitted. On validation rows a penalty of {l2:g} did {outcome}.")
 

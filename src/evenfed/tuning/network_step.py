@@ -20,10 +20,11 @@ class SelfTuningAdam:
 
     The gain grows while clients still ask for the direction just taken, and shrinks once it overshot. So
     nothing depends on the scale of the inputs, the weights or the loss. With `settles_from`, that gain
-    is a ceiling which falls to nothing on a cosine.
+    is a ceiling, which falls to nothing on a cosine if it `fades`.
     """
 
     settles_from: float | None = None
+    fades: bool = True
 
     def apply(self, state: Any, parameters: Vector, step: Vector, elapsed: float) -> tuple[Vector, Any]:
         if state is None:
@@ -34,9 +35,9 @@ class SelfTuningAdam:
             gain = state["gain"] * math.exp(
                 _AGILITY * _cosine(step, _direction(state["mean"], state["square"]))
             )
-        ceiling = _MOST_GAIN
-        if self.settles_from is not None:
-            ceiling = self.settles_from * (1 + math.cos(math.pi * elapsed)) / 2
+        ceiling = self.settles_from or _MOST_GAIN
+        if self.settles_from is not None and self.fades:
+            ceiling = ceiling * (1 + math.cos(math.pi * elapsed)) / 2
         gain = min(max(gain, _LEAST_GAIN), ceiling)
         return parameters - gain * _direction(mean, square), {"mean": mean, "square": square, "gain": gain}
 
