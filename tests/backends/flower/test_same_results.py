@@ -64,6 +64,18 @@ def test_a_batchnorm_network_agrees(tmp_path, algorithm):
     assert run.model[1].running_mean.abs().max() > 0
 
 
+@pytest.mark.long
+def test_a_network_that_overfits_gets_the_same_penalty_and_model(tmp_path):
+    pytest.importorskip("torch")
+    x = np.random.default_rng(0).normal(size=(200, 60))
+    clients = np.repeat(list("abcd"), 50)
+    data = evenfed.Federation.from_arrays(x, x[:, 0] > 0, clients)
+    options = {"model": "mlp", "hidden": "32", "lr": 0.1, "rounds": 20}
+    run = rehearse(data, tmp_path, **options)
+    assert run.summary["l2"] == 6 / 120
+    assert_same(run, evenfed.train(data, threads=1, **options), x, clients)
+
+
 def test_a_rehearsal_resumes_with_the_personal_models_of_its_checkpoint(hospitals):
     data, options = read(hospitals), {"algorithm": "ditto", "rounds": 6, "lr": 0.1}
 
