@@ -52,6 +52,11 @@ class Work:
     part: Part = "train"
     loss_rows: int = 0  # the loss steers nothing, so a back end may estimate it from this many rows
 
+    @property
+    def firmest_pull(self) -> float:
+        """On the local model or the personal one. With `l2`, it bounds the step."""
+        return max(self.pull, self.personal_pull or 0.0)
+
 
 @dataclass(slots=True, eq=False)
 class Train:

@@ -14,9 +14,9 @@ OPTIONS = {"model": "mlp", "hidden": "32", "threads": 1, "lr": 0.1, "rounds": 40
 PARTS = np.repeat(["train", "validation", "test"], [30, 30, 200])
 
 
-def scarce(width=60, flip_test_rows=False):
+def scarce(flip_test_rows=False):
     """Four clients with 30 training rows each, and one input that matters."""
-    split, x = np.tile(PARTS, 4), np.random.default_rng(0).normal(size=(4 * len(PARTS), width))
+    split, x = np.tile(PARTS, 4), np.random.default_rng(0).normal(size=(4 * len(PARTS), 60))
     y = (x[:, 0] > 0) ^ (flip_test_rows & (split == "test"))
     return evenfed.Federation.from_arrays(x, y, np.repeat(range(4), len(PARTS)), split=split)
 

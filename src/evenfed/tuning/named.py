@@ -127,7 +127,7 @@ def default_step(engine: Engine, work: Work) -> float:
         # Gradients are divided by the loss's distance from the bound, which starts at about half the bound.
         # A squared error has no largest gradient, so there the step must be safe at the least distance.
         steepest /= (work.loss_bound if engine.backend.classes else work.loss_margin) / 2
-    return 1 / (steepest + work.l2 + max(work.pull, work.personal_pull or 0.0))
+    return 1 / (steepest + work.l2 + work.firmest_pull)
 
 
 def _unused(learner: RuleLearner, options: TrainOptions) -> list[str]:

@@ -31,7 +31,7 @@ class Budget:
 
     @property
     def settling(self) -> int:
-        """The last of `rounds`, which are kept for the server's step to fall to nothing."""
+        """The last of `rounds`, which are kept for a model to settle in."""
         return max(int(_SETTLING_SHARE * self.rounds), 1)
 
 

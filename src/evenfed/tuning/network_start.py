@@ -6,8 +6,6 @@ start under a penalty, and at the end a third on the validation rows too.
 
 from dataclasses import replace
 
-import numpy as np
-
 from evenfed.engine.by_rule import RuleLearner, Schedule
 from evenfed.engine.loop import Engine
 from evenfed.exchange import ALL_ROWS, Evaluate, Vector, Work
@@ -17,7 +15,7 @@ from evenfed.rules.fedavg import FedAvg
 from evenfed.tuning.choice import cannot_choose
 from evenfed.tuning.network_budget import Budget
 from evenfed.tuning.network_step import SelfTuningAdam
-from evenfed.tuning.network_stopping import EarlyStopper, shortfall
+from evenfed.tuning.network_stopping import EarlyStopper, mean_loss, shortfall
 from evenfed.tuning.probe import probe_step
 
 PENALTY = 6  # times 1 / rows
@@ -62,7 +60,7 @@ class WarmStart:
         engine.run([afresh], label, rounds)
         # Nothing watched this run. It has seen the validation rows, so only a bad one does worse on them.
         (seen,) = engine.ask([Evaluate(afresh.model)])
-        if not afresh.failure and _mean_loss(seen) < _mean_loss(self._validation):
+        if not afresh.failure and mean_loss(seen) < mean_loss(self._validation):
             self.model, self.gain = afresh.model, afresh.optimiser_state["gain"]
 
     def _first_run(self, given_step: float | None) -> EarlyStopper:
@@ -119,7 +117,3 @@ class WarmStart:
             self.reasons.append(
                 f"The model was still improving at the limit of {limit:,} rounds: try more --rounds."
             )
-
-
-def _mean_loss(tally: Tally) -> float:
-    return float(np.mean(tally.losses[tally.counts > 0]))

@@ -15,14 +15,20 @@ from evenfed.tuning.network_step import FIRST_GAIN
 _IDLE_ROUNDS, _IDLE_CHECKS = 15, 5
 
 
+def mean_loss(tally: Tally) -> float:
+    """Over the clients that have rows, and infinite if none has."""
+    losses = tally.losses[tally.counts > 0]
+    return float(losses.mean()) if len(losses) else math.inf
+
+
 def shortfall(tally: Tally) -> float:
     """Clients' mean loss, times their squared error for a percent metric. Lower is better.
 
     The loss alone stops too soon, since it rises with a network's confidence while the score still improves.
     The score alone is too noisy. The error is padded by its own noise, so that few rows leave it little say.
     """
-    losses, scores = positive(tally.losses[tally.counts > 0]), tally.scores[np.isfinite(tally.scores)]
-    figure = float(losses.mean()) if len(losses) else math.inf
+    positive(tally.losses[tally.counts > 0])
+    figure, scores = mean_loss(tally), tally.scores[np.isfinite(tally.scores)]
     if METRICS[tally.metric].percent and len(scores):
         figure *= (100 - scores.mean() + 100 / math.sqrt(tally.counts.sum())) ** 2
     return math.inf if math.isnan(figure) else figure

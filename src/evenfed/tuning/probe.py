@@ -24,7 +24,7 @@ _MOST_PULL = 0.5  # of the way to its anchor in one step
 def probe_step(engine: Engine, work: Work) -> float:
     """The step that lowers a few clients' training loss most, less whatever keeps many clients stable."""
     # Pilots train no personal models, so they would not see a step overshoot those models' pull.
-    pull = work.l2 + max(work.pull, work.personal_pull or 0.0)
+    pull = work.l2 + work.firmest_pull
     allowed = max(sum(step * pull <= _MOST_PULL for step in STEPS), 1)
     work = replace(work, personal_pull=None, report_accuracy=False, loss_rows=_LOSS_ROWS)
     rows, steps = _work_of_a_client(engine.roster.rows(work.part), work)
