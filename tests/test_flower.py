@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import evenfed
-from tests.backends.flower.fakes import FakeGrid
+from tests.sites.fakes import FakeGrid
 
 pytest.importorskip("flwr")
 

@@ -85,7 +85,7 @@ class Reports:
 
 
 @dataclass(slots=True, eq=False)
-class Slope:
+class Gradient:
     """Report the loss and its gradient at `model`. For convex models only."""
 
     model: Vector
@@ -96,8 +96,8 @@ class Slope:
 
 
 @dataclass(slots=True, eq=False)
-class Slopes:
-    """The reply to `Slope`. Gradients are merged on the way, so that a million clients need one vector."""
+class Gradients:
+    """The reply to `Gradient`. Gradients are merged on the way, so that a million clients need one vector."""
 
     clients: Indexes
     losses: Vector
@@ -108,17 +108,17 @@ class Slopes:
 class Curvature:
     """Report second moments of the training rows. For convex models only."""
 
-    batch_size: int | None = None  # of the local steps that `steepest` is to bound; None leaves it at 0
+    batch_size: int | None = None  # of the local steps that `smoothness` is to bound; None leaves it at 0
 
 
 @dataclass(slots=True, eq=False)
 class Moments:
-    """The reply to `Curvature`. Across clients `steepest` is a maximum, and the rest add up."""
+    """The reply to `Curvature`. Across clients `smoothness` is a maximum, and the rest add up."""
 
     rows: int
     gram: Vector  # Σ x xᵀ over the leading inputs, the intercept first
     diagonal: Vector  # Σ x² of the remaining inputs
-    steepest: float  # the largest curvature of any client's loss, in batches of the size asked for
+    smoothness: float  # the largest curvature of any client's loss, in batches of the size asked for
 
 
 @dataclass(slots=True, eq=False)
@@ -133,7 +133,7 @@ class Evaluate:
 
 
 @dataclass(slots=True, eq=False)
-class Appraise:
+class ScoreModels:
     """Score many models on every client's validation rows, by the loss or else by the metric.
 
     The reply is an array of (models, clients), with NaN where a client has no score.
@@ -164,4 +164,4 @@ class Personalize:
     panel: Indexes | None = None  # to try out pulls: only these clients fit, and are in the tallies
 
 
-Request = Train | Slope | Curvature | Evaluate | Appraise | Personalize
+Request = Train | Gradient | Curvature | Evaluate | ScoreModels | Personalize

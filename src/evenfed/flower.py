@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from evenfed.backends.flower.checks import NEGATIVE_LOSS, NOT_FINITE, WRONG_COUNT, UnfitError
 from evenfed.errors import InputError, TrainingError
 from evenfed.exchange import LOSS_FLOOR, Reports, Work
 from evenfed.options import TrainOptions
 from evenfed.rules.qfedavg import QFedAvg
 from evenfed.rules.rule import Context, Rule, State, normalised
-from evenfed.tuning.named import chosen_rule
+from evenfed.sites.checks import NEGATIVE_LOSS, NOT_FINITE, WRONG_COUNT, InvalidReply
+from evenfed.training.named import chosen_rule
 
 if find_spec("flwr") is None:
     raise InputError('evenfed.flower needs Flower. Install it with: pip install "evenfed[flower]"')
@@ -130,7 +130,7 @@ class FairStrategy(FedAvg):
         for reply in sorted(replies, key=lambda reply: reply.metadata.src_node_id):
             try:
                 sound[reply.metadata.src_node_id] = (reply.content, *self._read(reply.content))
-            except UnfitError as error:
+            except InvalidReply as error:
                 reasons.append(f"node {reply.metadata.src_node_id} {error}")
                 log(WARNING, "Left out of this round: %s.", reasons[-1])
         if reasons and not sound:
@@ -141,21 +141,21 @@ class FairStrategy(FedAvg):
         figures = {key: value for record in content.metric_records.values() for key, value in record.items()}
         for key in (self.loss_key, self.weighted_by_key):
             if not isinstance(figures.get(key), int | float):
-                raise UnfitError(f'sent no number "{key}" in a MetricRecord')
+                raise InvalidReply(f'sent no number "{key}" in a MetricRecord')
         given = {name: array for record in content.array_records.values() for name, array in record.items()}
         arrays = {}
         for name, own in self._model.items():
             try:
                 arrays[name] = given[name].numpy().astype(float)
             except (KeyError, TypeError, ValueError, EOFError):
-                raise UnfitError(f'sent no array "{name}"') from None
+                raise InvalidReply(f'sent no array "{name}"') from None
             if arrays[name].shape != own.shape:
-                raise UnfitError(f'sent "{name}" with shape {arrays[name].shape}, not {own.shape}')
+                raise InvalidReply(f'sent "{name}" with shape {arrays[name].shape}, not {own.shape}')
         loss, rows = np.array([figures[self.loss_key], figures[self.weighted_by_key]], float)
         if not all(np.isfinite(part).all() for part in (loss, rows, *arrays.values())):
-            raise UnfitError(NOT_FINITE)
+            raise InvalidReply(NOT_FINITE)
         if loss < 0 or rows <= 0:
-            raise UnfitError(NEGATIVE_LOSS if loss < 0 else WRONG_COUNT)
+            raise InvalidReply(NEGATIVE_LOSS if loss < 0 else WRONG_COUNT)
         return arrays, loss, rows
 
     def _stepped(self, sound: dict[int, tuple[RecordDict, Arrays, float, float]]) -> Arrays:

@@ -3,7 +3,7 @@ import pytest
 
 import evenfed
 from evenfed.contribution.fedavg import Recipe, Round
-from evenfed.exchange import Appraise, Evaluate, Work
+from evenfed.exchange import Evaluate, ScoreModels, Work
 from tests.contribution.cases import column, engine_for, federation, graded, rows
 
 
@@ -53,4 +53,4 @@ def test_an_appraisal_is_what_evaluating_each_model_gives(model, by_loss):
     tallies = engine.ask([Evaluate(vector) for vector in models])
     expected = np.array([tally.losses if by_loss else tally.scores for tally in tallies])
     assert np.isnan(expected[:, 1]).all()
-    assert engine.ask([Appraise(models, by_loss)])[0] == pytest.approx(expected, rel=1e-5, nan_ok=True)
+    assert engine.ask([ScoreModels(models, by_loss)])[0] == pytest.approx(expected, rel=1e-5, nan_ok=True)

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from evenfed.contribution.choice import duration
-from evenfed.contribution.climb import climb
+from evenfed.contribution.hill_climbing import hill_climb
 from evenfed.contribution.ledger import findings, pearson
 from evenfed.contribution.payouts import payouts, shares
 
@@ -57,4 +57,4 @@ def test_a_duration_reads_in_the_unit_that_suits_it(exponent, words):
 @pytest.mark.parametrize("peak", [1, 3, 5])
 @pytest.mark.parametrize("height", [10, -10])
 def test_a_climb_finds_the_peak_on_either_side(peak, height):
-    assert climb((1, 2, 3, 4, 5), 3, lambda setting: height - abs(setting - peak)) == peak
+    assert hill_climb((1, 2, 3, 4, 5), 3, lambda setting: height - abs(setting - peak)) == peak

@@ -16,14 +16,14 @@ pytest.importorskip("flwr")
 
 import evenfed
 from evenfed.api import deploy
-from evenfed.backends.flower.checks import NEGATIVE_LOSS, NOT_FINITE, WRONG_COUNT, WRONG_SHAPE
-from evenfed.backends.flower.grid import GridLink
 from evenfed.deploy.folders import Address
 from evenfed.deploy.processes import check_port, free_port
 from evenfed.progress import Progress
-from tests.backends.flower.fakes import Hospitals
-from tests.backends.flower.searching import assert_no_rows
+from evenfed.sites.checks import NEGATIVE_LOSS, NOT_FINITE, WRONG_COUNT, WRONG_SHAPE
+from evenfed.sites.grid import GridLink
 from tests.deploy.real import wait_for
+from tests.sites.fakes import Hospitals
+from tests.sites.searching import assert_no_rows
 
 DITTO = {"target": "ill", "algorithm": "ditto", "lr": 0.1, "eval_every": 0}
 SITES = ("east", "north", "south")

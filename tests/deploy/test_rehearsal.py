@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import evenfed
-from tests.backends.flower.fakes import Hospitals
 from tests.deploy.real import wait_for
+from tests.sites.fakes import Hospitals
 
 pytestmark = pytest.mark.long
 HEART = {"client": "hospital", "target": "disease"}

@@ -11,8 +11,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.backends.flower.fakes import FakeGrid, Hospitals
 from tests.runs.helpers import TRAIN, listing, refused
+from tests.sites.fakes import FakeGrid, Hospitals
 
 pytest.importorskip("flwr")
 
@@ -159,7 +159,7 @@ def test_the_app_is_valid_and_trains_by_its_run_configuration(cli, tmp_path):
         return lambda message: apps.client_app(message, Context(1, 2, own, RecordDict(), {}))
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("evenfed.backends.flower.grid.sleep", lambda _: None)
+        patch.setattr("evenfed.sites.grid.sleep", lambda _: None)
         grid = FakeGrid({name: node(name) for name in hospitals.names})
         apps.server_app(grid, Context(1, 1, {}, RecordDict(), config | chosen))
     expected = evenfed.train(hospitals.whole, client="site", **chosen)

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 import evenfed
-from evenfed.engine.optimisers import Adam
-from tests.tuning.federations import federation
+from evenfed.learners.optimisers import Adam
+from tests.search.federations import federation
 
 
 def test_rounds_and_client_updates_count_the_work():

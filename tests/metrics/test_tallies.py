@@ -7,7 +7,7 @@ from scipy.special import expit, softmax
 from sklearn.metrics import recall_score, roc_auc_score
 
 from evenfed.metrics.catalog import METRICS
-from evenfed.metrics.tallies import RECORDS, Predictions, figures, is_sound, join, tally
+from evenfed.metrics.tallies import RECORDS, Predictions, fairness_metrics, is_sound, join, tally
 from evenfed.packing import pack, unpack
 
 BOUNDS = np.array([0, 0, 40, 41, 41, 44, 150, 150])
@@ -52,7 +52,7 @@ def test_scores_and_the_pooled_figure_match_scikit_learn(metric, classes):
     expected = [reference(metric, truth[a:b], some(said, a, b)) for a, b in SPANS]
     np.testing.assert_allclose(result.scores, expected)
     np.testing.assert_array_equal(tally(metric, truth, said, BOUNDS, classes=classes).scores, result.scores)
-    assert figures(result)["pooled"] == pytest.approx(reference(metric, truth, said))
+    assert fairness_metrics(result)["pooled"] == pytest.approx(reference(metric, truth, said))
     assert result.losses[1] == pytest.approx(said.losses[:40].mean())
 
 
@@ -95,7 +95,9 @@ def test_pooled_auc_holds_for_saturated_and_bunched_probabilities(centre, width)
         tally("auc", truth[a:b], some(said, a, b), [0, b - a], classes=2, detail=True)
         for a, b in [(0, 90_000), (90_000, 100_000)]
     ]
-    assert figures(join(halves))["pooled"] == pytest.approx(100 * roc_auc_score(truth, chance), abs=0.01)
+    assert fairness_metrics(join(halves))["pooled"] == pytest.approx(
+        100 * roc_auc_score(truth, chance), abs=0.01
+    )
 
 
 @pytest.mark.parametrize("metric", ["accuracy", "balanced-accuracy", "auc"])

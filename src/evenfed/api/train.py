@@ -16,7 +16,7 @@ from evenfed.pipeline.resumable import describe_job, raise_if_stopped, run_in_fo
 from evenfed.pipeline.training import train_clients
 from evenfed.progress import QUIET, Progress
 from evenfed.runs.run import Run
-from evenfed.tuning.fit import check_method, needs_validation
+from evenfed.training.fit import check_method, needs_validation
 
 
 def read(source: Any, *, seed: int | None = None, **options: Any) -> Federation:

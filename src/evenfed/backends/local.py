@@ -10,17 +10,17 @@ from numpy.typing import NDArray
 from evenfed.backends.protocol import Model, Personal
 from evenfed.data.prepared import Prepared
 from evenfed.exchange import (
-    Appraise,
     Curvature,
     Evaluate,
+    Gradient,
+    Gradients,
     Moments,
     Part,
     Personalize,
     Reports,
     Request,
     Roster,
-    Slope,
-    Slopes,
+    ScoreModels,
     Train,
     Vector,
 )
@@ -64,8 +64,8 @@ class LocalBackend(ABC):
     def row_losses(self, outputs: Outputs, target: np.ndarray) -> Vector:
         """Each row's loss. A target of -1 is a class that the model does not know."""
 
-    def slope(self, request: Slope) -> Slopes:
-        raise NotImplementedError("only convex models report a slope")
+    def gradient(self, request: Gradient) -> Gradients:
+        raise NotImplementedError("only convex models report a gradient")
 
     def curvature(self, request: Curvature) -> Moments:
         raise NotImplementedError("only convex models report curvature")
@@ -75,7 +75,7 @@ class LocalBackend(ABC):
         against = None if request.against is None else self.part_outputs(request.against, request.part, None)
         return self.score(outputs, request.part, against=against, detail=request.detail)
 
-    def appraise(self, request: Appraise) -> Vector:
+    def score_models(self, request: ScoreModels) -> Vector:
         tallies = (self.evaluate(Evaluate(model)) for model in request.models)
         return np.array([found.losses if request.by_loss else found.scores for found in tallies])
 
@@ -106,12 +106,12 @@ class LocalBackend(ABC):
         match request:
             case Train():
                 return self.train(request)
-            case Slope():
-                return self.slope(request)
+            case Gradient():
+                return self.gradient(request)
             case Evaluate():
                 return self.evaluate(request)
-            case Appraise():
-                return self.appraise(request)
+            case ScoreModels():
+                return self.score_models(request)
             case Personalize():
                 return self.personalize(request)
             case Curvature():

@@ -28,7 +28,7 @@ class Model(Protocol):
     spec: dict[str, Any]  # JSON that rebuilds it; "name" is the model's, or "module" for a user's own
     size: int
     trainable: int
-    convex: bool  # whether it answers Slope, Curvature and Personalize by pulls
+    convex: bool  # whether it answers Gradient, Curvature and Personalize by pulls
     gives_probabilities: bool  # whether the softmax of its outputs is one
 
     def initial(self) -> Vector:

@@ -5,7 +5,7 @@ import numpy as np
 from evenfed.engine.loop import Engine
 from evenfed.exchange import Personalize, Work
 from evenfed.metrics.tallies import Tally
-from evenfed.tuning.convex import ALONE_PULLS
+from evenfed.search.linear import ALONE_PULLS
 
 _EPOCHS = (2, 5, 10, 20, 40, 80)
 _UNTUNED_PULL, _UNTUNED_EPOCHS = 1.0, 40

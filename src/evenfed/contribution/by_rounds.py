@@ -12,7 +12,7 @@ from threadpoolctl import threadpool_limits
 
 from evenfed.contribution.fedavg import Round, plan, settings_of
 from evenfed.contribution.shapley import Coalitions, Game, enumerated, sampled
-from evenfed.contribution.value import Judge, Valuation, scoring_cost
+from evenfed.contribution.utility import Utility, Valuation, scoring_cost
 from evenfed.engine.loop import Engine
 from evenfed.exchange import Indexes, Vector
 from evenfed.options import TrainOptions
@@ -24,20 +24,20 @@ _SLOW_PATH_FACTOR, _SLOW_PATH_OVERHEAD = 10, 2e7  # of a network, or of a metric
 
 
 def by_rounds(
-    engine: Engine, judge: Judge, members: Indexes, options: TrainOptions, orders: int | None
+    engine: Engine, utility: Utility, members: Indexes, options: TrainOptions, orders: int | None
 ) -> Valuation:
     """The members' values. Where `orders` would visit as many coalitions as there are, all are visited."""
-    recipe, players = plan(engine, judge, members, options), len(members)
-    orders = orders or _affordable_orders(engine, judge, players, recipe.rounds)
+    recipe, players = plan(engine, utility, members, options), len(members)
+    orders = orders or _affordable_orders(engine, utility, players, recipe.rounds)
     complete = 2**players <= orders * players
-    tolerance = CLOSE_ENOUGH * (1.0 if judge.metric == "loss" else abs(judge.untrained))
+    tolerance = CLOSE_ENOUGH * (1.0 if utility.metric == "loss" else abs(utility.untrained))
     values, variances = np.zeros(players), np.zeros((recipe.rounds, players))
     total, model = 0.0, engine.model.initial()
     engine.progress.begin("Valuing each round", recipe.rounds * players)
     # Idle BLAS threads spin, and would take the cores from the compiled back end.
     with threadpool_limits(1, "blas") if engine.model.convex else nullcontext():
         for number, round_ in enumerate(recipe.run(engine, members)):
-            game = round_game(judge, round_, total)
+            game = round_game(utility, round_, total)
             if complete:
                 values += enumerated(game, players)
                 engine.progress.advance(players)
@@ -46,17 +46,17 @@ def by_rounds(
                 found, variances[number] = sampled(game, players, orders, tolerance, random, engine.progress)
                 values += found
             model = round_.end
-            total = float(judge(model[None])[0])
+            total = float(utility(model[None])[0])
     settings = {**settings_of(recipe.work, recipe.rounds), "orders": None if complete else orders}
     return Valuation(values, total, model, settings, margins(variances, orders), recipe.warnings())
 
 
-def round_game(judge: Judge, round_: Round, before: float) -> Game:
+def round_game(utility: Utility, round_: Round, before: float) -> Game:
     """What a coalition's updates add to the round's first model, whose value is `before`."""
 
     def game(coalitions: Coalitions) -> Vector:
-        batches = np.split(coalitions, range(judge.at_once, len(coalitions), judge.at_once))
-        return np.concatenate([judge(round_.models(batch)) for batch in batches]) - before
+        batches = np.split(coalitions, range(utility.at_once, len(coalitions), utility.at_once))
+        return np.concatenate([utility(round_.models(batch)) for batch in batches]) - before
 
     return game
 
@@ -68,9 +68,9 @@ def margins(variances: Vector, orders: int) -> Vector:
     return stdtrit(freedom, 0.975) * np.sqrt(summed)
 
 
-def _affordable_orders(engine: Engine, judge: Judge, players: int, rounds: int) -> int:
+def _affordable_orders(engine: Engine, utility: Utility, players: int, rounds: int) -> int:
     cost = float(scoring_cost(engine, "validation"))
-    if not engine.model.convex or judge.metric != "loss":
+    if not engine.model.convex or utility.metric != "loss":
         cost = _SLOW_PATH_FACTOR * cost + _SLOW_PATH_OVERHEAD
     orders = int(np.clip(_WORK / (cost * players * rounds), _FEWEST_ORDERS, _MOST_ORDERS))
     return orders - orders % players or orders  # whole turns at leading, where there is room for one

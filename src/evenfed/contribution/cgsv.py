@@ -15,12 +15,12 @@ import numpy as np
 
 from evenfed.backends.protocol import Personal
 from evenfed.contribution.fedavg import settings_of
-from evenfed.contribution.value import ROUNDING, Valuation, diverged
+from evenfed.contribution.utility import ROUNDING, Valuation, diverged
 from evenfed.engine.log import Log
 from evenfed.engine.loop import Engine, Learner
 from evenfed.exchange import Evaluate, Indexes, Request, Train, Vector, Work
 from evenfed.options.contribute import ContributeOptions
-from evenfed.tuning.named import default_step
+from evenfed.training.named import default_step
 
 MEMORY, FLOOR = 0.95, 0.001
 _FIRST_ROUNDS = 10  # in which r moves whether or not the updates agree
@@ -67,7 +67,7 @@ class Rewarded(Learner):
         each = zip(self.models, self.clients[:, None], self._works, strict=True)
         return [Train(model, client, work, self.round) for model, client, work in each]
 
-    def absorb(self, replies: list[Any], log: Log) -> None:
+    def receive(self, replies: list[Any], log: Log) -> None:
         updates = np.vstack([reports.updates for reports in replies])
         lengths = np.linalg.norm(updates, axis=1)
         if not np.isfinite(lengths).all():

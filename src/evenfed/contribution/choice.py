@@ -8,7 +8,7 @@ import numpy as np
 
 from evenfed.contribution.fedavg import usual_work
 from evenfed.contribution.retraining import TYPICAL_ROUNDS
-from evenfed.contribution.value import scoring_cost
+from evenfed.contribution.utility import scoring_cost
 from evenfed.engine.loop import Engine
 from evenfed.errors import InputError, some_names
 from evenfed.exchange import Indexes, Train

@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from evenfed.contribution.climb import climb
+from evenfed.contribution.hill_climbing import hill_climb
 from evenfed.contribution.shapley import Coalitions
-from evenfed.contribution.value import Judge, diverged
+from evenfed.contribution.utility import Utility, diverged
 from evenfed.engine.loop import Engine
 from evenfed.exchange import Indexes, Train, Vector, Work
 from evenfed.options import TrainOptions
-from evenfed.tuning.named import default_step
-from evenfed.tuning.network_budget import plan_budget
+from evenfed.search.network_budget import plan_budget
+from evenfed.training.named import default_step
 
 _MOST_ROUNDS, _MOST_NETWORK_ROUNDS = 100, 50
 _PATIENCE = 8
@@ -79,7 +79,7 @@ def usual_work(engine: Engine, options: TrainOptions) -> Work:
     return replace(work, batch_size=0) if engine.model.convex and options.batch_size is None else work
 
 
-def plan(engine: Engine, judge: Judge, members: Indexes, options: TrainOptions) -> Recipe:
+def plan(engine: Engine, utility: Utility, members: Indexes, options: TrainOptions) -> Recipe:
     """The step and the rounds that the options leave open, from pilot runs of all members."""
     work = usual_work(engine, options)
     most = options.rounds or (_MOST_ROUNDS if engine.model.convex else _MOST_NETWORK_ROUNDS)
@@ -92,7 +92,7 @@ def plan(engine: Engine, judge: Judge, members: Indexes, options: TrainOptions) 
         values = np.full(most, -np.inf)
         recipe = Recipe(replace(work, lr=step * multiple), most)
         for number, round_ in enumerate(recipe.run(engine, members)):
-            values[number:] = judge.tolerant(round_.end[None])[0]
+            values[number:] = utility.tolerant(round_.end[None])[0]
             engine.progress.advance()
             if number - np.argmax(values) >= _PATIENCE or values[number] == -np.inf:
                 break
@@ -101,7 +101,7 @@ def plan(engine: Engine, judge: Judge, members: Indexes, options: TrainOptions) 
     multiple = 1.0
     if options.lr is None and engine.model.convex:
         # The curvature gives a safe step, and the best for all together makes small coalitions overshoot.
-        multiple = climb(_STEP_MULTIPLES, 1.0, lambda multiple: pilot(multiple).mean()) / 2
+        multiple = hill_climb(_STEP_MULTIPLES, 1.0, lambda multiple: pilot(multiple).mean()) / 2
     work = replace(work, lr=step * multiple)
     if options.rounds:
         return Recipe(work, options.rounds)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from evenfed.contribution.payouts import payouts, shares
-from evenfed.contribution.value import ROUNDING, Valuation
+from evenfed.contribution.utility import ROUNDING, Valuation
 from evenfed.exchange import Indexes, Vector
 from evenfed.metrics.catalog import METRICS
 from evenfed.metrics.fairness import plain

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from evenfed.contribution.climb import climb
 from evenfed.contribution.fedavg import plan, settings_of
+from evenfed.contribution.hill_climbing import hill_climb
 from evenfed.contribution.shapley import Coalitions, enumerated
-from evenfed.contribution.value import Judge, Valuation
+from evenfed.contribution.utility import Utility, Valuation
 from evenfed.engine.loop import Engine
-from evenfed.engine.quasi_newton import Objective, QuasiNewton
 from evenfed.exchange import Curvature, Indexes, Vector
+from evenfed.learners.lbfgs import LBFGS, Objective
 from evenfed.options import TrainOptions
 from evenfed.progress import QUIET, Progress
 
@@ -31,8 +31,8 @@ class Trainer(ABC):
     rounds: int  # of one coalition, roughly
     together = 1
 
-    def __init__(self, engine: Engine, judge: Judge, members: Indexes) -> None:
-        self.engine, self.judge, self.members = engine, judge, members
+    def __init__(self, engine: Engine, utility: Utility, members: Indexes) -> None:
+        self.engine, self.utility, self.members = engine, utility, members
         self.warnings: list[str] = []
 
     @abstractmethod
@@ -48,14 +48,14 @@ class Trainer(ABC):
     def values(self, coalitions: Coalitions, progress: Progress = QUIET) -> Vector:
         found = []
         for batch in np.split(coalitions, range(self.together, len(coalitions), self.together)):
-            found.append(self.judge(self.models(batch)))
+            found.append(self.utility(self.models(batch)))
             progress.advance(len(batch))
         return np.concatenate(found)
 
     def valuation(self, values_given: Callable[[float], Vector]) -> Valuation:
         """The result, from members' values as a function of V(everyone)."""
         model = self.everyone()
-        total = float(self.judge(model[None])[0])
+        total = float(self.utility(model[None])[0])
         return Valuation(values_given(total), total, model, self.settings, None, self.warnings)
 
 
@@ -67,9 +67,9 @@ class BySolver(Trainer):
     and without any on intercepts, one that lacks a class would have no optimum.
     """
 
-    def __init__(self, engine: Engine, judge: Judge, members: Indexes, options: TrainOptions) -> None:
-        super().__init__(engine, judge, members)
-        self.together = min(_TOGETHER, max(judge.at_once // 64, 1))  # a solver keeps about 64 vectors
+    def __init__(self, engine: Engine, utility: Utility, members: Indexes, options: TrainOptions) -> None:
+        super().__init__(engine, utility, members)
+        self.together = min(_TOGETHER, max(utility.at_once // 64, 1))  # a solver keeps about 64 vectors
         self._moments = engine.ask([Curvature()], counted=False)[0]
         self._l2, self._most_rounds = options.l2, options.rounds or _MOST_SOLVER_ROUNDS
         self.rounds = min(self._most_rounds, TYPICAL_ROUNDS)
@@ -77,7 +77,7 @@ class BySolver(Trainer):
         self._prior, self._tolerance = 0.0, _TOLERANCE
         if self._l2 is None:
             engine.progress.begin("Choosing the penalty")
-            self._prior = climb(PRIORS, 3.0, self._typical_value)
+            self._prior = hill_climb(PRIORS, 3.0, self._typical_value)
         self.settings = {"prior": self._prior} if self._l2 is None else {"l2": self._l2}
 
     def models(self, coalitions: Coalitions) -> Vector:
@@ -92,9 +92,9 @@ class BySolver(Trainer):
     def focus(self) -> None:
         self._start, self._tolerance = self.everyone(), _FINE_TOLERANCE
 
-    def _learner(self, clients: Indexes) -> QuasiNewton:
+    def _learner(self, clients: Indexes) -> LBFGS:
         rows = self.engine.roster.rows("train")[clients].sum()
-        return QuasiNewton(
+        return LBFGS(
             self.engine,
             Objective(l2=self._prior / rows if self._l2 is None else self._l2),
             self._moments,
@@ -121,9 +121,9 @@ class BySolver(Trainer):
 class ByFedAvg(Trainer):
     """The same rounds of FedAvg for every coalition. A client draws the same batches in each."""
 
-    def __init__(self, engine: Engine, judge: Judge, members: Indexes, options: TrainOptions) -> None:
-        super().__init__(engine, judge, members)
-        self._recipe = plan(engine, judge, members, options)
+    def __init__(self, engine: Engine, utility: Utility, members: Indexes, options: TrainOptions) -> None:
+        super().__init__(engine, utility, members)
+        self._recipe = plan(engine, utility, members, options)
         self.rounds = self._recipe.rounds
         self.settings = settings_of(self._recipe.work, self.rounds)
         self.warnings = self._recipe.warnings()
@@ -133,10 +133,10 @@ class ByFedAvg(Trainer):
         return np.array([deque(rounds, maxlen=1)[0].end for rounds in runs])
 
 
-def trainer_for(engine: Engine, judge: Judge, members: Indexes, options: TrainOptions) -> Trainer:
+def trainer_for(engine: Engine, utility: Utility, members: Indexes, options: TrainOptions) -> Trainer:
     """The solver for a convex model, unless the options describe local steps."""
     by_steps = any(given is not None for given in (options.lr, options.batch_size, options.local_epochs))
-    return (BySolver if engine.model.convex and not by_steps else ByFedAvg)(engine, judge, members, options)
+    return (BySolver if engine.model.convex and not by_steps else ByFedAvg)(engine, utility, members, options)
 
 
 Schedule = Callable[[Trainer, Coalitions, str], Vector]  # `Trainer.values`, under a label for the bar

@@ -8,7 +8,6 @@ from flwr.clientapp import ClientApp
 from flwr.common import log
 from flwr.serverapp import Grid, ServerApp
 
-from evenfed.backends.flower.grid import GridLink, as_content, payload_of
 from evenfed.deploy.app_folder import GROUPS, as_keywords
 from evenfed.deploy.site import site_on_file
 from evenfed.errors import InputError
@@ -16,6 +15,7 @@ from evenfed.options import sort_keywords
 from evenfed.options.deploy import SiteOptions
 from evenfed.options.file import FileOptions
 from evenfed.progress import Progress
+from evenfed.sites.grid import GridLink, as_content, payload_of
 
 server_app = ServerApp()
 client_app = ClientApp()

@@ -9,14 +9,14 @@ import httpx
 from filelock import FileLock, Timeout
 from flwr.app import Message
 
-from evenfed.backends.flower.grid import as_content, payload_of
-from evenfed.backends.flower.site import Site
 from evenfed.deploy import keys
 from evenfed.deploy.folders import Address, SiteFolder
 from evenfed.deploy.processes import Child, free_port
 from evenfed.deploy.runtime import Inbox, try_key
 from evenfed.errors import InputError, TrainingError
 from evenfed.files import write_whole
+from evenfed.sites.grid import as_content, payload_of
+from evenfed.sites.site import Site
 
 _POLL_SECONDS = 0.2
 _RETRY_SECONDS = 1.0

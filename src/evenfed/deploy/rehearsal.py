@@ -9,10 +9,6 @@ from time import monotonic, sleep
 
 import numpy as np
 
-from evenfed.backends.flower.agreement import Census
-from evenfed.backends.flower.backend import FlowerBackend
-from evenfed.backends.flower.sites import Link, Sites
-from evenfed.backends.flower.store import Store
 from evenfed.backends.protocol import Personal
 from evenfed.data.federation import Federation
 from evenfed.data.split import has_validation_share
@@ -22,7 +18,11 @@ from evenfed.errors import InputError, TrainingError
 from evenfed.options import DataOptions, TrainOptions
 from evenfed.pipeline.clients import Clients
 from evenfed.progress import Progress
-from evenfed.tuning.fit import needs_validation
+from evenfed.sites.agreement import SchemaAgreement
+from evenfed.sites.backend import FlowerBackend
+from evenfed.sites.quorum import Link, Sites
+from evenfed.sites.store import Store
+from evenfed.training.fit import needs_validation
 
 MOST_SITES = 16
 _ROUND_SECONDS = 3600.0  # all sites share this machine, and one that dies is noticed without a time limit
@@ -48,11 +48,11 @@ def rehearsed(
         TemporaryDirectory(prefix="evenfed-", ignore_cleanup_errors=True) as scratch,
         _deployed(Path(scratch), federation, options) as (link, folders),
     ):
-        backend = gathering_backend(link, federation, folders, options, progress)
+        backend = rehearsal_backend(link, federation, folders, options, progress)
         yield replace(local, backend=backend, backend_name=BACKEND)
 
 
-class _Gathering(FlowerBackend):
+class _RehearsalBackend(FlowerBackend):
     """Sites whose folders this process can see, so checkpoints and the run get their personal models."""
 
     stores: list[Store]
@@ -73,13 +73,15 @@ class _Gathering(FlowerBackend):
             self.stores[site].keep_personal(Personal(personal.entries, np.zeros(1, np.int64), values[None]))
 
 
-def gathering_backend(
+def rehearsal_backend(
     link: Link, federation: Federation, folders: Sequence[Path], options: TrainOptions, progress: Progress
 ) -> FlowerBackend:
     """A back end on sites that were handed their rows."""
     names, carve = federation.clients, needs_validation(options) and not has_validation_share(federation)
     sites = Sites(link, names, _ROUND_SECONDS, len(names), progress)
-    backend, _ = Census(sites, job_for(DataOptions(), options, carve)).agree(options, _Gathering)
+    backend, _ = SchemaAgreement(sites, job_for(DataOptions(), options, carve)).agree(
+        options, _RehearsalBackend
+    )
     sites.quorum = len(names) // 2 + 1  # everyone is needed only to begin
     backend.stores = [Store(folder, backend.agreement) for folder in folders]
     return backend

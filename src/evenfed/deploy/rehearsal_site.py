@@ -8,11 +8,11 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
-from evenfed.backends.flower.site import Site
 from evenfed.data.federation import Column, Features, Federation, Schema
 from evenfed.deploy.folders import SiteFolder
 from evenfed.errors import InputError
 from evenfed.packing import pack, unpack
+from evenfed.sites.site import Site
 
 _ROWS, _OWN = "rows.safetensors", "own-options"
 

@@ -8,12 +8,12 @@ from typing import Any
 import httpx
 from filelock import FileLock, Timeout
 
-from evenfed.backends.flower.grid import GridLink
 from evenfed.deploy import keys
 from evenfed.deploy.folders import ServerFolder
 from evenfed.deploy.processes import Child, check_port
 from evenfed.deploy.runtime import Control
 from evenfed.errors import InputError, TrainingError, some_names
+from evenfed.sites.grid import GridLink
 
 START_SECONDS = 300
 _WATCH_SECONDS = 1.0

@@ -10,20 +10,20 @@ from typing import Any
 
 import numpy as np
 
-from evenfed.backends.flower.messages import Deliver
-from evenfed.backends.flower.site import Site
 from evenfed.backends.local import LocalBackend
 from evenfed.data.federation import Federation
 from evenfed.options import DataOptions
 from evenfed.options.deploy import SiteOptions
 from evenfed.options.file import FileOptions
+from evenfed.sites.messages import Deliver
+from evenfed.sites.site import Site
 
 
 def site_on_file(
     name: str, folder: Path, file: Path, saved: FileOptions, own: SiteOptions, say: Callable[[str], None]
 ) -> Site:
     def read(reading: dict[str, Any]) -> Federation:
-        from evenfed.backends.flower.site_file import read_site_file  # most messages need no table reader
+        from evenfed.sites.site_file import read_site_file  # most messages need no table reader
 
         return read_site_file(file, name, DataOptions(**reading | saved.given()), own.share_names)
 

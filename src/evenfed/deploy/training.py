@@ -5,10 +5,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from evenfed.backends.flower.agreement import Census, make_job
-from evenfed.backends.flower.backend import FlowerBackend
-from evenfed.backends.flower.messages import Deliver, Job, Refusal
-from evenfed.backends.flower.sites import MALFORMED, Faults, Link, Replies, Sites
 from evenfed.data.encoder import Encoder
 from evenfed.data.split import DEFAULT_SPLIT, read_shares
 from evenfed.engine.checkpoint import Checkpoint
@@ -22,7 +18,11 @@ from evenfed.pipeline.training import train_clients
 from evenfed.progress import QUIET, Progress
 from evenfed.runs.job import describe_job
 from evenfed.runs.run import Run
-from evenfed.tuning.fit import check_method, needs_validation
+from evenfed.sites.agreement import SchemaAgreement, make_job
+from evenfed.sites.backend import FlowerBackend
+from evenfed.sites.messages import Deliver, Job, Refusal
+from evenfed.sites.quorum import MALFORMED, Faults, Link, Replies, Sites
+from evenfed.training.fit import check_method, needs_validation
 
 BACKEND = "flower"
 
@@ -61,10 +61,10 @@ def train_on_sites(
     options, rounds = order.options, order.rounds
     sites = Sites(link, list(dict.fromkeys(rounds.sites)), rounds.round_timeout, rounds.quorum, progress)
     progress.begin("Asking sites about their rows")
-    census = Census(sites, job_for(order.reading, options, needs_validation(options)))
-    backend, encoder = census.agree(options)
+    agreed = SchemaAgreement(sites, job_for(order.reading, options, needs_validation(options)))
+    backend, encoder = agreed.agree(options)
     clients = Clients(
-        backend, BACKEND, encoder, _understood(census, encoder, order, source), _warnings(census)
+        backend, BACKEND, encoder, _understood(agreed, encoder, order, source), _warnings(agreed)
     )
 
     def train(checkpoint: Checkpoint) -> Run:
@@ -81,7 +81,7 @@ def train_on_sites(
             )
         return run
 
-    job = describe_job(options, census.fingerprint(), order.reading)
+    job = describe_job(options, agreed.fingerprint(), order.reading)
     return raise_if_stopped(run_in_folder(train, job, order.output, source, options.model))
 
 
@@ -101,12 +101,12 @@ def _deliver(backend: FlowerBackend, run: Run, name: str, report: bool) -> list[
     ]
 
 
-def _understood(census: Census, encoder: Encoder, order: Order, source: str) -> dict[str, Any]:
+def _understood(agreed: SchemaAgreement, encoder: Encoder, order: Order, source: str) -> dict[str, Any]:
     return {
         "source": source,
         "task": "regression" if encoder.classes is None else "classification",
-        "clients": len(census.roster.names),
-        "rows": int(census.roster.counts.sum()),
+        "clients": len(agreed.roster.names),
+        "rows": int(agreed.roster.counts.sum()),
         "classes": None if encoder.classes is None else list(encoder.classes),
         "split": "given" if order.reading.split_column else order.reading.split or DEFAULT_SPLIT,
         "columns": [
@@ -118,13 +118,13 @@ def _understood(census: Census, encoder: Encoder, order: Order, source: str) -> 
     }
 
 
-def _warnings(census: Census) -> tuple[str, ...]:
+def _warnings(agreed: SchemaAgreement) -> tuple[str, ...]:
     warnings = []
-    if absent := census.sites.absent:
+    if absent := agreed.sites.absent:
         warnings.append(
             f"The run began without {some_names(absent, 20)}: no rows of theirs were used or scored."
         )
-    if noted := [name for name, description in census.descriptions.items() if description.notes]:
+    if noted := [name for name, description in agreed.descriptions.items() if description.notes]:
         warnings.append(
             f"There are warnings about the files of {some_names(noted, 20)}, on their own terminals."
         )

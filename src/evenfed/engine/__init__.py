@@ -1,1 +1,1 @@
-"""The round loop, and what it is made of."""
+"""The round loop, with its log, its sampling and its checkpoints."""

@@ -15,7 +15,7 @@ import numpy as np
 from evenfed.backends.protocol import Backend, Personal
 from evenfed.engine.log import Log
 from evenfed.errors import InputError, TrainingError
-from evenfed.exchange import Moments, Reports, Request, Slopes
+from evenfed.exchange import Gradients, Moments, Reports, Request
 from evenfed.files import PARTIAL, write_whole
 from evenfed.metrics.tallies import RECORDS
 from evenfed.packing import pack, unpack
@@ -27,7 +27,7 @@ FORMAT = 1
 SECONDS_APART = 2.0
 _SHARE_OF_TIME = 0.02
 _STATE = "state.safetensors"
-_RECORDS = (Log, Personal, Moments, Reports, Slopes, *RECORDS)
+_RECORDS = (Log, Personal, Moments, Reports, Gradients, *RECORDS)
 _START_AGAIN = "Start again with --overwrite instead of --resume."
 
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from evenfed.metrics.tallies import Tally, figures
+from evenfed.metrics.tallies import Tally, fairness_metrics
 
 HISTORY_COLUMNS = (
     "round",
@@ -42,7 +42,7 @@ class Log:
         if row is None:
             self.record(stage, round=round_)
             row = self.history[-1]
-        found = figures(tally)
+        found = fairness_metrics(tally)
         row.update({f"validation_{key}": found[key] for key in ("mean", "worst10", "variance")})
 
     def leave_out(self, client: int, reason: str) -> None:

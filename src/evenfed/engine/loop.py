@@ -9,7 +9,7 @@ import numpy as np
 from evenfed.backends.protocol import Backend
 from evenfed.engine.checkpoint import Checkpoint
 from evenfed.engine.log import Log
-from evenfed.exchange import Personalize, Request, Slope, Train, Vector
+from evenfed.exchange import Gradient, Personalize, Request, Train, Vector
 from evenfed.progress import QUIET, Progress
 
 
@@ -25,7 +25,7 @@ class Learner(ABC):
         """What to ask in the next round."""
 
     @abstractmethod
-    def absorb(self, replies: list[Any], log: Log) -> None:
+    def receive(self, replies: list[Any], log: Log) -> None:
         """Take the reply to each request."""
 
 
@@ -56,7 +56,7 @@ class Engine:
                 replies = self._exchange(asked[0] if len(asked) == 1 else [r for some in asked for r in some])
                 first = 0
                 for learner, requests in zip(active, asked, strict=True):
-                    learner.absorb(replies[first : first + len(requests)], log)
+                    learner.receive(replies[first : first + len(requests)], log)
                     first += len(requests)
                 done += 1
                 self.progress.advance()
@@ -91,7 +91,7 @@ class Engine:
         if counted:
             log.rounds += 1
             for request, reply in zip(requests, replies, strict=True):
-                if isinstance(request, (Train, Slope)):
+                if isinstance(request, (Train, Gradient)):
                     log.client_updates += len(reply.clients)
                 elif isinstance(request, Personalize):
                     rows = self.roster.rows(request.part)

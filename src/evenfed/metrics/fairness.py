@@ -10,10 +10,10 @@ from evenfed.metrics.catalog import metric_named
 
 KEYS = ("mean", "pooled", "worst", "worst10", "best10", "variance", "std", "gini", "jain", "entropy")
 
-Figures = dict[str, Any]
+FairnessMetrics = dict[str, Any]
 
 
-def summarize(scores: Any, *, metric: str = "accuracy", pooled: float | None = None) -> Figures:
+def summarize(scores: Any, *, metric: str = "accuracy", pooled: float | None = None) -> FairnessMetrics:
     """The fairness figures of clients' scores, each client counting once.
 
     `scores` is a sequence, or a mapping from client to score; None and NaN are left out. `metric` says
@@ -25,7 +25,7 @@ def summarize(scores: Any, *, metric: str = "accuracy", pooled: float | None = N
     """
     sign = metric_named(metric).sign
     rising = np.sort(_defined(scores))
-    figures: Figures = dict.fromkeys(KEYS) | {"pooled": pooled}
+    figures: FairnessMetrics = dict.fromkeys(KEYS) | {"pooled": pooled}
     if len(rising):
         worst_first, tail = rising[::sign], tenth(len(rising))
         with np.errstate(over="ignore", invalid="ignore"):
@@ -64,7 +64,7 @@ def _defined(scores: Any) -> np.ndarray:
     return values[~np.isnan(values)]
 
 
-def _inequality(rising: np.ndarray) -> Figures:
+def _inequality(rising: np.ndarray) -> FairnessMetrics:
     """The figures that treat scores as shares of a whole, which must be there to share."""
     total, count = rising.sum(), len(rising)
     if rising[0] < 0 or not 0 < total < math.inf:

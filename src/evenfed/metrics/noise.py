@@ -63,7 +63,7 @@ class Noise(ABC):
         return self.cautious
 
 
-class Shares(Noise):
+class BinomialNoise(Noise):
     """Percent metrics, which behave like a share of `sizes` coin tosses."""
 
     mistake = 100.0
@@ -100,7 +100,7 @@ class Shares(Noise):
         return self.variances
 
 
-class Errors(Noise):
+class GammaNoise(Noise):
     """Means of rows' errors, which behave like gamma variables. Small clients borrow the others' shape."""
 
     BORROWED_ROWS = 40
@@ -160,7 +160,7 @@ class Errors(Noise):
         return np.minimum(gamma, ratio(excess, np.sqrt(self.own + self.blind * excess**2), np.inf))
 
 
-class Mistakes(Errors):
+class ClassifierLossNoise(GammaNoise):
     """A classifier's loss, which may rest on a few confident mistakes that a small sample misses."""
 
     def __init__(self, tally: Tally, chosen: np.ndarray) -> None:
@@ -187,10 +187,10 @@ class Mistakes(Errors):
 def noise_of(tally: Tally, chosen: np.ndarray) -> Noise:
     """The model that suits the tally's metric."""
     if METRICS[tally.metric].percent:
-        return Shares(tally, chosen)
+        return BinomialNoise(tally, chosen)
     if tally.metric == "loss" and tally.classes and (tally.scores[chosen] >= 0).all():
-        return Mistakes(tally, chosen)
-    return Errors(tally, chosen)
+        return ClassifierLossNoise(tally, chosen)
+    return GammaNoise(tally, chosen)
 
 
 def gamma_quantile(relative: Any, z: float) -> Any:

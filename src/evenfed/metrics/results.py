@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from evenfed.metrics.fairness import plain
-from evenfed.metrics.tallies import Tally, figures, loss_figures
+from evenfed.metrics.tallies import Tally, fairness_metrics, loss_metrics
 from evenfed.metrics.uncertainty import Assessment, assess, assess_change, clearly_better
 
 
@@ -50,10 +50,10 @@ def results(
         columns |= {"change_low": cells(change.low), "change_high": cells(change.high)}
     columns |= {name: cells(other.scores) for name, other in others.items()}
     return {
-        "test": figures(tally),
-        "test_loss": loss_figures(tally),
-        "baseline": None if baseline is None else figures(baseline),
-        **{name: figures(other) for name, other in others.items()},
+        "test": fairness_metrics(tally),
+        "test_loss": loss_metrics(tally),
+        "baseline": None if baseline is None else fairness_metrics(baseline),
+        **{name: fairness_metrics(other) for name, other in others.items()},
         "clients": [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)],
         "uncertainty": {
             "test": _intervals(own),

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evenfed.metrics.catalog import METRICS
-from evenfed.metrics.fairness import Figures, summarize
+from evenfed.metrics.fairness import FairnessMetrics, summarize
 from evenfed.metrics.histogram import Histogram, histogram, merge
 from evenfed.metrics.scoring import (
     Rows,
@@ -96,12 +96,12 @@ def to_natural(metric: str, scores: Any) -> Any:
     return scores**2 if metric == "rmse" else scores / (100 if METRICS[metric].percent else 1)
 
 
-def figures(tally: Tally) -> Figures:
+def fairness_metrics(tally: Tally) -> FairnessMetrics:
     """The fairness figures of the metric. Balanced accuracy and AUC have `pooled` only with detail."""
     return summarize(tally.scores, metric=tally.metric, pooled=_pooled(tally))
 
 
-def loss_figures(tally: Tally) -> Figures:
+def loss_metrics(tally: Tally) -> FairnessMetrics:
     """The fairness figures of the loss."""
     return summarize(tally.losses, metric="loss", pooled=_row_mean(tally.losses, tally.counts))
 

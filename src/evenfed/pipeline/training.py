@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from evenfed.engine.checkpoint import Checkpoint
+from evenfed.engine.fitted import Fitted
 from evenfed.engine.log import Log
 from evenfed.engine.loop import Engine
 from evenfed.errors import some_names
@@ -19,9 +20,8 @@ from evenfed.progress import QUIET, Progress
 from evenfed.report.verdict import verdict
 from evenfed.runs.run import Run
 from evenfed.runs.storage import FORMAT, StoredModel
-from evenfed.tuning.fit import fit
-from evenfed.tuning.fitted import Fitted
-from evenfed.tuning.named import method_name
+from evenfed.training.fit import fit
+from evenfed.training.named import method_name
 
 
 def train_clients(

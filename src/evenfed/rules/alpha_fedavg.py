@@ -21,7 +21,7 @@ class AlphaFedAvg(Rule):
         c_k ∝ p_k · max(accuracy_k, 0.01)^(−α)
 
     The rule and α = 0.5 come from one weak, second-hand source, and the floor is ours. The authors fix α
-    before training by Jain's index, in a way that we could not find; ours is in `tuning/alpha.py`.
+    before training by Jain's index, in a way that we could not find; ours is in `training/alpha.py`.
     """
 
     alpha: float | None = option(None, "0 is FedAvg. By default chosen by short pilot runs.", minimum=0)

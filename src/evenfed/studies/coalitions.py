@@ -16,7 +16,7 @@ from evenfed.backends.models import local_backend, plan_model
 from evenfed.backends.protocol import Backend, Model
 from evenfed.contribution.retraining import Trainer
 from evenfed.contribution.shapley import Coalitions
-from evenfed.contribution.value import scoring_cost
+from evenfed.contribution.utility import scoring_cost
 from evenfed.data.prepared import Prepared
 from evenfed.engine.loop import Engine
 from evenfed.exchange import Vector
@@ -103,7 +103,7 @@ class _Trained:
 def _train(trainer: Trainer, coalitions: Coalitions) -> _Trained:
     log = trainer.engine.log
     rounds, updates = log.rounds, log.client_updates
-    # One BLAS thread keeps the bits of sums. The judge notices a model that has run away.
+    # One BLAS thread keeps the bits of sums. A model that has run away is noticed when it is valued.
     with threadpool_limits(1, "blas"), np.errstate(over="ignore", invalid="ignore"):
         values = trainer.values(coalitions)
     return _Trained(values, trainer.warnings, log.rounds - rounds, log.client_updates - updates)

@@ -13,9 +13,10 @@ from evenfed.contribution.choice import check_exact, default_method, members_of
 from evenfed.contribution.fedavg import usual_work
 from evenfed.contribution.ledger import ledger
 from evenfed.contribution.retraining import exact, leave_one_out, trainer_for
-from evenfed.contribution.value import Judge, Valuation, beats_untrained
+from evenfed.contribution.utility import Utility, Valuation, beats_untrained
 from evenfed.data.federation import Federation
 from evenfed.data.split import has_validation_share
+from evenfed.engine.fitted import Fitted
 from evenfed.engine.loop import Engine
 from evenfed.errors import InputError, TrainingError
 from evenfed.exchange import ALL_ROWS, Indexes
@@ -28,8 +29,7 @@ from evenfed.report.contribution.verdict import verdict
 from evenfed.runs.run import Run
 from evenfed.runs.storage import FORMAT
 from evenfed.studies.coalitions import PortableEngine, across_cores
-from evenfed.tuning.fit import fit
-from evenfed.tuning.fitted import Fitted
+from evenfed.training.fit import fit
 
 
 def borrows_validation(federation: Federation, options: ContributeOptions) -> bool:
@@ -52,8 +52,8 @@ def study(clients: Clients, options: ContributeOptions, progress: Progress) -> t
         fitted = Fitted(valuation.model, lr=work.lr, l2=work.l2, settings=valuation.settings)
         fitted.personalized, fitted.alone = True, train_alone(engine, work)
     else:
-        judge = _judge(engine, method, options, clients.data["source"])
-        valuation = _value(engine, judge, members, method, training, options.orders)
+        utility = _utility(engine, method, options, clients.data["source"])
+        valuation = _value(engine, utility, members, method, training, options.orders)
         helps = beats_untrained(engine, valuation.model)
         engine = Engine(clients.backend, options.seed, progress=progress)  # the run gets its own history
         logs.append(engine.log)
@@ -79,24 +79,24 @@ def study(clients: Clients, options: ContributeOptions, progress: Progress) -> t
     return summary, run
 
 
-def _judge(engine: Engine, method: str, options: ContributeOptions, source: str) -> Judge:
+def _utility(engine: Engine, method: str, options: ContributeOptions, source: str) -> Utility:
     if not engine.roster.rows("validation").any():
         raise InputError(
             f"{source}: {method} values models on clients' validation rows, and the split leaves none. "
             "Give --split a validation share, as in 60/20/20, or use --method cgsv, which needs none."
         )
-    return Judge(engine, options.metric or "loss")
+    return Utility(engine, options.metric or "loss")
 
 
 def _value(
-    engine: Engine, judge: Judge, members: Indexes, method: str, options: TrainOptions, orders: int | None
+    engine: Engine, utility: Utility, members: Indexes, method: str, options: TrainOptions, orders: int | None
 ) -> Valuation:
     if method == "exact":
         check_exact(engine, members, options)
-    with np.errstate(over="ignore", invalid="ignore"):  # the judge notices a model that has run away
+    with np.errstate(over="ignore", invalid="ignore"):  # a diverged model is noticed when it is valued
         if method == "shapley":
-            return by_rounds(engine, judge, members, options, orders)
-        trainer = trainer_for(engine, judge, members, options)
+            return by_rounds(engine, utility, members, options, orders)
+        trainer = trainer_for(engine, utility, members, options)
         return (exact if method == "exact" else leave_one_out)(trainer, across_cores)
 
 

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from scipy.optimize import minimize
 
-from evenfed.backends.compiled.personal import INTERCEPT_PULL
-from evenfed.exchange import Curvature, Evaluate, Personalize, Slope, Train, Work
+from evenfed.backends.compiled.personal_solver import INTERCEPT_PULL
+from evenfed.exchange import Curvature, Evaluate, Gradient, Personalize, Train, Work
 from tests.backends.compiled import twin
 
 MODELS = [
@@ -62,13 +62,13 @@ def test_a_shuffle_puts_every_row_everywhere_alike():
 
 @pytest.mark.parametrize("shape", MODELS, ids=str)
 @pytest.mark.parametrize(("q", "uniform"), [(0, False), (2, True), (500, False)])
-def test_the_slope_is_the_tilted_mean_of_clients_gradients(shape, q, uniform):
+def test_the_gradient_is_the_tilted_mean_of_clients_gradients(shape, q, uniform):
     backend = twin.backend(*shape, levels=30)
     model = some_model(backend)
     found = [twin.loss_and_gradient(shape[0], model, *twin.client_rows(backend, k)) for k in EVERYONE]
     losses, gradients = map(np.array, zip(*found, strict=True))
     weights = (losses / losses.max()) ** q * (1 if uniform else backend.roster.rows("train"))
-    slopes = backend.slope(Slope(model, EVERYONE, q, uniform))
+    slopes = backend.gradient(Gradient(model, EVERYONE, q, uniform))
     np.testing.assert_allclose(slopes.losses, losses, rtol=1e-4)
     np.testing.assert_allclose(slopes.gradient, weights @ gradients / weights.sum(), atol=1e-4)
     np.testing.assert_allclose(backend.evaluate(Evaluate(model, "train")).losses, losses, rtol=1e-4)
@@ -108,8 +108,8 @@ def test_a_kept_model_starts_from_the_shared_one_and_carries_on():
 def test_curvature_bounds_every_client_and_moments_are_those_of_the_rows():
     backend = twin.backend("linear", 0, 6, sizes=range(1, 30))
     moments, inputs = backend.curvature(Curvature(0)), [twin.client_rows(backend, k)[0] for k in range(29)]
-    steepest = max(np.linalg.eigvalsh(x.T @ x / len(x))[-1] for x in inputs)
-    assert 0.99 * steepest <= moments.steepest <= steepest + 2.1
+    smoothness = max(np.linalg.eigvalsh(x.T @ x / len(x))[-1] for x in inputs)
+    assert 0.99 * smoothness <= moments.smoothness <= smoothness + 2.1
     np.testing.assert_allclose(moments.gram, sum(x.T @ x for x in inputs), atol=1e-6)
 
 
@@ -118,9 +118,9 @@ def test_threads_change_no_bit():
         backend = twin.backend(classes=10, numbers=60, sizes=[700] * 40, threads=threads)
         model, clients = some_model(backend), np.arange(40)
         updates = backend.train(Train(model, clients, Work(0.1, batch_size=10), 0)).updates
-        gradient = backend.slope(Slope(model, clients, 1.0)).gradient
+        gradient = backend.gradient(Gradient(model, clients, 1.0)).gradient
         backend.personalize(Personalize(model, (100.0,), score_on="train", keep=True))
-        assert len(backend._crew.workspaces) == threads
+        assert len(backend._workers.workspaces) == threads
         backend.close()
         return updates.tobytes(), gradient.tobytes(), backend.personal.values.tobytes()
 

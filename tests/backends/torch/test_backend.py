@@ -310,14 +310,14 @@ def test_a_cnn_that_calls_view_trains_channels_last_to_the_same_step():
 def test_clients_on_several_threads_give_the_same_bits_unless_the_module_draws():
     data = federation(shape=(2, 6, 6))
     one, three = (backend_for(seeded(lambda: ViewingCnn(nn.BatchNorm2d(4))), data, threads=n) for n in (1, 3))
-    assert (one.crew, three.crew.size) == (None, 3)
+    assert (one.workers, three.workers.size) == (None, 3)
     threads = torch.get_num_threads()
     alone, shared = (one_round(backend, batch_size=4, personal_pull=1.0) for backend in (one, three))
     for name in ("losses", "updates", "statistics"):
         np.testing.assert_array_equal(getattr(alone, name), getattr(shared, name))
     np.testing.assert_array_equal(one.personal.values, three.personal.values)
     assert torch.get_num_threads() == threads
-    assert backend_for(ViewingCnn(nn.Dropout()), data, threads=3).crew is None
+    assert backend_for(ViewingCnn(nn.Dropout()), data, threads=3).workers is None
 
 
 def test_a_loss_that_steers_nothing_comes_from_a_sample_and_changes_no_update():

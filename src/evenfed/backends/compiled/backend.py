@@ -7,29 +7,29 @@ from dataclasses import replace
 import numpy as np
 
 from evenfed.backends.compiled.appraisal import fill_mean_losses
-from evenfed.backends.compiled.kept import Kept
+from evenfed.backends.compiled.gradients import smoothness_bound, sum_gradients
 from evenfed.backends.compiled.model import LinearModel
 from evenfed.backends.compiled.moments import second_moments
 from evenfed.backends.compiled.passes import SOFTMAX
-from evenfed.backends.compiled.personal import HISTORY, VECTORS, solve_clients
+from evenfed.backends.compiled.personal_models import PersonalModels
+from evenfed.backends.compiled.personal_solver import HISTORY, VECTORS, solve_clients
 from evenfed.backends.compiled.scoring import fill_row_losses
 from evenfed.backends.compiled.sgd import train_clients
 from evenfed.backends.compiled.simd import LANES
-from evenfed.backends.compiled.slopes import steepest_curvature, sum_gradients
-from evenfed.backends.compiled.workspace import PIECE_OF_WORK, Crew, Workspace, cut
+from evenfed.backends.compiled.workspace import PIECE_OF_WORK, WorkerPool, Workspace, cut
 from evenfed.backends.local import LocalBackend, Outputs
 from evenfed.backends.protocol import Personal
 from evenfed.data.prepared import Prepared, rows_in
 from evenfed.exchange import (
-    Appraise,
     Curvature,
+    Gradient,
+    Gradients,
     Indexes,
     Moments,
     Part,
     Personalize,
     Reports,
-    Slope,
-    Slopes,
+    ScoreModels,
     Train,
     Vector,
     Work,
@@ -58,18 +58,18 @@ class CompiledBackend(LocalBackend):
         vectors = -(-model.width // LANES)
         self._row_cost = (model.numbers + 2 * codes.shape[1] + 25) * vectors
         self._table_cost = model.inputs * vectors
-        self._crew = Crew(threads, lambda: Workspace(model.inputs, model.width, self._longest))
+        self._workers = WorkerPool(threads, lambda: Workspace(model.inputs, model.width, self._longest))
 
     @property
     def personal(self) -> Personal | None:
-        return self._kept.all()
+        return self._personal.all()
 
     @personal.setter
     def personal(self, models: Personal | None) -> None:
-        self._kept = Kept(models)
+        self._personal = PersonalModels(models)
 
     def close(self) -> None:
-        self._crew.close()
+        self._workers.close()
 
     def train(self, request: Train) -> Reports:
         work, clients = request.work, request.clients
@@ -77,10 +77,10 @@ class CompiledBackend(LocalBackend):
         if work.report_accuracy:
             reports.accuracies = self._accuracies(request.model, clients, work.part)
         if work.personal_pull is not None:
-            self._train_kept(request, replace(work, pull=work.personal_pull))
+            self._train_personal(request, replace(work, pull=work.personal_pull))
         return reports
 
-    def slope(self, request: Slope) -> Slopes:
+    def gradient(self, request: Gradient) -> Gradients:
         clients, spans, q = request.clients, self._spans[request.part], float(request.q)
         losses = np.empty(len(clients))
 
@@ -90,33 +90,33 @@ class CompiledBackend(LocalBackend):
             return sum_gradients(self._loss, self._rows, workspace.tables, *arguments), summed
 
         counts = spans[clients, 1] - spans[clients, 0]
-        sums = self._crew.map(job, cut(counts * (self._row_cost if self._table_cost < 10_000 else 1)))
+        sums = self._workers.map(job, cut(counts * (self._row_cost if self._table_cost < 10_000 else 1)))
         log_weights = q * np.log(losses) + (0.0 if request.uniform else np.log(np.maximum(counts, 1)))
         top = log_weights.max()
         mass = np.exp(log_weights - top).sum()
         parts = (summed * (np.exp(unit - top) / mass) for unit, summed in sums)
-        return Slopes(clients, losses, sum(parts, np.zeros(self.model.size)))
+        return Gradients(clients, losses, sum(parts, np.zeros(self.model.size)))
 
     def curvature(self, request: Curvature) -> Moments:
         numbers, codes, _ = self._rows
-        spans, batch, steepest = self._spans["train"], request.batch_size, 0.0
+        spans, batch, smoothness = self._spans["train"], request.batch_size, 0.0
         if batch is not None:
-            steepest = steepest_curvature(
+            smoothness = smoothness_bound(
                 numbers, codes.shape[1], spans, batch, *np.empty((2, numbers.shape[1]))
             )
         bend = 0.5 if self.model.kind == SOFTMAX else 1.0  # the loss's own greatest second derivative
-        return Moments(int(self.roster.rows("train").sum()), *second_moments(self.data), bend * steepest)
+        return Moments(int(self.roster.rows("train").sum()), *second_moments(self.data), bend * smoothness)
 
-    def appraise(self, request: Appraise) -> Vector:
+    def score_models(self, request: ScoreModels) -> Vector:
         if not request.by_loss:
-            return super().appraise(request)
+            return super().score_models(request)
         models, spans = request.models, self._spans["validation"]
         losses = np.empty((len(models), len(spans)))
 
         def job(workspace: Workspace, piece: slice) -> None:
             fill_mean_losses(self._loss, self._rows, workspace.tables, models[piece], spans, losses[piece])
 
-        self._crew.map(job, cut(np.full(len(models), np.diff(spans).sum() * self._row_cost)))
+        self._workers.map(job, cut(np.full(len(models), np.diff(spans).sum() * self._row_cost)))
         return losses
 
     def personalize(self, request: Personalize) -> list[Tally]:
@@ -160,7 +160,7 @@ class CompiledBackend(LocalBackend):
         """Some clients, on the same rows. Its seed is idle, since solving for a pull draws nothing."""
         names = tuple(self.roster.names[client] for client in clients)
         data = replace(self.data, clients=names, bounds=self.data.bounds[clients])
-        return CompiledBackend(data, self.model, self.metric, 0, self._crew.threads)
+        return CompiledBackend(data, self.model, self.metric, 0, self._workers.threads)
 
     def _descend(
         self, model: Vector, clients: Indexes, work: Work, round_: int, starts: np.ndarray
@@ -179,17 +179,17 @@ class CompiledBackend(LocalBackend):
 
         row_cost = self._row_cost * work.epochs
         if len(clients) * (self._longest * row_cost + self._table_cost) < 2 * PIECE_OF_WORK:
-            job(self._crew.workspaces[0], slice(None))
+            job(self._workers.workspaces[0], slice(None))
         else:
-            self._crew.map(job, cut((spans[clients, 1] - spans[clients, 0]) * row_cost + self._table_cost))
+            self._workers.map(job, cut((spans[clients, 1] - spans[clients, 0]) * row_cost + self._table_cost))
         return Reports(clients, losses, updates)
 
-    def _train_kept(self, request: Train, work: Work) -> None:
+    def _train_personal(self, request: Train, work: Work) -> None:
         shared, clients = request.model.astype(np.float32), request.clients
-        starts = self._kept.of(clients, shared)
+        starts = self._personal.of(clients, shared)
         updates = self._descend(request.model, clients, work, request.round, starts).updates
         sound = np.isfinite(updates).all(axis=1)
-        self._kept.update(clients[sound], (shared - updates[sound]).astype(np.float32))
+        self._personal.update(clients[sound], (shared - updates[sound]).astype(np.float32))
 
     def _solve(self, personal: Personal, model: Vector, pull: float, part: Part) -> None:
         spans, rows = (
@@ -202,7 +202,7 @@ class CompiledBackend(LocalBackend):
             arguments = (model, spans[piece], rows, pull, *room, personal.values[piece])
             solve_clients(self._loss, self._rows, workspace.tables, *arguments)
 
-        self._crew.map(job, cut((spans[:, 1] - spans[:, 0]) * (20 * self._row_cost)))
+        self._workers.map(job, cut((spans[:, 1] - spans[:, 0]) * (20 * self._row_cost)))
 
     def _accuracies(self, model: Vector, clients: Indexes, part: Part) -> Vector:
         spans = self._spans[part][clients]
@@ -223,5 +223,5 @@ class CompiledBackend(LocalBackend):
             rows = out[edges[piece.start] : edges[piece.stop]]
             self.model.score(self.data.inputs, workspace, model, spans[piece], owners[piece], personal, rows)
 
-        self._crew.map(job, cut(counts * (self._row_cost // 3)))
+        self._workers.map(job, cut(counts * (self._row_cost // 3)))
         return self.model.by_class(out)

@@ -110,30 +110,32 @@ def forward(table: Array, numbers: Array, codes: Array, picks: Array, scores: Ar
 
 
 @routine
-def backward(table: Array, numbers: Array, codes: Array, picks: Array, slopes: Array, scale: float) -> None:
-    """table += scale · the picked rows' summed gradient, given the loss's `slopes` at their outputs."""
+def backward(
+    table: Array, numbers: Array, codes: Array, picks: Array, gradients: Array, scale: float
+) -> None:
+    """table += scale · the picked rows' summed gradient, given the loss's `gradients` at their outputs."""
     count, width = len(picks), numbers.shape[1]
     for column in range(0, table.shape[1], LANES):
         summed = spread(np.float32(0))
         for place in range(count):
-            slope = times(load(slopes, place, column), np.float32(scale))
-            store(slopes, place, column, slope)
-            summed = add(summed, slope)
+            gradient = times(load(gradients, place, column), np.float32(scale))
+            store(gradients, place, column, gradient)
+            summed = add(summed, gradient)
         _add_to(table, 0, column, summed)
         for category in range(codes.shape[1]):
             for place in range(count):
                 code = codes[picks[place], category]
                 if code >= 0:
-                    _add_to(table, 1 + width + code, column, load(slopes, place, column))
+                    _add_to(table, 1 + width + code, column, load(gradients, place, column))
         number = 0
         while number + TALL <= width:
-            _backward_tall(table, numbers, picks, number, slopes, column, count)
+            _backward_tall(table, numbers, picks, number, gradients, column, count)
             number += TALL
         while number + SHORT <= width:
-            _backward_short(table, numbers, picks, number, slopes, column, count)
+            _backward_short(table, numbers, picks, number, gradients, column, count)
             number += SHORT
         while number < width:
-            _backward_one(table, numbers, picks, number, slopes, column, count)
+            _backward_one(table, numbers, picks, number, gradients, column, count)
             number += 1
 
 
@@ -143,36 +145,36 @@ def _add_to(matrix: Array, row: int, column: int, lanes: Any) -> None:
 
 
 @routine
-def to_slopes(loss: Loss, scores: Array, target: Array, picks: Array) -> tuple[float, float]:
-    """Replace outputs by the loss's slopes. The summed loss is `a + ln b` of the pair returned.
+def output_gradients(loss: Loss, scores: Array, target: Array, picks: Array) -> tuple[float, float]:
+    """Replace outputs by the loss's gradients. The summed loss is `a + ln b` of the pair returned.
 
     The logarithm is left to the caller, since a plain step does not need it.
     """
     kind, outputs = loss
     if kind == SOFTMAX and outputs <= LANES:  # with its width known, the inner loops compile away
-        return _softmax_slopes(scores, target, picks, np.intp(1))
+        return _softmax_gradients(scores, target, picks, np.intp(1))
     if kind == SOFTMAX:
-        return _softmax_slopes(scores, target, picks, scores.shape[1] // LANES)
+        return _softmax_gradients(scores, target, picks, scores.shape[1] // LANES)
     summed = 0.0
     for place in range(len(picks)):
         truth = target[picks[place]]
         for output in range(outputs):
             score = scores[place, output]
             if kind == SQUARED:
-                slope = score - truth
-                summed += 0.5 * np.float64(slope) ** 2
+                gradient = score - truth
+                summed += 0.5 * np.float64(gradient) ** 2
             else:  # two classes share one output, which is positive for the second
                 sign = np.float32(1 if truth == (output if outputs > 1 else 1) else -1)
-                slope = np.float32(0) if sign * score >= 1 else -sign
-                summed += abs(slope) * (1 - sign * score)
-            scores[place, output] = slope
+                gradient = np.float32(0) if sign * score >= 1 else -sign
+                summed += abs(gradient) * (1 - sign * score)
+            scores[place, output] = gradient
         for output in range(outputs, scores.shape[1]):
             scores[place, output] = 0
     return summed, 1.0
 
 
 @inlined
-def _softmax_slopes(scores: Array, target: Array, picks: Array, vectors: int) -> tuple[float, float]:
+def _softmax_gradients(scores: Array, target: Array, picks: Array, vectors: int) -> tuple[float, float]:
     """In two sweeps, whose short steps the processor overlaps across rows.
 
     Outputs are measured from the true class's, which saves finding the largest unless that is far above.
@@ -210,7 +212,7 @@ def add_chunk_gradient(
     """The picked rows' summed loss at `table`. Their gradient is added to `gradient`, unless it is empty."""
     numbers, codes, target = rows
     forward(table, numbers, codes, picks, scores)
-    plain, logged = to_slopes(loss, scores, target, picks)
+    plain, logged = output_gradients(loss, scores, target, picks)
     if len(gradient):
         backward(gradient, numbers, codes, picks, scores, np.float64(1))
     return plain + math.log(logged)

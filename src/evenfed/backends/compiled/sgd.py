@@ -22,7 +22,7 @@ from evenfed.backends.compiled.passes import (
     copy_table,
     fill_table,
     forward,
-    to_slopes,
+    output_gradients,
 )
 from evenfed.backends.compiled.simd import LANES, add, load, store, store_doubles, subtract, times
 from evenfed.exchange import LOSS_FLOOR
@@ -109,7 +109,7 @@ def _step(loss: Loss, rows: Rows, tables: Tables, batch: Array, steps: Steps) ->
         _apply(tables, steps, _batch_gradient(loss, rows, tables, batch), len(batch))
         return
     forward(local, numbers, codes, batch, scores)
-    plain, logged = to_slopes(loss, scores, target, batch)
+    plain, logged = output_gradients(loss, scores, target, batch)
     mean = 0.0 if math.isnan(steps[3]) else (plain + math.log(logged)) / len(batch)
     _shrink(local, shared, steps)
     backward(local, numbers, codes, batch, scores, -_rate(steps, mean) / len(batch))

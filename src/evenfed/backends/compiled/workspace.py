@@ -45,7 +45,7 @@ def cut(costs: np.ndarray) -> list[slice]:
     return list(map(slice, edges[:-1], edges[1:]))
 
 
-class Crew:
+class WorkerPool:
     """Threads, each with a workspace, that take pieces of a job as they come free."""
 
     def __init__(self, threads: int | None, make_workspace: Callable[[], Workspace]) -> None:

@@ -11,16 +11,16 @@ from torch import Tensor
 from evenfed.backends.local import LocalBackend, Outputs
 from evenfed.backends.protocol import Personal
 from evenfed.backends.torch.chain import find_chain
-from evenfed.backends.torch.crew import Crew, crew_size
+from evenfed.backends.torch.checks import check_fit
 from evenfed.backends.torch.devices import isolated
 from evenfed.backends.torch.finetuning import fine_tune
-from evenfed.backends.torch.fit import check_fit
 from evenfed.backends.torch.grouping import Trainer, groups
 from evenfed.backends.torch.model import SAMPLE_ROWS, TorchModel
 from evenfed.backends.torch.plain import PlainTrainer
 from evenfed.backends.torch.rows import Rows, Source, mix
 from evenfed.backends.torch.stacked import StackedTrainer
 from evenfed.backends.torch.state import to_numpy
+from evenfed.backends.torch.workers import WorkerPool, pool_size
 from evenfed.data.prepared import Prepared
 from evenfed.exchange import LOSS_FLOOR, Indexes, Part, Personalize, Reports, Request, Train, Vector, Work
 from evenfed.metrics.tallies import Tally
@@ -51,10 +51,12 @@ class TorchBackend(LocalBackend):
             chain = None if model.columns else find_chain(model.module, self.state.names, sample)
         self.plain = PlainTrainer(model, self.source)
         self.stacked = None if chain is None else StackedTrainer(chain, self.state, model.loss, self.source)
-        hands = crew_size(model, self.threads or torch.get_num_threads())
+        hands = pool_size(model, self.threads or torch.get_num_threads())
         # A lazy data set is the user's code too, and need not be safe in threads.
         in_turn = draws or self.stacked or not isinstance(data.inputs.values, np.ndarray)
-        self.crew = None if in_turn or not 1 < hands <= len(self.keys) else Crew(model, self.source, hands)
+        self.workers = (
+            None if in_turn or not 1 < hands <= len(self.keys) else WorkerPool(model, self.source, hands)
+        )
 
     def exchange(self, requests: Sequence[Request]) -> list[Any]:
         with isolated(self.model.device, threads=self.threads):
@@ -92,8 +94,8 @@ class TorchBackend(LocalBackend):
                 self._train_personal(trainer, clients[places], shared, personal_work, request.round)
 
         planned = list(groups(self._counts(clients, work.part), self.stacked, self.plain))
-        if self.crew and len(planned) >= self.crew.size:
-            self.crew.share(train_group, (places for _, places in planned))
+        if self.workers and len(planned) >= self.workers.size:
+            self.workers.share(train_group, (places for _, places in planned))
         else:
             for trainer, places in planned:
                 train_group(trainer, places)

@@ -53,14 +53,14 @@ class Loss:
         """The loss of each of several padded batches. `weights` is 1 / its rows, or 0 for padding."""
         return (self.each(raw.flatten(0, 1), target.flatten()).view_as(weights) * weights).sum(dim=1)
 
-    def slopes(self, raw: Tensor, target: Tensor, weights: Tensor) -> Tensor:
+    def gradients(self, raw: Tensor, target: Tensor, weights: Tensor) -> Tensor:
         """The gradient of `means` with respect to `raw`."""
         if self.shares or raw.shape[2] == 1:
-            return self._derived_slopes(raw, target, weights)
+            return self._by_autograd(raw, target, weights)
         weights = weights.unsqueeze(2)
         return raw.softmax(dim=2).mul_(weights).scatter_add_(2, target.unsqueeze(2), -weights)
 
-    def _derived_slopes(self, raw: Tensor, target: Tensor, weights: Tensor) -> Tensor:
+    def _by_autograd(self, raw: Tensor, target: Tensor, weights: Tensor) -> Tensor:
         with torch.enable_grad():
             raw = raw.detach().requires_grad_()
             return torch.autograd.grad(self.means(raw, target, weights).sum(), raw)[0]
@@ -79,7 +79,7 @@ class HalfSquare(Loss):
     def of_scores(self, scores: Tensor, target: Tensor) -> Tensor:
         return self.each(scores, target)
 
-    def slopes(self, raw: Tensor, target: Tensor, weights: Tensor) -> Tensor:
+    def gradients(self, raw: Tensor, target: Tensor, weights: Tensor) -> Tensor:
         return ((raw[:, :, 0] - target) * weights).unsqueeze(2)
 
 
@@ -100,8 +100,8 @@ class Hinge(Loss):
     def of_scores(self, scores: Tensor, target: Tensor) -> Tensor:
         return self.each(scores[:, 1:] if scores.shape[1] == 2 else scores, target)
 
-    def slopes(self, raw: Tensor, target: Tensor, weights: Tensor) -> Tensor:
-        return self._derived_slopes(raw, target, weights)
+    def gradients(self, raw: Tensor, target: Tensor, weights: Tensor) -> Tensor:
+        return self._by_autograd(raw, target, weights)
 
 
 class CustomLoss(Loss):
@@ -161,8 +161,8 @@ class CustomLoss(Loss):
         batches = zip(raw.unbind(), target, counts, strict=True)
         return torch.stack([self.mean(outputs[:rows], labels[:rows]) for outputs, labels, rows in batches])
 
-    def slopes(self, raw: Tensor, target: Tensor, weights: Tensor) -> Tensor:
-        return self._derived_slopes(raw, target, weights)
+    def gradients(self, raw: Tensor, target: Tensor, weights: Tensor) -> Tensor:
+        return self._by_autograd(raw, target, weights)
 
 
 def choose_loss(model: str, regression: bool, function: Any = None) -> Loss:

@@ -118,37 +118,37 @@ class StackedTrainer:
     ) -> None:
         inputs, targets, weights = batch
         raw, tape = self._forward(layers, inputs, remember=True)
-        slope = self.loss.slopes(raw, targets, weights)
+        gradient = self.loss.gradients(raw, targets, weights)
         if work.loss_bound is not None:
             room = (work.loss_bound - self.loss.means(raw, targets, weights)).clamp_min(work.loss_margin)
-            slope = slope / room.view(-1, 1, 1)
+            gradient = gradient / room.view(-1, 1, 1)
         for place in reversed(range(len(self.chain))):
             step, kept = self.chain[place], tape[place]
             if isinstance(step, Dense):
-                below = slope.bmm(layers[step.weight]) if place else slope
-                self._update(step, layers, anchors, slope, kept, work)
-                slope = below
+                below = gradient.bmm(layers[step.weight]) if place else gradient
+                self._update(step, layers, anchors, gradient, kept, work)
+                gradient = below
             elif step is torch.relu:
-                slope = torch.ops.aten.threshold_backward.default(slope, kept, 0)
+                gradient = torch.ops.aten.threshold_backward.default(gradient, kept, 0)
             else:
-                slope = torch.autograd.grad(kept[0], kept[1], slope.flatten(0, 1))[0].view_as(slope)
+                gradient = torch.autograd.grad(kept[0], kept[1], gradient.flatten(0, 1))[0].view_as(gradient)
 
     @staticmethod
     def _update(
         step: Dense,
         layers: dict[int, Tensor],
         anchors: dict[int, Tensor],
-        slope: Tensor,
+        gradient: Tensor,
         inputs: Tensor,
         work: Work,
     ) -> None:
         pull = work.lr * work.pull
         weight = layers[step.weight]
-        weight.baddbmm_(slope.mT, inputs, beta=1 - work.lr * work.l2 - pull, alpha=-work.lr)
+        weight.baddbmm_(gradient.mT, inputs, beta=1 - work.lr * work.l2 - pull, alpha=-work.lr)
         if pull:
             weight.add_(anchors[step.weight], alpha=pull)
         if step.bias is not None:
             bias = layers[step.bias]
             if pull:
                 bias.lerp_(anchors[step.bias], pull)
-            bias.sub_(slope.sum(dim=1, keepdim=True), alpha=work.lr)
+            bias.sub_(gradient.sum(dim=1, keepdim=True), alpha=work.lr)

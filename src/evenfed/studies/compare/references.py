@@ -10,16 +10,16 @@ from evenfed.data.encoder import Encoder
 from evenfed.data.federation import Federation
 from evenfed.data.prepare import arrange
 from evenfed.data.split import assign_parts
+from evenfed.engine.fitted import Fitted
 from evenfed.engine.loop import Engine
 from evenfed.exchange import ALL_ROWS, Personalize
 from evenfed.options import TrainOptions
 from evenfed.options.compare import TRIAL_ROUNDS
 from evenfed.rules.fedavg import FedAvg
-from evenfed.studies.compare.rivals import figure_of
+from evenfed.studies.compare.rivals import criterion_of
 from evenfed.studies.compare.search import Choices, Setting, ladder, search
-from evenfed.tuning.fit import fit
-from evenfed.tuning.fitted import Fitted
-from evenfed.tuning.named import named_learner
+from evenfed.training.fit import fit
+from evenfed.training.named import named_learner
 
 EPOCHS = (1, 2, 5, 10, 20, 50, 100, 200)
 
@@ -41,7 +41,7 @@ def fit_alone(engine: Engine, options: TrainOptions, trials: int) -> Fitted:
         return Personalize(untrained, (setting["strength"],), steps, whole=True)
 
     def trial(setting: Setting) -> float:
-        return figure_of(engine.ask([request(setting)])[0][0]) if trials > 1 else 0.0
+        return criterion_of(engine.ask([request(setting)])[0][0]) if trials > 1 else 0.0
 
     best, _ = search(space, trial, trials)[0]
     engine.ask([replace(request(best), part=ALL_ROWS, keep=True)])

@@ -6,28 +6,28 @@ from dataclasses import replace
 
 import numpy as np
 
-from evenfed.engine.by_rule import RuleLearner
+from evenfed.engine.fitted import Fitted
 from evenfed.engine.loop import Engine
-from evenfed.engine.quasi_newton import Objective
 from evenfed.errors import InputError, TrainingError
 from evenfed.exchange import ALL_ROWS, Evaluate, Part
+from evenfed.learners.by_rule import RuleLearner
+from evenfed.learners.lbfgs import Objective
 from evenfed.metrics.tallies import Tally
 from evenfed.options import TrainOptions
 from evenfed.options.compare import TRIAL_ROUNDS
 from evenfed.rules.rule import Rule
+from evenfed.search.choice import Candidate, affordable
 from evenfed.studies.compare.entries import Entry
 from evenfed.studies.compare.search import Choices, Setting, ladder, search
-from evenfed.tuning.choice import Candidate, affordable
-from evenfed.tuning.fitted import Fitted
-from evenfed.tuning.named import finish_personal, named_learner, named_result
-from evenfed.tuning.stalls import stall_warnings
+from evenfed.training.named import finish_personal, named_learner, named_result
+from evenfed.training.stalls import stall_warnings
 
 PENALTIES = (0, 3, 30)  # multiples of 1 / rows
-_RUNAWAY = 100  # times the untrained model's figure
+_RUNAWAY = 100  # times the untrained model's criterion
 _OWN = "rule."  # keeps a rule's settings apart from the run's
 
 
-def figure_of(tally: Tally) -> float:
+def criterion_of(tally: Tally) -> float:
     """What a trial is judged by: the mean of clients' squared losses, which stresses the worst served."""
     with np.errstate(over="ignore"):
         value = float(np.mean(tally.losses[tally.counts > 0] ** 2))
@@ -40,8 +40,8 @@ def fit_rival(engine: Engine, entry: Entry, options: TrainOptions, trials: int) 
     options = replace(options, algorithm=entry.name, rounds=options.rounds or TRIAL_ROUNDS)
     rival = _Rival(engine, entry.rule, options)
     ranked = search(rival.space(entry.fixed), rival.trial if trials > 1 else lambda setting: 0.0, trials)
-    for setting, figure in ranked:  # more rows mean more steps, which may tip a setting over
-        if math.isfinite(figure) and (fitted := rival.refit(setting)):
+    for setting, criterion in ranked:  # more rows mean more steps, which may tip a setting over
+        if math.isfinite(criterion) and (fitted := rival.refit(setting)):
             return fitted
     advice = "Lower --lr, or leave it out to have it tuned." if options.lr else "Pass a small --lr."
     raise TrainingError(f"{rival.failure} No setting that was tried did better. {advice}")
@@ -84,10 +84,10 @@ class _Rival:
         if learner.failure:
             return math.inf
         (tally,) = self.engine.ask([Evaluate(learner.model, personal=personal)])
-        tried, figure = Candidate(Objective(), learner.model, tally), figure_of(tally)
-        if math.isfinite(figure):
+        tried, criterion = Candidate(Objective(), learner.model, tally), criterion_of(tally)
+        if math.isfinite(criterion):
             self._first = self._first or tried
-        return figure if affordable(tried, self._first or tried, self.options.max_drop) else math.inf
+        return criterion if affordable(tried, self._first or tried, self.options.max_drop) else math.inf
 
     def refit(self, setting: Setting) -> Fitted | None:
         engine = self.engine
@@ -96,7 +96,7 @@ class _Rival:
         if learner.failure:
             return None
         models = Evaluate(engine.model.initial(), "train"), Evaluate(learner.model, "train", personal)
-        before, after = map(figure_of, engine.ask(models, counted=False))
+        before, after = map(criterion_of, engine.ask(models, counted=False))
         if after > _RUNAWAY * before:
             self.failure = f"The training loss rose from {math.sqrt(before):.3g} to {math.sqrt(after):.3g}."
             return None

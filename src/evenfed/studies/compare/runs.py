@@ -12,18 +12,18 @@ from threadpoolctl import threadpool_limits
 
 from evenfed.backends.local import LocalBackend, Outputs
 from evenfed.data.federation import Federation
+from evenfed.engine.fitted import Fitted
 from evenfed.engine.loop import Engine
 from evenfed.errors import InputError, TrainingError
 from evenfed.exchange import Evaluate
-from evenfed.metrics.tallies import figures, loss_figures
+from evenfed.metrics.tallies import fairness_metrics, loss_metrics
 from evenfed.options import TrainOptions
 from evenfed.pipeline.clients import local_clients
+from evenfed.search.choice import cannot_choose
 from evenfed.studies.compare.entries import ALONE, AUTO, POOLED, Entry
 from evenfed.studies.compare.references import fit_alone, fit_pooled
 from evenfed.studies.compare.rivals import fit_rival
-from evenfed.tuning.choice import cannot_choose
-from evenfed.tuning.fit import fit
-from evenfed.tuning.fitted import Fitted
+from evenfed.training.fit import fit
 
 DONE, DIVERGED, NOT_APPLICABLE, FAILED = "done", "diverged", "does not apply", "failed"
 
@@ -95,8 +95,8 @@ def _run(job: Job, backend: LocalBackend) -> Outcome:
     record = {
         "seed": job.options.seed,
         "status": DONE,
-        "test": figures(tally),
-        "test_loss": loss_figures(tally),
+        "test": fairness_metrics(tally),
+        "test_loss": loss_metrics(tally),
         "rounds": engine.log.rounds if is_federated else None,
         "client_updates": engine.log.client_updates if is_federated else None,
         "seconds": round(seconds, 4),

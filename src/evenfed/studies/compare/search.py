@@ -24,9 +24,9 @@ def ladder(middle: float, below: int, above: int) -> Choices:
 
 
 def search(
-    space: Mapping[str, Choices], figure: Callable[[Setting], float], trials: int
+    space: Mapping[str, Choices], criterion: Callable[[Setting], float], trials: int
 ) -> list[tuple[Setting, float]]:
-    """The settings tried with their figures, the lowest first. A trial of no use has an infinite one.
+    """The settings tried with their criteria, the lowest first. A trial of no use has an infinite one.
 
     The first trial is the defaults. Values that no trial has had yet go first, so that a small budget
     reaches every setting before it refines one.
@@ -51,7 +51,7 @@ def search(
 
     point = tuple(axis.start for axis in axes)
     for _ in range(trials):
-        tried[point] = figure(setting(point))
+        tried[point] = criterion(setting(point))
         open_moves = next(filter(None, (list(moves(best)) for best in sorted(tried, key=rank))), None)
         if open_moves is None:
             break

@@ -23,12 +23,12 @@ from evenfed.pipeline.clients import local_clients
 from evenfed.progress import Progress
 from evenfed.report.comparison.verdict import verdict
 from evenfed.runs.storage import FORMAT
+from evenfed.search.choice import cannot_choose
 from evenfed.studies.compare.entries import Entry, train_options
 from evenfed.studies.compare.noise import FEWEST_SEEDS, over_rows, over_seeds, row_intervals
 from evenfed.studies.compare.runs import Job, Outcome, run
 from evenfed.studies.compare.standings import Measure, judge, method_row
 from evenfed.studies.parallel import spread
-from evenfed.tuning.choice import cannot_choose
 
 
 def load_seeds(source: Any, reading: DataOptions, options: CompareOptions) -> dict[int, Federation]:

@@ -13,19 +13,19 @@ import numpy as np
 from evenfed.data.federation import LEFT_OUT, TRAIN, Federation
 from evenfed.data.sources import load_source
 from evenfed.data.split import assign_parts
-from evenfed.engine.by_rule import RuleLearner
 from evenfed.engine.log import Log
 from evenfed.engine.loop import Engine, Learner
 from evenfed.exchange import Evaluate, Personalize, Request, Work
-from evenfed.metrics.fairness import Figures
-from evenfed.metrics.tallies import figures
+from evenfed.learners.by_rule import RuleLearner
+from evenfed.metrics.fairness import FairnessMetrics
+from evenfed.metrics.tallies import fairness_metrics
 from evenfed.options import DataOptions, TrainOptions
 from evenfed.pipeline.clients import local_clients
 from evenfed.progress import Progress
 from evenfed.studies.paper.recipes import Recipe
 from evenfed.studies.paper.summed import SummedLoss
 from evenfed.studies.parallel import spread, usable_cores
-from evenfed.tuning.named import ADAPTATION_STEPS, chosen_rule, named_learner
+from evenfed.training.named import ADAPTATION_STEPS, chosen_rule, named_learner
 
 
 @dataclass(frozen=True)
@@ -69,8 +69,8 @@ class Job:
 class Outcome:
     """How a run ended. One that diverged has only its `failure`."""
 
-    test: Figures = field(default_factory=dict)
-    validation: Figures = field(default_factory=dict)
+    test: FairnessMetrics = field(default_factory=dict)
+    validation: FairnessMetrics = field(default_factory=dict)
     scores: dict[str, float] = field(default_factory=dict)  # of the clients that have test rows
     curve: dict[int, float] = field(default_factory=dict)  # accuracy over all test rows, by round
     effective_step: float | None = None
@@ -94,9 +94,9 @@ class _Watcher(Learner):
         self._round = self._learner.round
         return [Evaluate(self._learner.model, "test")] if self._round in self._marks else []
 
-    def absorb(self, replies: list[Any], log: Log) -> None:
+    def receive(self, replies: list[Any], log: Log) -> None:
         if replies:
-            self.curve[self._round] = figures(replies[0])["pooled"]
+            self.curve[self._round] = fairness_metrics(replies[0])["pooled"]
         self.done = self._learner.done
 
 
@@ -160,8 +160,8 @@ def run(job: Job, threads: int) -> Outcome:
         else:
             (test,) = engine.ask([Evaluate(model, "test")])
             if engine.roster.rows("validation").any():
-                outcome.validation = figures(engine.ask([Evaluate(model)])[0])
-    outcome.test = figures(test)
+                outcome.validation = fairness_metrics(engine.ask([Evaluate(model)])[0])
+    outcome.test = fairness_metrics(test)
     outcome.curve[recipe.rounds] = outcome.test["pooled"]
     scores = zip(engine.roster.names, test.scores.tolist(), test.counts, strict=True)
     outcome.scores = {name: score for name, score, rows in scores if rows}

@@ -9,7 +9,7 @@ from evenfed.report.tables import Table
 from evenfed.studies.paper.results import SetResults, Spread
 from evenfed.studies.paper.runs import Method
 from evenfed.studies.paper.section import Section, shown, table, with_spread
-from evenfed.tuning.named import ADAPTATION_STEPS
+from evenfed.training.named import ADAPTATION_STEPS
 
 _KEYS = ("pooled", "mean", "worst10", "best10", "variance")
 

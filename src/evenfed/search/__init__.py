@@ -1,0 +1,1 @@
+"""What `auto` chooses on validation rows: steps, penalties, q and personal models."""

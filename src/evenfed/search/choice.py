@@ -1,0 +1,195 @@
+"""Choosing among candidates by their validation rows, with allowance for noise.
+
+The figure is the *stressed loss*: the eighth-power mean of clients' validation losses, which is smooth and
+is ruled by the worst served. Each loss is first drawn toward the mean by its share of noise, so that a small
+client does not count as badly served by chance. A step that should help everyone alike, such as a personal
+model, is judged by the plain mean.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from evenfed.exchange import Indexes, Roster, Vector
+from evenfed.learners.lbfgs import Objective
+from evenfed.metrics.catalog import METRICS
+from evenfed.metrics.fairness import plain
+from evenfed.metrics.tallies import Tally, fairness_metrics
+
+FEWEST_VALIDATION_ROWS = 30
+STRESSED, EVEN = 8, 1  # powers of the mean over clients
+_SURE = 2.0  # standard errors
+_WILD, _FEW_ROWS = 100, 4  # up to so many rows at so many times the usual loss
+
+
+@dataclass(eq=False)
+class Candidate:
+    """A model and its validation rows, which were paired with those of the simpler one that it challenges."""
+
+    objective: Objective
+    model: Vector
+    tally: Tally
+    strength: float | None = None  # of personal models on top of `model`
+    anchor: float | None = None  # the share of `model` that they are pulled toward
+
+    @cached_property
+    def _spreads(self) -> tuple[float, float, float]:
+        """The variance of the loss within a client and between clients, and the latter's standard error."""
+        tally, seen = self.tally, self.tally.counts > 0
+        rows, losses = tally.counts[seen], tally.losses[seen]
+        if tally.loss_squares is None or len(rows) < 2 or rows.max() < 2:
+            return 1.0, 0.0, 0.0
+        with np.errstate(all="ignore"):
+            within = max(rows @ (tally.loss_squares[seen] - losses**2) / (rows - 1).sum(), 0.0)
+            # One-way analysis of variance, with Henderson's effective rows for a client.
+            among = rows @ (losses - np.average(losses, weights=rows)) ** 2 / (len(rows) - 1)
+            typical = (rows.sum() - rows @ rows / rows.sum()) / (len(rows) - 1)
+            error = within * np.sqrt(2 / (len(rows) - 1) + 2 / (rows - 1).sum()) / typical
+        return within, max((among - within) / typical, 0.0), error
+
+    @property
+    def uneven(self) -> bool:
+        """Whether clients' losses differ by more than noise would make them."""
+        _, between, error = self._spreads
+        return between > _SURE * error
+
+    @cached_property
+    def reliabilities(self) -> Vector:
+        """For each client, the share of its loss's distance from the mean that is not sampling noise."""
+        within, between, _ = self._spreads
+        with np.errstate(all="ignore"):
+            return np.nan_to_num(between / (between + within / np.maximum(self.tally.counts, 1)))
+
+    def criterion(self, power: int = STRESSED) -> float:
+        seen = self.tally.counts > 0
+        found = (
+            _power_mean(self.tally.losses[seen], self.reliabilities[seen], power)[0] if seen.any() else np.inf
+        )
+        return found if np.isfinite(found) else np.inf
+
+    def among(self, clients: Indexes | None) -> "Candidate":
+        """As only these clients see it."""
+        if clients is None:
+            return self
+        columns: dict[str, Any] = {
+            name: part[clients] for name, part in vars(self.tally).items() if isinstance(part, np.ndarray)
+        }
+        return replace(self, tally=replace(self.tally, **columns))
+
+    def entry(self, chosen: bool) -> dict[str, Any]:
+        """Its line in the summary."""
+        return {
+            "kind": "shared" if self.strength is None else "personal",
+            **vars(self.objective),
+            "strength": self.strength,
+            "anchor": self.anchor,
+            "figure": plain(self.criterion()),
+            "validation": fairness_metrics(self.tally),
+            "chosen": chosen,
+        }
+
+
+def _power_mean(losses: Vector, reliabilities: Vector, power: int) -> tuple[float, Vector]:
+    """The power mean of the losses, each drawn toward their mean, and its slope in each loss."""
+    with np.errstate(all="ignore"):
+        if power == EVEN or losses.min() < 0:  # a loss of the user's own may be negative
+            return float(losses.mean()), np.full(len(losses), 1 / len(losses))
+        drawn = losses.mean() + reliabilities * (losses - losses.mean())
+        value = np.mean(drawn**power) ** (1 / power)
+        slopes = np.nan_to_num(drawn / value) ** (power - 1) / len(losses)
+        return float(value), reliabilities * slopes + np.mean((1 - reliabilities) * slopes)
+
+
+def gain(candidate: Candidate, simpler: Candidate, power: int = STRESSED) -> tuple[float, float]:
+    """How far the candidate lowers the figure, and the standard error of that from the rows' noise.
+
+    A client's change is a mean over paired rows. The fewer they are, the more of it counts as noise.
+    """
+    ours, theirs = candidate.tally, simpler.tally
+    both = (ours.counts > 0) & (theirs.counts > 0)
+    tame = both & ~(_has_wild_rows(ours) | _has_wild_rows(theirs))
+    both = tame if 2 * tame.sum() > both.sum() else both
+    if ours.loss_shifts is None or not both.any():
+        return 0.0, 0.0
+    before, slopes_before = _power_mean(theirs.losses[both], simpler.reliabilities[both], power)
+    after, slopes_after = _power_mean(ours.losses[both], simpler.reliabilities[both], power)
+    rows, changes = ours.counts[both], theirs.losses[both] - ours.losses[both]
+    variances = np.maximum(ours.loss_shifts[both] - changes**2 * (1 - 1 / rows), 0) / rows
+    variance = ((slopes_before + slopes_after) / 2) ** 2 @ variances
+    return before - after, float(np.sqrt(variance))
+
+
+def _has_wild_rows(tally: Tally) -> NDArray[np.bool_]:
+    """Clients whose loss is that of a few absurd rows, such as typing slips, and drowns all evidence."""
+    seen = tally.counts > 0
+    if tally.loss_squares is None or not seen.any():
+        return np.zeros_like(seen)
+    with np.errstate(all="ignore"):
+        huge = tally.counts * tally.loss_squares > (_WILD * max(np.median(tally.losses[seen]), 1.0)) ** 2
+        return huge & (tally.counts * tally.losses**2 < _FEW_ROWS * tally.loss_squares)
+
+
+def affordable(candidate: Candidate, reference: Candidate, max_drop: float) -> bool:
+    """Whether the candidate's mean score is within `max_drop` of the reference's."""
+    both = np.isfinite(candidate.tally.scores) & np.isfinite(reference.tally.scores)
+    if not both.any():
+        return True
+    ours, theirs = (float(one.tally.scores[both].mean()) for one in (candidate, reference))
+    metric = METRICS[candidate.tally.metric]
+    return metric.sign * (theirs - ours) <= (max_drop if metric.percent else abs(theirs) * max_drop / 100)
+
+
+def helps_the_worst(candidate: Candidate, simpler: Candidate) -> bool:
+    """Whether there are worse served clients, and the candidate gains more than a standard error."""
+    mean, error = gain(candidate, simpler)
+    return simpler.uneven and mean > error
+
+
+def choose(simpler: Candidate, others: Sequence[Candidate], max_drop: float) -> Candidate:
+    """The affordable candidate of least stressed loss, if any is clearly better than `simpler`."""
+    allowed = [other for other in others if affordable(other, simpler, max_drop)]
+    if not any(helps_the_worst(other, simpler) for other in allowed):
+        return simpler
+    return max(allowed, key=lambda other: np.nan_to_num(gain(other, simpler)[0], nan=-np.inf))
+
+
+def choose_penalty(usual: Candidate, others: Sequence[Candidate], max_drop: float) -> Candidate:
+    """The penalty that serves the mean best, which makes a fair baseline."""
+    return _surest(usual, [other for other in others if affordable(other, usual, max_drop)])
+
+
+def choose_personal(
+    shared: Candidate, others: Sequence[Candidate], baseline: Candidate, max_drop: float
+) -> Candidate:
+    """Personal models that clearly lower the mean loss, and not at the cost of the worst served."""
+    harmless = [other for other in others if sum(gain(other, shared)) >= 0]  # within a standard error
+    # A faded anchor can also win by shrinking a model on lucky rows, so clients must first prove unlike.
+    if _surest(shared, [other for other in harmless if other.anchor in (None, 1)]) is shared:
+        return shared
+    reference = baseline if affordable(shared, baseline, max_drop) else shared
+    return _surest(shared, [other for other in harmless if affordable(other, reference, max_drop)])
+
+
+def _surest(simpler: Candidate, others: Sequence[Candidate]) -> Candidate:
+    """The largest sure gain in the mean loss. A bolder step is noisier, so the milder of two equals wins."""
+    best, surest = simpler, 0.0
+    for candidate in others:
+        mean, error = gain(candidate, simpler, EVEN)
+        if mean - _SURE * error > surest:
+            best, surest = candidate, mean - _SURE * error
+    return best
+
+
+def cannot_choose(roster: Roster) -> str | None:
+    """Why validation rows cannot decide anything, if they cannot."""
+    rows = int(roster.rows("validation").sum())
+    if rows >= FEWEST_VALIDATION_ROWS:
+        return None
+    return (
+        f"There are too few validation rows to choose by ({rows}, and {FEWEST_VALIDATION_ROWS} are needed), "
+        "so auto kept the shared model, with q = 0 unless --q was given."
+    )

@@ -1,0 +1,203 @@
+"""auto for convex models: the penalty, then q and the weighting, then personal models, then a refit."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from evenfed.engine.fitted import Fitted
+from evenfed.engine.loop import Engine
+from evenfed.exchange import ALL_ROWS, Evaluate, Personalize, Request
+from evenfed.learners.lbfgs import Objective
+from evenfed.options import TrainOptions
+from evenfed.options.fields import flag
+from evenfed.search.choice import (
+    EVEN,
+    STRESSED,
+    Candidate,
+    affordable,
+    cannot_choose,
+    choose,
+    choose_penalty,
+    choose_personal,
+)
+from evenfed.search.reasons import ONE_CLIENT, explain_personal, explain_shared, too_costly
+from evenfed.search.solver import Solver
+
+Q_VALUES = (0.0, 0.5, 1.0, 2.0, 3.0, 5.0)
+# Penalties are multiples of 1 / rows, the usual prior, in two paths that lead away from it.
+PENALTY_PATHS = ((3, 10, 30, 100, 1000), (0.3, 0.1, 0.01))
+# A larger q leans on fewer clients, which a firmer penalty makes up for.
+FIRMER = 5
+# Pulls toward the shared model, and toward a faded copy, which suits clients that it misleads.
+PULLS = {
+    1.0: (1000.0, 300.0, 100.0, 30.0, 10.0, 3.0, 1.0, 0.3, 0.1, 0.03),
+    0.3: (100.0, 30.0, 10.0, 3.0, 1.0, 0.3, 0.1),
+}
+ALONE_PULLS = (100.0, 10.0, 1.0, 0.1)
+# With this few clients a round is what costs, so all candidates share rounds. With more, work is what
+# costs, so candidates follow one another from warm starts, and a path ends once it turns worse.
+FEW_CLIENTS = 12
+PANEL = 20_000  # clients enough to choose a pull by
+
+
+def fit_linear(engine: Engine, options: TrainOptions) -> Fitted:
+    """Choose whatever the options leave open, and solve to the optimum."""
+    return _Search(engine, options).run()
+
+
+class _Search:
+    def __init__(self, engine: Engine, options: TrainOptions) -> None:
+        self.engine, self.options = engine, options
+        self.solver = Solver(engine, options)
+        self.clients = int(np.count_nonzero(engine.roster.rows("train")))
+        self.tried: list[Candidate] = []
+        self.reasons: list[str] = []
+
+    def run(self) -> Fitted:
+        options = self.options
+        usual = Objective(l2=1 / self.solver.moments.rows if options.l2 is None else options.l2)
+        given = replace(usual, q=options.q or 0.0, weighting=options.weighting or "size")
+        if self.clients == 1:
+            self.reasons.append(ONE_CLIENT)
+        if obstacle := cannot_choose(self.engine.roster):
+            self.reasons.append(obstacle)
+            return self._refit(given, usual, None, None)
+        baseline = self._choose_penalty(usual)
+        shared = self._choose_shared(baseline, replace(given, l2=baseline.objective.l2))
+        chosen, alone_pull = self._choose_personal(shared, baseline) if self.clients > 1 else (shared, None)
+        fitted = self._refit(shared.objective, baseline.objective, shared, baseline)
+        self._finish_at_clients(fitted, chosen, alone_pull)
+        fitted.candidates = [one.entry(one is shared or one is chosen) for one in self.tried]
+        if not affordable(shared, baseline, options.max_drop):
+            fitted.warnings.append(too_costly(options.max_drop))
+        return fitted
+
+    def _choose_penalty(self, usual: Objective) -> Candidate:
+        multiples = PENALTY_PATHS if self.options.l2 is None else ()
+        paths = [[replace(usual, l2=usual.l2 * multiple) for multiple in path] for path in multiples]
+        simplest, others = self._explore(usual, None, paths, "Choosing the penalty", EVEN)
+        return choose_penalty(simplest, others, self.options.max_drop)
+
+    def _choose_shared(self, baseline: Candidate, given: Objective) -> Candidate:
+        options = self.options
+        qs = Q_VALUES if options.q is None else (given.q,)
+        rows = self.engine.roster.rows("train")
+        unequal = options.weighting is None and len(np.unique(rows[rows > 0])) > 1
+        paths = [
+            [objective for q in qs if (objective := replace(given, q=q, weighting=weighting)) != given]
+            for weighting in (("size", "uniform") if unequal else (given.weighting,))
+        ]
+        if self.clients == 1:
+            paths = []
+        elif (
+            options.l2 is None
+            and self.clients > FEW_CLIENTS
+            and (tilted := [one for one in paths[-1] if one.q])
+        ):
+            paths.append([replace(objective, l2=FIRMER * given.l2) for objective in tilted])
+        simplest, others = self._explore(given, baseline, paths, "Choosing q", STRESSED)
+        chosen = choose(simplest, others, options.max_drop)
+        if self.clients > 1:
+            self.reasons.append(explain_shared(chosen, simplest, others, options.max_drop))
+        return chosen
+
+    def _explore(
+        self,
+        simplest: Objective,
+        start: Candidate | None,
+        paths: Sequence[Sequence[Objective]],
+        label: str,
+        power: int,
+    ) -> tuple[Candidate, list[Candidate]]:
+        """Solve the simplest objective and those along each path, and pair their validation rows."""
+        first = start if start is not None and start.objective == simplest else None
+        if self.clients <= FEW_CLIENTS or self.solver.sampled:
+            objectives = [simplest] * (first is None) + [objective for path in paths for objective in path]
+            found = self._try([(objective, start) for objective in objectives], first, label)
+            return (first, found) if first else (found[0], found[1:])
+        first = first or self._try([(simplest, start)], None, label)[0]
+        others: list[Candidate] = []
+        fronts = [(first, path) for path in paths if path]
+        while fronts:
+            found = self._try([(path[0], last) for last, path in fronts], first, label)
+            others += found
+            fronts = [
+                (new, path[1:])
+                for new, (last, path) in zip(found, fronts, strict=True)
+                # The first objective of a path may change more than the path does, so it never ends one.
+                if path[1:]
+                and (new.criterion(power) < last.criterion(power) or (last is first and power != EVEN))
+            ]
+        return first, others
+
+    def _try(
+        self, problems: Sequence[tuple[Objective, Candidate | None]], simplest: Candidate | None, label: str
+    ) -> list[Candidate]:
+        if not problems:
+            return []
+        models = self.solver.solve(
+            [(objective, start.model if start else None) for objective, start in problems], label
+        )
+        against = simplest.model if simplest else models[0]
+        tallies = self.engine.ask([Evaluate(model, against=against) for model in models], stage=label)
+        found = list(map(Candidate, (objective for objective, _ in problems), models, tallies))
+        self.tried += found
+        return found
+
+    def _choose_personal(self, shared: Candidate, baseline: Candidate) -> tuple[Candidate, float]:
+        """The choice of personal models, and the pull that serves clients best when they train alone."""
+        untrained, pulls = self.engine.model.initial(), {} if self.options.personalize is False else PULLS
+        panel, everyone = None, len(self.engine.roster.names)
+        if everyone > PANEL:
+            panel = np.sort(np.random.default_rng(self.engine.seed).choice(everyone, PANEL, replace=False))
+        requests = [Personalize(shared.model, pulls[anchor], anchor=anchor, panel=panel) for anchor in pulls]
+        self.engine.progress.begin("Trying personal models")
+        alone, *replies = self.engine.ask(
+            [Personalize(untrained, ALONE_PULLS, whole=True, panel=panel), *requests]
+        )
+        criteria = [Candidate(shared.objective, untrained, tally).criterion(EVEN) for tally in alone]
+        others = [
+            replace(shared, tally=tally, strength=pull, anchor=request.anchor)
+            for request, tallies in zip(requests, replies, strict=True)
+            for pull, tally in zip(request.strengths, tallies, strict=True)
+        ]
+        sampled = shared.among(panel)
+        chosen = choose_personal(sampled, others, baseline.among(panel), self.options.max_drop)
+        if others:
+            self.reasons.append(explain_personal(chosen, sampled))
+        self.tried += others
+        return chosen, ALONE_PULLS[int(np.argmin(criteria))]
+
+    def _refit(
+        self, ours: Objective, plain: Objective, shared: Candidate | None, baseline: Candidate | None
+    ) -> Fitted:
+        """Solve the chosen objective and the baseline's on training and validation rows."""
+        problems = {ours: shared.model if shared else None, plain: baseline.model if baseline else None}
+        models = self.solver.solve(list(problems.items()), "Refitting", ALL_ROWS)
+        fitted = Fitted(models[0], **vars(ours), baseline=models[-1], reasons=self.reasons)
+        if self.solver.cut_short:
+            fitted.warnings.append(
+                "The solver ran out of rounds before it converged. Raise --rounds, or set a larger --l2."
+            )
+        unused = [flag(name) for name in ("lr", "batch_size", "local_epochs") if name in self.options.given()]
+        if unused:
+            fitted.warnings.append(
+                f"auto solves a linear model from clients' full gradients, so it did not use "
+                f"{', '.join(unused)}. Name a method with --algorithm to train by local steps."
+            )
+        return fitted
+
+    def _finish_at_clients(self, fitted: Fitted, chosen: Candidate, alone_pull: float | None) -> None:
+        """Fit the personal models for good, and score what each client would get alone."""
+        if alone_pull is None:
+            return
+        untrained = self.engine.model.initial()
+        requests: list[Request] = [
+            Personalize(untrained, (alone_pull,), None, ALL_ROWS, score_on="test", whole=True, detail=True)
+        ]
+        if (pull := chosen.strength) and (anchor := chosen.anchor):
+            requests.append(Personalize(fitted.model, (pull,), None, ALL_ROWS, keep=True, anchor=anchor))
+            fitted.personalized, fitted.settings = True, {"personal_pull": pull, "personal_anchor": anchor}
+        self.engine.progress.begin("Fitting at each client")
+        fitted.alone = self.engine.ask(requests)[0][0]

@@ -1,0 +1,158 @@
+"""auto for networks: a warm start that stops early, then q and personal models from there, then a refit.
+
+The delivered model takes the warm start's rounds and then a few in which it settles. Those last rounds are
+run for each candidate on the training rows, and for the winner again with validation rows.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from evenfed.engine.fitted import Fitted
+from evenfed.engine.loop import Engine
+from evenfed.exchange import ALL_ROWS, Evaluate, Part, Personalize
+from evenfed.learners.adaptive_adam import AdaptiveAdam
+from evenfed.learners.by_rule import RuleLearner, Schedule
+from evenfed.learners.early_stopping import stopping_criterion
+from evenfed.learners.lbfgs import Objective
+from evenfed.metrics.tallies import Tally
+from evenfed.options import TrainOptions
+from evenfed.rules.tilted import AveragedTilted, Tilted
+from evenfed.search.choice import Candidate, affordable, cannot_choose, choose, choose_personal
+from evenfed.search.network_budget import plan_budget, run_sharing
+from evenfed.search.reasons import ONE_CLIENT, explain_personal, explain_shared, too_costly
+from evenfed.search.warm_start import WarmStart
+
+RIVALS = ((1.0, "size"), (5.0, "size"), (0.0, "uniform"), (1.0, "uniform"))
+EPOCHS = (1, 2, 5, 10, 20, 50)  # of fine-tuning, and of training alone
+_FEWEST_PERSONAL_EPOCHS, _FEWEST_EPOCHS_ALONE = 5, 20
+_FEWEST_SETTLING_ROUNDS = 5
+
+
+def fit_network(engine: Engine, options: TrainOptions) -> Fitted:
+    """Choose whatever the options leave open, and train until validation rows show no more gain."""
+    return _Search(engine, options).run()
+
+
+class _Search:
+    def __init__(self, engine: Engine, options: TrainOptions) -> None:
+        self.engine, self.options = engine, options
+        self.budget = budget = plan_budget(engine, options)
+        self.warm = warm = WarmStart(engine, options, budget)
+        self.work = warm.work
+        self.plain = Objective(l2=self.work.l2)
+        self.given = Objective(options.q or 0.0, options.weighting or "size", self.work.l2)
+        self.settling = min(budget.settling, max(warm.rounds // 2, _FEWEST_SETTLING_ROUNDS))
+        self.fitted = Fitted(warm.model, **vars(self.given), lr=self.work.lr, reasons=warm.reasons)
+        self.fitted.settings = {"batch_size": self.work.batch_size, "clients_per_round": budget.per_round}
+        self.tried: list[Candidate] = []
+
+    def run(self) -> Fitted:
+        fitted = self.fitted
+        if self.warm.failure:
+            fitted.failure = f"{self.warm.failure} Lower --lr (it was {self.work.lr:.3g})."
+            return fitted
+        alone = np.count_nonzero(self.engine.roster.rows("train")) == 1
+        if obstacle := ONE_CLIENT if alone else cannot_choose(self.engine.roster):
+            fitted.reasons.append(obstacle)
+            self._refit(self.given)
+            return fitted
+        shared, baseline = self._choose_shared()
+        chosen = shared if self.options.personalize is False else self._choose_personal(shared, baseline)
+        fitted.candidates = [one.entry(one is shared or one is chosen) for one in self.tried]
+        self._refit(shared.objective)
+        fitted.alone = self._train_alone()
+        if chosen.strength is not None:
+            self.engine.progress.begin("Fitting at each client")
+            self.engine.ask([Personalize(fitted.model, (chosen.strength,), self.work, ALL_ROWS, keep=True)])
+            fitted.personalized, fitted.settings["personal_epochs"] = True, chosen.strength
+        return fitted
+
+    def _settle(self, objectives: Sequence[Objective], label: str, part: Part) -> list[RuleLearner]:
+        """From the warm start, each objective's last rounds. All of them see the same clients and batches.
+
+        The server's step fades out. A penalised model keeps its step and is averaged over the rounds, which
+        generalises better, and its refit is given all the rounds that are kept for settling.
+        """
+        per_round, first_round, averaged = self.budget.per_round, self.warm.rounds_run, self.warm.penalised
+        rounds = self.budget.settling if averaged and part == ALL_ROWS else self.settling
+        learners = [
+            RuleLearner(
+                self.engine,
+                (AveragedTilted if averaged else Tilted)(q=objective.q),
+                replace(self.work, part=part),
+                Schedule(rounds, per_round, objective.weighting, first_round=first_round),
+                model=self.warm.model,
+                optimiser=AdaptiveAdam(settles_from=self.warm.gain, fades=not averaged),
+                stage=None if place else label,  # the history follows the first
+            )
+            for place, objective in enumerate(objectives)
+        ]
+        run_sharing(self.engine, learners, per_round, label, rounds)
+        return learners
+
+    def _choose_shared(self) -> tuple[Candidate, Candidate]:
+        """The chosen shared model, and the baseline."""
+        options, given, label = self.options, self.given, "Choosing q"
+        rows = self.engine.roster.rows("train")
+        weighting_is_open = options.weighting is None and len(np.unique(rows[rows > 0])) > 1
+        rivals = [
+            Objective(
+                q if options.q is None else given.q,
+                weighting if weighting_is_open else given.weighting,
+                given.l2,
+            )
+            for q, weighting in RIVALS
+        ]
+        objectives = list(dict.fromkeys([given, *rivals, self.plain]))
+        models = [learner.model for learner in self._settle(objectives, label, "train")]
+        tallies = self.engine.ask([Evaluate(model, against=models[0]) for model in models], stage=label)
+        self.tried = list(map(Candidate, objectives, models, tallies))
+        simplest, baseline = self.tried[0], self.tried[objectives.index(self.plain)]
+        others = [one for one in self.tried[1:] if one.objective in rivals]
+        chosen = choose(simplest, others, options.max_drop)
+        self.fitted.reasons.append(explain_shared(chosen, simplest, others, options.max_drop))
+        if not affordable(chosen, baseline, options.max_drop):
+            self.fitted.warnings.append(too_costly(options.max_drop))
+        return chosen, baseline
+
+    def _choose_personal(self, shared: Candidate, baseline: Candidate) -> Candidate:
+        epochs = self._affordable_epochs(_FEWEST_PERSONAL_EPOCHS)
+        self.engine.progress.begin("Trying personal models")
+        (tallies,) = self.engine.ask([Personalize(shared.model, epochs, self.work)])
+        others = [replace(shared, tally=tally, strength=n) for tally, n in zip(tallies, epochs, strict=True)]
+        chosen = choose_personal(shared, others, baseline, self.options.max_drop)
+        self.fitted.reasons.append(explain_personal(chosen, shared, "fine-tuning epochs:"))
+        self.tried += others
+        return chosen
+
+    def _refit(self, objective: Objective) -> None:
+        """Settle the chosen objective and the baseline's on training and validation rows."""
+        fitted = self.fitted
+        self.warm.take_in_validation_rows()
+        learners = self._settle(list(dict.fromkeys([objective, self.plain])), "Refitting", ALL_ROWS)
+        models = [self.warm.model if learner.failure else learner.model for learner in learners]
+        fitted.model, fitted.baseline = models[0], models[-1]
+        if learners[0].failure:
+            objective = self.plain
+            fitted.warnings.append(
+                f"The refit diverged, so the model is that of round {self.warm.rounds:,}, at q = 0. "
+                f"Lower --lr (it was {self.work.lr:.3g})."
+            )
+        fitted.q, fitted.weighting = objective.q, objective.weighting
+
+    def _train_alone(self) -> Tally | None:
+        """What each client would get by itself, unless a fair try would cost more than the warm start did."""
+        epochs, untrained = self._affordable_epochs(1), self.engine.model.initial()
+        if epochs[-1] < _FEWEST_EPOCHS_ALONE:
+            return None
+        self.engine.progress.begin("Training each client alone")
+        (tallies,) = self.engine.ask([Personalize(untrained, epochs, self.work, whole=True)])
+        best = epochs[int(np.argmin([stopping_criterion(tally) for tally in tallies]))]
+        final = Personalize(untrained, (best,), self.work, ALL_ROWS, "test", whole=True, detail=True)
+        return self.engine.ask([final])[0][0]
+
+    def _affordable_epochs(self, at_least: int) -> tuple[int, ...]:
+        passes = max(self.warm.rounds_run * self.budget.passes_a_round, at_least)
+        return tuple(epochs for epochs in EPOCHS if epochs <= passes)

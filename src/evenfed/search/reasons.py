@@ -1,0 +1,57 @@
+"""auto's choices in plain sentences."""
+
+from collections.abc import Sequence
+
+from evenfed.search.choice import EVEN, STRESSED, Candidate, gain, helps_the_worst
+
+ONE_CLIENT = "There is one client, so it was trained on its own: fairness needs at least two."
+
+
+def explain_shared(
+    chosen: Candidate, simpler: Candidate, others: Sequence[Candidate], max_drop: float
+) -> str:
+    """Why the shared model has its q and weighting."""
+    if not others:
+        return f"{_named(chosen)} was given, so nothing else was tried."
+    if chosen is not simpler:
+        evidence = _evidence(chosen, simpler, STRESSED)
+        return f"Chose {_named(chosen)} over {_named(simpler)}: the worst served clients' {evidence}."
+    if not simpler.uneven:
+        return (
+            f"Kept {_named(simpler)}: clients' validation losses differ no more than chance would make them."
+        )
+    if any(helps_the_worst(other, simpler) for other in others):
+        return (
+            f"Kept {_named(simpler)}: whatever served the worst clients better cost more of the mean than "
+            f"--max-drop {max_drop:g}."
+        )
+    return (
+        f"Kept {_named(simpler)}: on validation rows, nothing else served the worst clients clearly better."
+    )
+
+
+def explain_personal(chosen: Candidate, shared: Candidate, unit: str = "pull") -> str:
+    """Why clients have personal models, or not. `unit` says what a strength is."""
+    if chosen is shared:
+        return "Kept one shared model: on validation rows, personal models were not clearly better."
+    return f"Added personal models ({unit} {chosen.strength:g}): clients' {_evidence(chosen, shared, EVEN)}."
+
+
+def too_costly(max_drop: float) -> str:
+    """The warning for given options that auto would not have chosen."""
+    return (
+        "On validation rows, the q and weighting that were given cost more of the mean than "
+        f"--max-drop {max_drop:g}. Leave them out to have auto stay within it."
+    )
+
+
+def _named(candidate: Candidate) -> str:
+    weights = "equal weights" if candidate.objective.weighting == "uniform" else "weights by size"
+    return f"q = {candidate.objective.q:g} with {weights}"
+
+
+def _evidence(chosen: Candidate, simpler: Candidate, power: int) -> str:
+    mean, error = gain(chosen, simpler, power)
+    share = mean / max(abs(simpler.criterion(power)), 1e-300)
+    size = "over 99%" if share > 0.99 else f"{share:.0%}" if share >= 0.1 else f"{share:.1%}"
+    return f"validation loss fell by {size}, or {mean / error:.1f} standard errors"

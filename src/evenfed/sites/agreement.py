@@ -1,0 +1,136 @@
+"""The first round: sites describe their rows, and the server works out what all of them will use."""
+
+from dataclasses import fields, replace
+from typing import Any
+
+import numpy as np
+
+from evenfed.backends.models import build_model, plan_model
+from evenfed.data.encoder import Encoder
+from evenfed.data.labels import folded
+from evenfed.data.sums import Sums, merge
+from evenfed.errors import InputError, did_you_mean, some_names
+from evenfed.exchange import Roster
+from evenfed.metrics.catalog import choose_metric
+from evenfed.options import DataOptions
+from evenfed.options.file import FileOptions
+from evenfed.options.train import LearningOptions
+from evenfed.sites.backend import FlowerBackend
+from evenfed.sites.checks import NOT_FINITE, WRONG_COUNT, InvalidReply, expect, expect_array
+from evenfed.sites.messages import (
+    OWN_MODULE,
+    Agreement,
+    Describe,
+    Description,
+    Job,
+    Refusal,
+    digest,
+    read_sums,
+)
+from evenfed.sites.quorum import MALFORMED, Faults, Replies, Sites, listed
+
+_SHARED_LEARNING = ("hidden", "metric", "seed")
+
+
+def make_job(reading: DataOptions, options: LearningOptions, needs_validation: bool, training: Any) -> Job:
+    """What sites need of the options. How a file was saved, and the machine, are each site's own matter."""
+    local = {"data_dir", *(declared.name for declared in fields(FileOptions))}
+    return Job(
+        {name: value for name, value in reading.given().items() if name not in local},
+        {name: getattr(options, name) for name in _SHARED_LEARNING},
+        options.model if isinstance(options.model, str | None) else OWN_MODULE,
+        needs_validation,
+        digest(training),
+    )
+
+
+class SchemaAgreement:
+    """What the sites say that they hold. A site that cannot serve the job is named before any training."""
+
+    def __init__(self, sites: Sites, job: Job) -> None:
+        sites.await_all()
+        self.sites, self.job = sites, job
+        self.descriptions, faults = sites.ask(dict.fromkeys(sites.names, Describe(job)), _screen)
+        sites.go_on_without(list(faults))
+        self.roster = Roster(sites.names, np.array([self.descriptions[name].counts for name in sites.names]))
+        each = [read_sums(self.descriptions[name]) for name in sites.names]
+        _check_dropped(job, each)
+        _check_task(sites.names, each)
+        self.sums = merge(each, sites.names)
+
+    def fingerprint(self) -> dict[str, str]:
+        """A hash of each site's counts and sums, to tell whether a run can be resumed."""
+        return {
+            f"rows at {name}": ""
+            if name in self.sites.absent
+            else digest(replace(self.descriptions[name], notes=0))
+            for name in sorted(self.sites.names + self.sites.absent)
+        }
+
+    def agree(
+        self, options: LearningOptions, kind: type[FlowerBackend] = FlowerBackend
+    ) -> tuple[Any, Encoder]:
+        """A back end of the given kind on these sites, and the encoder that they all use."""
+        plan = plan_model(options, self.sums.schema, self.sums.classes is not None)
+        encoder = Encoder.fit(self.sums, standardize=options.standardize, form=plan.form)
+        classes = len(encoder.classes or ())
+        metric = choose_metric(options.metric, classes)
+        agreement = Agreement(self.job, encoder.to_json(), self.job.model or plan.model, plan.backend)
+        model = build_model(plan, encoder, options)
+        return kind(self.sites, agreement, self.roster, model, metric, classes), encoder
+
+
+def _screen(replies: Replies) -> Faults:
+    if refusals := {name: reply.reason for name, reply in replies.items() if isinstance(reply, Refusal)}:
+        raise InputError(f"Training cannot start: {listed(refusals)}.")
+    faults = {}
+    for name, reply in replies.items():
+        try:
+            _check_description(reply)
+        except InvalidReply as error:
+            faults[name] = str(error)
+        except (ValueError, TypeError, AttributeError, IndexError):
+            faults[name] = MALFORMED
+    return faults
+
+
+def _check_description(reply: Any) -> None:
+    expect(reply, Description)
+    expect(reply.notes, int)
+    sums = read_sums(reply)
+    expect(sums, Sums)
+    counts = [*expect_array(reply.counts, (3,), np.int64), sums.rows, sums.largest, *sums.tokens.values()]
+    counts += [count for named in (*sums.levels.values(), sums.classes or {}) for count in named.values()]
+    numbers = (
+        len(sums.schema.names("number", "date")) if sums.schema.kind == "table" else len(sums.numbers.count)
+    )
+    for moments, width in ((sums.numbers, numbers), (sums.target, 1)):
+        counts += expect_array(moments.count, (width,), np.int64).tolist()
+        # Infinite squares are left for the encoder, which names the column that is too large.
+        if (
+            np.isnan(expect_array(moments.mean, (width,))).any()
+            or not (expect_array(moments.squares, (width,)) >= 0).all()
+        ):
+            raise InvalidReply(NOT_FINITE)
+    if min(counts) < 0 or not reply.counts[0] <= sums.rows <= reply.counts[:2].sum():
+        raise InvalidReply(WRONG_COUNT)
+    merge([sums])
+
+
+def _check_dropped(job: Job, each: list[Sums]) -> None:
+    """A site need not have a column in order to drop it, but one that no site has was mistyped."""
+    known = {column.name for sums in each for column in sums.schema.columns}
+    for name in job.reading.get("drop", ()):
+        if not {folded(name), f"column_{name}"} & set(map(folded, known)):
+            raise InputError(f'No site has a column "{name}", which --drop names.{did_you_mean(name, known)}')
+
+
+def _check_task(names: tuple[str, ...], each: list[Sums]) -> None:
+    """A small site may have so few whole numbers in its target that they look like classes."""
+    numeric = [name for name, sums in zip(names, each, strict=True) if sums.classes is None]
+    if 0 < len(numeric) < len(names):
+        others = some_names(name for name in names if name not in numeric)
+        raise InputError(
+            f"The target reads as a number at {some_names(numeric)}, and as classes at {others}. "
+            "Pass --task regression or --task classification."
+        )

@@ -1,0 +1,165 @@
+"""A site's end: its own rows behind an ordinary back end. Whatever leaves a site is returned by `reply`."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from evenfed import __version__
+from evenfed.backends.local import LocalBackend
+from evenfed.backends.models import Plan, local_backend
+from evenfed.data.encoder import Encoder
+from evenfed.data.federation import TEST, TRAIN, VALIDATION, Federation
+from evenfed.data.prepare import arrange
+from evenfed.data.split import assign_parts, has_validation_share
+from evenfed.data.sums import measure
+from evenfed.errors import InputError
+from evenfed.exchange import Personalize, Train
+from evenfed.options.train import LearningOptions
+from evenfed.packing import pack
+from evenfed.sites.messages import (
+    OWN_MODULE,
+    Agreement,
+    Answers,
+    Ask,
+    Deliver,
+    Describe,
+    Description,
+    Hello,
+    Job,
+    Refusal,
+    read_call,
+)
+from evenfed.sites.store import Store, forget_rows
+
+
+class RefusedError(InputError):
+    """A failure with a `reason` that the server may hear. The message itself stays at the site."""
+
+    def __init__(self, reason: str, message: str = "") -> None:
+        super().__init__(message or f"This site {reason}.")
+        self.reason = reason
+
+
+@dataclass(eq=False)
+class Site:
+    """Answers the server's calls."""
+
+    name: str
+    folder: Path
+    read: Callable[[dict[str, Any]], Federation]  # its rows, given keywords of `DataOptions`
+    deliver: Callable[[Deliver, LocalBackend], None]  # writes its run folder
+    say: Callable[[str], None]  # to whoever runs the site
+    own: dict[str, Any] = field(
+        default_factory=dict
+    )  # its own `LearningOptions`: model, loss, device and so on
+    _open: tuple[Agreement, LocalBackend] | None = None
+
+    def reply(self, payload: bytes) -> bytes:
+        """The reply to any call. An error's text may quote a cell, so it is shown here and not sent."""
+        try:
+            with np.errstate(all="ignore"):
+                return pack(self._serve(payload))
+        except Exception as error:  # the user's module can raise anything
+            self.say(f"Error: {error}" if isinstance(error, InputError) else f"Error: {error!r}")
+            unknown = f"failed with {type(error).__name__}, and its own terminal says why"
+            return pack(Refusal(error.reason if isinstance(error, RefusedError) else unknown))
+
+    def _serve(self, payload: bytes) -> Any:
+        try:
+            call = read_call(payload)
+        except ValueError:
+            raise RefusedError(
+                f"runs evenfed {__version__}, which cannot read the server's message"
+            ) from None
+        match call:
+            case Describe():
+                return self._describe(call)
+            case Ask():
+                return self._answer(call)
+            case Deliver():
+                backend, store = self._backend(call.agreement), Store(self.folder, call.agreement)
+                backend.personal = store.personal()
+                self.deliver(call, backend)
+                store.clear()
+                self._close()
+                return True
+        assert isinstance(call, Hello)
+        return self.name
+
+    def _describe(self, call: Describe) -> Description:
+        self._close()
+        federation, parts = self._split(call.job)
+        forget_rows(self.folder)
+        self.say(f"A run begins with this site's {len(parts):,} rows.")
+        for warning in federation.warnings:
+            self.say(f"Warning: {warning}")
+        counts = np.array([np.count_nonzero(parts == part) for part in (TRAIN, VALIDATION, TEST)], np.int64)
+        sums = measure(federation, parts, values=not call.job.brings_code)
+        return Description(counts, np.frombuffer(pack(sums), np.uint8), len(federation.warnings))
+
+    def _answer(self, call: Ask) -> Answers:
+        backend, store = self._backend(call.agreement), Store(self.folder, call.agreement)
+        for request in call.requests:
+            _check_request(request, backend.model.size)
+        rounds = [
+            one.round
+            for one in call.requests
+            if isinstance(one, Train) and one.work.personal_pull is not None
+        ]
+        backend.personal = store.personal(*rounds[:1])
+        replies = backend.exchange(call.requests)
+        if backend.personal and (
+            rounds or any(isinstance(one, Personalize) and one.keep for one in call.requests)
+        ):
+            store.keep_personal(backend.personal, *rounds[:1])
+        return Answers(replies, backend.data.warnings)
+
+    def _split(self, job: Job) -> tuple[Federation, np.ndarray]:
+        self._consent(job)
+        federation = self.read(job.reading)
+        carve = job.needs_validation and not has_validation_share(federation)
+        return federation, assign_parts(federation, job.learning["seed"], need_validation=carve)
+
+    def _consent(self, job: Job) -> None:
+        if job.version != __version__:
+            raise RefusedError(f"runs evenfed {__version__}, and the server runs {job.version}")
+        own = self.own.get("model")
+        if job.brings_code and job.model != (own if isinstance(own, str | None) else OWN_MODULE):
+            raise RefusedError(
+                f"has not agreed to run the model {job.model}: it must join with --model {job.model}"
+            )
+
+    def _backend(self, agreement: Agreement) -> LocalBackend:
+        if self._open is None or self._open[0] != agreement:
+            self._close()
+            job = agreement.job
+            self._consent(job)
+            store = Store(self.folder, agreement)
+            if (rows := store.rows()) is None:
+                federation, parts = self._split(job)
+                rows = arrange(replace(federation, warnings=()), parts, Encoder.from_json(agreement.encoder))
+                store.keep_rows(rows)
+            if not job.brings_code and not agreement.model.isalpha():
+                raise RefusedError(f"knows no built-in model {agreement.model}")
+            plan = Plan(
+                self.own["model"] if job.brings_code else agreement.model,
+                agreement.backend,
+                rows.encoder.form,
+            )
+            self._open = agreement, local_backend(plan, rows, LearningOptions(**job.learning | self.own))
+        return self._open[1]
+
+    def _close(self) -> None:
+        if self._open is not None:
+            self._open[1].close()
+        self._open = None
+
+
+def _check_request(request: Any, size: int) -> None:
+    """Compiled kernels trust their indexes."""
+    models = [model for name in ("model", "against") if (model := getattr(request, name, None)) is not None]
+    if any(model.shape != (size,) for model in models) or list(getattr(request, "clients", [0])) != [0]:
+        raise RefusedError("has a model of another size than the server's")

@@ -1,0 +1,87 @@
+"""A site's own file as a federation of one client."""
+
+import re
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from evenfed.data.federation import Federation
+from evenfed.data.labels import folded
+from evenfed.data.leaf import leaf_path
+from evenfed.data.sources import load_source
+from evenfed.data.tables import read_table
+from evenfed.data.tables.cells import shown
+from evenfed.data.tables.loading import load_table
+from evenfed.data.tables.table import Table
+from evenfed.errors import InputError
+from evenfed.options import DataOptions
+from evenfed.sites.site import RefusedError
+
+_SEE_THERE = "its own terminal says more"
+_FEW_NAMES, _FEWEST_ROWS_A_NAME = 12, 5
+
+
+def read_site_file(path: Path, name: str, options: DataOptions, share_names: tuple[str, ...]) -> Federation:
+    """All of the file's rows, or those under the site's name where it holds several clients."""
+    columns: tuple[str, ...] = ()
+    try:
+        if leaf_path(path):
+            return _own_rows(load_source(path, options), name)
+        needed = [column for column in (options.target, options.split_column, options.group) if column]
+        table = load_table(path, options, needed)
+        columns = table.columns
+        rows = _own_rows(_read(table, name, options, needed), name)
+        _refuse_ids(rows, {table.find(column) for column in share_names})
+        return rows
+    except RefusedError:
+        raise
+    except InputError as error:
+        named = re.search(r'[Cc]olumn ("[^"]*")', str(error))
+        if named and named[1] in map(shown, columns):
+            raise RefusedError(f"cannot use its column {named[1]}, and {_SEE_THERE}", str(error)) from error
+        raise RefusedError(f"cannot read its file, and {_SEE_THERE}", str(error)) from error
+
+
+def _read(table: Table, name: str, options: DataOptions, needed: list[str]) -> Federation:
+    if options.target is None:
+        raise RefusedError("has a table, so the run needs --target")
+    for column in (*needed, *options.categorical):
+        if table.find(column) is None:
+            lack = f"has no column {shown(column)}"
+            raise RefusedError(lack, f"{table.name} {lack}, which the run needs. {table.listing()}")
+    client = options.client and table.find(options.client)
+    if client is None:
+        client = options.client or next(one for one in ("client", "site", "(site)") if not table.find(one))
+        names, read = pl.repeat(name, len(table), eager=True), table.read
+        table = replace(
+            table,
+            columns=(client, *table.columns),
+            read=lambda column: names if column == client else read(column),
+            stem_column=client,
+        )
+    present = tuple(column for column in options.drop if table.find(column))
+    return read_table(replace(table, is_part=True), replace(options, client=client, drop=present))
+
+
+def _own_rows(federation: Federation, name: str) -> Federation:
+    if len(federation.clients) > 1:
+        own = [client for client in federation.clients if folded(client) == folded(name)]
+        if not own:
+            raise RefusedError("has a file with several clients in it, none of them under its own name")
+        federation = federation.subset(own[:1])
+    return replace(federation, clients=(name,))
+
+
+def _refuse_ids(rows: Federation, shared: set[str | None]) -> None:
+    """The names of categories and classes leave the site, and a patient's number reads like one."""
+    named = dict(zip(rows.schema.names("category"), rows.features.codes.T, strict=True))
+    named |= dict.fromkeys(rows.schema.names("target") if rows.classes else (), rows.target)
+    for column, codes in named.items():
+        count = len(np.unique(codes[codes >= 0]))
+        if column not in shared and count > max(_FEW_NAMES, len(codes) / _FEWEST_ROWS_A_NAME):
+            raise RefusedError(
+                f"will not send the {count:,} values of column {shown(column)}, which look like ids: "
+                f"pass --drop {shown(column)}, or have the site join with --share-names {shown(column)}"
+            )

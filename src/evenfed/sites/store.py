@@ -1,0 +1,66 @@
+"""What a site keeps between messages, for it may be a new process that answers each."""
+
+from pathlib import Path
+from typing import Any
+
+from evenfed.backends.protocol import Personal
+from evenfed.data.encoder import Encoder
+from evenfed.data.prepared import Inputs, Prepared
+from evenfed.files import write_whole
+from evenfed.packing import pack, unpack
+from evenfed.sites.messages import Agreement, digest
+
+STATE = "state"
+_ROUNDS_KEPT = 4  # a resumed server repeats the rounds since its last checkpoint
+
+
+class Store:
+    """A site's encoded rows and its personal model, for one run, in a folder that only the site can read."""
+
+    def __init__(self, site_folder: Path, agreement: Agreement) -> None:
+        self._encoder, name = agreement.encoder, f"{digest(agreement)}.safetensors"
+        self._rows, self._personal = (site_folder / STATE / f"{kind}-{name}" for kind in ("rows", "personal"))
+
+    def rows(self) -> Prepared | None:
+        stored = _read(self._rows)
+        return stored and Prepared(**stored, encoder=Encoder.from_json(self._encoder))
+
+    def keep_rows(self, rows: Prepared) -> None:
+        _write(self._rows, {name: part for name, part in vars(rows).items() if name != "encoder"})
+
+    def personal(self, before_round: float = float("inf")) -> Personal | None:
+        """The personal model as it was before a round, so that a repeated round does not train it twice."""
+        versions = self._versions(before_round)
+        return versions[max(versions)] if versions else None
+
+    def keep_personal(self, personal: Personal, round_: int = -1) -> None:
+        """Keep the model that a round left, and forget those of later rounds."""
+        earlier = list(self._versions(round_).items())[1 - _ROUNDS_KEPT :]
+        _write(self._personal, dict([*earlier, (round_, personal)]))
+
+    def clear(self) -> None:
+        for path in (self._rows, self._personal):
+            path.unlink(missing_ok=True)
+
+    def _versions(self, before_round: float) -> dict[int, Personal]:
+        return {
+            round_: kept for round_, kept in (_read(self._personal) or {}).items() if round_ < before_round
+        }
+
+
+def forget_rows(site_folder: Path) -> None:
+    """Remove the rows that unfinished runs left, as the site's file may have changed since."""
+    for path in (site_folder / STATE).glob("rows-*"):
+        path.unlink()
+
+
+def _read(path: Path) -> Any:
+    try:
+        return unpack(path.read_bytes(), (Inputs, Personal))
+    except FileNotFoundError:
+        return None
+
+
+def _write(path: Path, value: Any) -> None:
+    path.parent.mkdir(mode=0o700, exist_ok=True)
+    write_whole(path, pack(value))

@@ -1,0 +1,1 @@
+"""From options to a trained model, by `auto` or by a named method."""

@@ -1,0 +1,160 @@
+"""A published method, run as published. Only what the user left out is filled in."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from evenfed.engine.fitted import Fitted
+from evenfed.engine.loop import Engine
+from evenfed.errors import InputError
+from evenfed.exchange import Curvature, Evaluate, Part, Personalize, Work
+from evenfed.learners.by_rule import RuleLearner, Schedule
+from evenfed.options import TrainOptions
+from evenfed.options.fields import flag
+from evenfed.rules.alpha_fedavg import AlphaFedAvg
+from evenfed.rules.fedavg import FedAvg, FedSGD
+from evenfed.rules.registry import make_rule
+from evenfed.rules.rule import Rule, settings_of
+from evenfed.training.alpha import choose_alpha
+from evenfed.training.stalls import stall_warnings
+
+LINEAR_ROUNDS, NETWORK_ROUNDS = 500, 200
+DEFAULT_BATCH = 10
+DEFAULT_PER_ROUND = 100
+ADAPTATION_STEPS = 5
+_VALIDATION_PASSES = 20
+_MOST_BATCH_STEP = 0.1  # a longer one is stable, but leaves the last model at the mercy of its last batches
+
+
+def chosen_rule(options: TrainOptions) -> Rule:
+    """The named method with its settings, or the user's own rule."""
+    settings = {**(options.set or {}), **({} if options.q is None else {"q": options.q})}
+    if isinstance(options.algorithm, str):
+        return make_rule(options.algorithm, settings)
+    if not isinstance(options.algorithm, Rule):
+        raise InputError("algorithm must be a method's name, or an instance of a subclass of evenfed.Rule.")
+    if settings:
+        raise InputError("q and set are for named methods. Give your own rule its settings when you make it.")
+    return options.algorithm
+
+
+def runs_pilots(options: TrainOptions) -> bool:
+    """Whether the named method chooses a setting on validation rows before it trains."""
+    rule = chosen_rule(options)
+    return isinstance(rule, AlphaFedAvg) and rule.alpha is None
+
+
+def fit_named(engine: Engine, options: TrainOptions) -> Fitted:
+    """Exactly `rounds` rounds of the rule on the training rows."""
+    learner, reasons = named_learner(engine, chosen_rule(options), options), []
+    if options.personalize and not has_personal_models(learner.work):
+        raise InputError(
+            f"{method_name(options)} trains one shared model, so --personalize does not apply. "
+            "Leave it out, or use auto, ditto or qmaml."
+        )
+    if runs_pilots(options):
+        alpha, reason = choose_alpha(engine, learner, options.max_drop)
+        learner, reasons = (
+            RuleLearner(engine, AlphaFedAvg(alpha=alpha), learner.work, learner.schedule),
+            [reason],
+        )
+    engine.run([learner], rounds=learner.schedule.rounds)
+    fitted = replace(named_result(learner), reasons=reasons, warnings=_unused(learner, options))
+    if not learner.failure:
+        fitted.personalized = finish_personal(engine, learner, options)
+        fitted.warnings += stall_warnings(engine, learner, fitted.personalized)
+        if engine.roster.rows("validation").any():
+            last = Evaluate(learner.model, personal=fitted.personalized)
+            engine.ask([last], counted=False, stage=learner.stage)
+    return fitted
+
+
+def named_learner(
+    engine: Engine, rule: Rule, options: TrainOptions, stage: str | None = "training", part: Part = "train"
+) -> RuleLearner:
+    """A learner for the rule, with defaults for whatever the options leave open."""
+    batch_size = DEFAULT_BATCH if options.batch_size is None else options.batch_size
+    work = Work(options.lr or 1.0, options.local_epochs or 1, batch_size, options.l2 or 0.0, part=part)
+    learner = RuleLearner(engine, rule, work, _schedule(engine, rule, options), stage=stage)
+    if options.personalize is False:
+        learner.work = replace(learner.work, personal_pull=None)
+    if options.lr is None:  # only now is it known what batches the rule wants
+        learner.work = replace(learner.work, lr=learner.work.lr * default_step(engine, learner.work))
+    return learner
+
+
+def has_personal_models(work: Work) -> bool:
+    """Whether a method with this local work can end with a model for each client."""
+    return work.adapt or work.personal_pull is not None
+
+
+def finish_personal(engine: Engine, learner: RuleLearner, options: TrainOptions) -> bool:
+    """Adapt a meta-learned model at each client, if asked to. Says whether clients have their own."""
+    work = learner.work
+    if work.adapt and options.personalize:
+        steps = replace(work, adapt=False)
+        engine.ask([Personalize(learner.model, (ADAPTATION_STEPS,), steps, work.part, whole=True, keep=True)])
+        return True
+    return work.personal_pull is not None
+
+
+def named_result(learner: RuleLearner) -> Fitted:
+    """What a finished learner amounts to."""
+    settings = settings_of(learner.rule, learner.rule_state)
+    fitted = Fitted(
+        learner.model,
+        q=settings.pop("q", 0.0 if type(learner.rule) in (FedAvg, FedSGD) else None),
+        weighting=learner.schedule.weighting,
+        l2=learner.work.l2,
+        lr=learner.work.lr,
+        settings=settings,
+        personalized=learner.work.personal_pull is not None and not learner.failure,
+    )
+    if learner.failure:
+        fitted.failure = f"{learner.failure} Pass an --lr well below this run's {learner.work.lr:.3g}."
+    return fitted
+
+
+def default_step(engine: Engine, work: Work) -> float:
+    """A local step that no client overshoots with: from the curvature, or for a network from a probe."""
+    if not engine.model.convex:
+        from evenfed.search.step_probe import probe_step
+
+        return probe_step(engine, work)
+    (moments,) = engine.ask([Curvature(work.batch_size)], counted=False)
+    smoothness = max(moments.smoothness, 1 / _MOST_BATCH_STEP) if work.batch_size else moments.smoothness
+    if work.loss_bound is not None:
+        # Gradients are divided by the loss's distance from the bound, which starts at about half the bound.
+        # A squared error has no largest gradient, so there the step must be safe at the least distance.
+        smoothness /= (work.loss_bound if engine.backend.classes else work.loss_margin) / 2
+    return 1 / (smoothness + work.l2 + work.firmest_pull)
+
+
+def _unused(learner: RuleLearner, options: TrainOptions) -> list[str]:
+    """A warning for options that were given, and that the method sets for itself."""
+    used = {"batch_size": learner.work.batch_size, "local_epochs": learner.work.epochs}
+    unused = [flag(name) for name, value in used.items() if getattr(options, name) not in (None, value)]
+    if not unused:
+        return []
+    return [f"{method_name(options)} sets its own local work, so it did not use {' and '.join(unused)}."]
+
+
+def _schedule(engine: Engine, rule: Rule, options: TrainOptions) -> Schedule:
+    rounds = options.rounds or (LINEAR_ROUNDS if engine.model.convex else NETWORK_ROUNDS)
+    per_round = options.clients_per_round
+    if per_round is None:
+        per_round = 0 if rule.needs_everyone else DEFAULT_PER_ROUND
+    if rule.needs_everyone and 0 < per_round < np.count_nonzero(engine.roster.rows("train")):
+        raise InputError(
+            f"{method_name(options)} needs every client in every round, so it cannot sample {per_round}. "
+            "Leave out --clients-per-round, or choose another method."
+        )
+    every = -(-rounds // _VALIDATION_PASSES) if options.eval_every is None else options.eval_every
+    return Schedule(
+        rounds, per_round, options.weighting or "size", every if engine.roster.rows("validation").any() else 0
+    )
+
+
+def method_name(options: TrainOptions) -> str:
+    """The method's name, or the class name of the user's own rule."""
+    return options.algorithm if isinstance(options.algorithm, str) else type(options.algorithm).__name__

@@ -1,1 +1,0 @@
-"""From options to a trained model: the choice of steps, q, penalties and personal models."""
