@@ -61,7 +61,7 @@ def workload(name: str, folder: Path) -> Workload:
         data = data.subset(np.array(data.clients)[np.argsort(np.bincount(data.owners))[:4]])
     rows = prepare(data, 0, form="raw")
     x, y = torch.tensor(rows.inputs.values), torch.tensor(rows.target).long()
-    x, classes = x.long() if name == "lstm" else x.float(), len(rows.encoder.classes)
+    x, classes = x.long() if name == "lstm" else x.float(), len(rows.encoder.task.classes)
     clients = [TensorDataset(x[first:stop], y[first:stop]) for first, stop in rows.spans("train")]
     torch.manual_seed(0)
     if name == "cnn":

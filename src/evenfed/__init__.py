@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from evenfed.errors import InputError, TrainingError
+from evenfed.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from evenfed import metrics, plots
@@ -16,7 +17,6 @@ if TYPE_CHECKING:
     from evenfed.rules.rule import Rule
     from evenfed.runs.run import Run, load
 
-__version__ = "0.1.0"
 __all__ = [
     "FairClassifier",
     "FairRegressor",

@@ -13,8 +13,8 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from evenfed.api.train import read, train
 from evenfed.data.federation import Federation
-from evenfed.data.labels import read_clients
 from evenfed.errors import InputError, did_you_mean
+from evenfed.labels import read_clients
 from evenfed.runs.run import Run
 
 _TARGET, _CLIENT = "evenfed target", "evenfed client"

@@ -4,7 +4,8 @@ import json
 
 import numpy as np
 
-from evenfed.data.federation import Column, Features, Federation, Schema
+from evenfed.data.federation import Federation
+from evenfed.data.schema import Column, Features, Schema
 
 
 def random_arrays(sizes, seed=0, classes=3, **keywords):
@@ -32,7 +33,7 @@ def table(columns, y, clients=None, split=None):
         "table", tuple(Column(name, "category" if name in text else "number") for name in columns)
     )
     return Federation(
-        base.clients, base.owners, features, base.target, base.classes, schema, parts=base.parts
+        base.clients, base.owners, features, base.target, base.learning_task, schema, parts=base.parts
     )
 
 

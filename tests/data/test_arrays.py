@@ -38,7 +38,7 @@ def test_the_task_is_read_from_the_target(y, task):
 
 def test_stated_classes_survive_though_no_training_row_has_them():
     data = Federation.from_arrays(X4, [0, 1, 0, 2], [0] * 4, classes=range(4), split=["train"] * 4)
-    assert prepare(data, 0).encoder.classes == (0, 1, 2, 3)
+    assert prepare(data, 0).encoder.task.classes == (0, 1, 2, 3)
 
 
 def test_tensors_that_need_gradients_are_read():

@@ -47,7 +47,9 @@ def test_without_standardizing_only_missing_cells_and_the_target_change():
     assert prepared.inputs.values[:, 0].tolist() == [1, 3, 3, 5]
     assert prepared.target.tolist() == [-1, -1, 1, 1]
     assert (
-        prepared.encoder.unscale(prepared.target).tolist() == prepared.truth.tolist() == [0.5, 0.5, 4.5, 4.5]
+        prepared.encoder.task.decode(prepared.target[:, None]).tolist()
+        == prepared.truth.tolist()
+        == [0.5, 0.5, 4.5, 4.5]
     )
 
 

@@ -6,9 +6,11 @@ import numpy as np
 import polars as pl
 import pytest
 
-from evenfed.data.federation import Federation, Schema
+from evenfed.data.federation import Federation
+from evenfed.data.new_rows import load_new_rows
 from evenfed.data.prepare import prepare
-from evenfed.data.sources import load_new_rows, load_source
+from evenfed.data.schema import Schema
+from evenfed.data.sources import load_source
 from evenfed.errors import InputError
 from evenfed.options.data import DataOptions
 from evenfed.options.file import FileOptions

@@ -3,8 +3,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from evenfed.data.federation import TEST, TRAIN, VALIDATION, Federation
-from evenfed.data.split import assign_parts, read_shares
+from evenfed.data.federation import Federation
+from evenfed.data.parts import TEST, TRAIN, VALIDATION, read_shares
+from evenfed.data.split import assign_parts
 from evenfed.errors import InputError
 from tests.data.builders import random_arrays
 

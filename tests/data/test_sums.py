@@ -3,11 +3,15 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from evenfed.data.encoder import RECORDS, Encoder, measure, merge
-from evenfed.data.federation import Column, Federation
+from evenfed.data.encoder import Encoder
+from evenfed.data.federation import Federation
 from evenfed.data.prepare import arrange, prepare
+from evenfed.data.schema import Column
+from evenfed.data.sums import RECORDS, measure, merge
 from evenfed.errors import InputError
 from evenfed.packing import pack, unpack
+from evenfed.tasks.classification import Classification
+from evenfed.tasks.regression import Regression
 from tests.data.builders import table
 
 
@@ -20,7 +24,7 @@ def test_sites_with_other_columns_order_levels_and_classes_encode_as_the_pooled_
     south = table({"w": [" x", "z"], "v": [None, None], "B ": [9, 5], "a": [4, 8]}, ["yes", "No"])
     columns = {"a": [1, 2, 4, 8], "b": [7, None, 9, 5], "w": list("xyxz"), "v": ["p", "q", None, None]}
     pooled = prepare(table(columns, ["no", "no", "yes", "no"]), 0)
-    encoder = Encoder.fit(merge([sums_of(north), sums_of(south)]))
+    encoder = Encoder.fit(merge([sums_of(north), sums_of(south)]), Classification)
     sites = [arrange(site, site.parts, encoder) for site in (north, south)]
     assert np.allclose(np.vstack([site.inputs.values for site in sites]), pooled.inputs.values)
     assert np.vstack([site.inputs.codes for site in sites]).tolist() == [[0, 3], [1, 4], [0, -1], [2, -1]]
@@ -32,10 +36,10 @@ def test_small_spreads_of_large_numbers_survive_blocks_and_merging():
     halves = [
         Federation.from_arrays(x, x[:, 0], np.zeros(len(x)), split=["train"] * len(x)) for x in (X[:9], X[9:])
     ]
-    encoder = Encoder.fit(merge([sums_of(half) for half in halves]))
+    encoder = Encoder.fit(merge([sums_of(half) for half in halves]), Regression)
     std = (X - 1.7e9).std(axis=0)
     assert 1 / np.array(encoder.gain) == pytest.approx(std, rel=1e-6)
-    assert encoder.target_scale == pytest.approx(std[0], rel=1e-6)
+    assert encoder.task.target_scale == pytest.approx(std[0], rel=1e-6)
 
 
 @pytest.mark.parametrize(
@@ -47,7 +51,6 @@ def test_small_spreads_of_large_numbers_survive_blocks_and_merging():
             [0, 1],
             '"age" is a category at site "south", but a number at site "north"',
         ),
-        ({"age": [1, 2]}, [0.5, 1.5], 'Site "south" has a table for regression'),
     ],
 )
 def test_a_site_that_does_not_match_is_named(columns, y, message):
@@ -70,7 +73,7 @@ def test_a_column_that_a_site_dropped_is_missing_there_only_if_it_was_empty():
         return replace(lacking, schema=replace(lacking.schema, columns=columns))
 
     site = dropped("empty")
-    encoder = Encoder.fit(merge([sums_of(site), sums_of(full)]))
+    encoder = Encoder.fit(merge([sums_of(site), sums_of(full)]), Classification)
     assert encoder.input_names() == ["bmi", "age", "bmi is missing"]
     assert arrange(site, site.parts, encoder).inputs.values.tolist() == [[0, -1, 1], [0, 1, 1]]
     with pytest.raises(InputError, match=r'"bmi" is left out \(row id\) at site "south"'):

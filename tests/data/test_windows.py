@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from evenfed.data.federation import LEFT_OUT, TEST, TRAIN
 from evenfed.data.leaf import read_leaf
+from evenfed.data.parts import LEFT_OUT, TEST, TRAIN
 from evenfed.data.split import assign_parts
 from tests.data.builders import write_leaf
 

@@ -6,8 +6,8 @@ import numpy as np
 from scipy.special import expit, ndtr, ndtri
 
 from evenfed.metrics import summarize
-from evenfed.metrics.catalog import METRICS
-from evenfed.metrics.tallies import Predictions, tally
+from evenfed.metrics.scoring import Predictions
+from evenfed.metrics.tallies import tally
 from evenfed.metrics.uncertainty import assess, assess_change
 
 FIGURES = ("mean", "worst10", "best10", "variance")
@@ -44,7 +44,7 @@ def true_scores(metric, skill):
 
 
 def predictions(metric, truth, skill, errors):
-    if METRICS[metric].task == "regression":
+    if metric in ("rmse", "mae"):
         return Predictions(truth + 10 * (1.05 - skill) * errors)
     margin = ndtri(skill)
     right = 2 * margin * (margin + errors)  # the log-odds given to the true class
@@ -60,7 +60,7 @@ def simulate(metric, shape, clients, rows, runs, seed=0):
     random = np.random.default_rng(seed)
     least, most = (rows, rows) if isinstance(rows, int) else rows
     sizes = np.exp(random.uniform(np.log(least), np.log(most), clients)).round().astype(int)
-    bounds, classes = np.r_[0, sizes.cumsum()], 0 if METRICS[metric].task == "regression" else 2
+    bounds, classes = np.r_[0, sizes.cumsum()], 0 if metric in ("rmse", "mae") else 2
     both = skills(shape, clients, random)
     true = [true_scores(metric, skill) for skill in both]
     old, new = (summarize(scores, metric=metric) for scores in true)

@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 
 from evenfed.errors import InputError
 from evenfed.metrics import summarize
-from evenfed.metrics.catalog import choose_metric
+from evenfed.tasks.classification import Classification
+from evenfed.tasks.regression import Regression
 
 
 def test_figures_match_a_case_worked_by_hand():
@@ -61,10 +62,14 @@ def test_what_is_not_a_score_for_each_client_is_refused(scores):
 
 
 def test_the_metric_must_suit_the_task():
-    assert [choose_metric(None, 2), choose_metric(None, 0), choose_metric("loss", 0)] == [
+    assert [
+        Classification.choose_metric(None),
+        Regression.choose_metric(None),
+        Regression.choose_metric("loss"),
+    ] == [
         "accuracy",
         "rmse",
         "loss",
     ]
     with pytest.raises(InputError, match="Choose from rmse, mae, loss"):
-        choose_metric("auc", 0)
+        Regression.choose_metric("auc")

@@ -6,13 +6,14 @@ import pytest
 from scipy.special import expit, softmax
 from sklearn.metrics import recall_score, roc_auc_score
 
-from evenfed.metrics.catalog import METRICS
-from evenfed.metrics.tallies import RECORDS, Predictions, fairness_metrics, is_sound, join, tally
+from evenfed.metrics.scoring import Predictions
+from evenfed.metrics.tallies import RECORDS, fairness_metrics, is_sound, join, tally
 from evenfed.packing import pack, unpack
+from evenfed.registry import METRICS
 
 BOUNDS = np.array([0, 0, 40, 41, 41, 44, 150, 150])
 SPANS = list(itertools.pairwise(BOUNDS))
-CASES = [(metric, 0 if METRICS[metric].task == "regression" else 4) for metric in METRICS] + [("auc", 2)]
+CASES = [(metric, 0 if metric in ("rmse", "mae") else 4) for metric in METRICS] + [("auc", 2)]
 
 
 def made_up(classes, seed=0):

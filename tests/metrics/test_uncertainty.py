@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from evenfed.metrics.tallies import Predictions, tally
+from evenfed.metrics.scoring import Predictions
+from evenfed.metrics.tallies import tally
 from evenfed.metrics.uncertainty import assess, assess_change, discoveries
 from tests.metrics.simulation import INTERVALS, simulate
 

@@ -3,7 +3,8 @@
 import numpy as np
 
 from evenfed.metrics.results import results
-from evenfed.metrics.tallies import Predictions, tally
+from evenfed.metrics.scoring import Predictions
+from evenfed.metrics.tallies import tally
 from evenfed.report.verdict import verdict
 
 AWKWARD_NAMES = ["<b>x</b>", "=1+1", "[/red]", "$x^$", "北京", "</script>", "{{ 7 }}", "_a  b"]

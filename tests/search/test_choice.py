@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 from evenfed.learners.lbfgs import Objective
-from evenfed.metrics.tallies import Predictions, tally
+from evenfed.metrics.scoring import Predictions
+from evenfed.metrics.tallies import tally
 from evenfed.search.choice import EVEN, Candidate, affordable, choose, choose_personal, gain
 
 

@@ -10,7 +10,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import evenfed
-from evenfed.data.federation import TEST, TRAIN
+from evenfed.data.parts import TEST, TRAIN
 from evenfed.data.split import assign_parts
 from evenfed.rules.registry import RULES
 from tests.rules.federations import made, one_unlike, three_classes, train, training_losses

@@ -9,8 +9,6 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from evenfed.backends.local import softmax
-from evenfed.data.labels import as_text
 from evenfed.data.new_rows import Rows, load_new_rows, unseen_categories
 from evenfed.errors import InputError, some_names
 from evenfed.files import write_whole
@@ -33,7 +31,7 @@ def predict_file(
     rows = replace(rows, clients=run._clients_of(rows))
     kept = _kept_columns(rows.table, options.keep)
     owners = None if options.shared or rows.clients is None else run._owners(rows.clients, len(rows.clients))
-    made = _predictions(run, run._outputs(rows.features, owners))
+    made = encoder.task.columns(run._outputs(rows.features, owners), run._stored.spec["name"])
     if clash := kept.keys() & made.keys():
         raise InputError(
             f"--keep {some_names(sorted(clash))} has the name of an output column. Rename it first."
@@ -55,16 +53,6 @@ def _check_out(out: Path, inputs: list[Path]) -> None:
     for path in inputs:
         if out.is_file() and path.is_file() and out.samefile(path):
             raise InputError(f"--out would replace {path}, which is an input. Choose another file.")
-
-
-def _predictions(run: Run, outputs: np.ndarray) -> dict[str, Any]:
-    classes = [as_text(label) for label in run._stored.encoder.classes or ()]
-    if not classes:
-        return {"prediction": run._decide(outputs)}
-    made = {"prediction": pl.Series(classes).gather(outputs.argmax(axis=1))}
-    if run._layout.gives_probabilities:
-        made |= dict(zip((f"p_{label}" for label in classes), softmax(outputs).T, strict=True))
-    return made
 
 
 def _kept_columns(table: Any, names: tuple[str, ...]) -> dict[str, Any]:

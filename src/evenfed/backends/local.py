@@ -2,12 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 from numpy.typing import NDArray
 
 from evenfed.backends.protocol import Model, Personal
+from evenfed.data.keys import client_keys
 from evenfed.data.prepared import Prepared
 from evenfed.exchange import (
     Curvature,
@@ -24,7 +25,8 @@ from evenfed.exchange import (
     Train,
     Vector,
 )
-from evenfed.metrics.tallies import Predictions, Tally, tally
+from evenfed.metrics.scoring import Predictions
+from evenfed.metrics.tallies import Tally, tally
 
 Outputs = NDArray[np.float32]
 
@@ -32,14 +34,17 @@ Outputs = NDArray[np.float32]
 class LocalBackend(ABC):
     """Clients whose rows are in this process. A subclass supplies the arithmetic."""
 
-    def __init__(self, data: Prepared, model: Model, metric: str, seed: int) -> None:
+    def __init__(self, data: Prepared, model: Model, metric: str, seed: int, threads: int | None) -> None:
         self.data = data
         self.model = model
         self.metric = metric
-        self.classes = len(data.encoder.classes or ())
+        self.task = data.encoder.task
+        self.loss = self.task.loss(model.spec["name"])
+        self.classes = len(self.task.classes or ())
         self.roster = Roster(data.clients, np.diff(data.bounds, axis=1))
         self.personal: Personal | None = None
-        self.keys = data.client_keys(seed)
+        self.keys = client_keys(data.clients, seed)
+        self.spans = {part: data.spans(part) for part in get_args(Part)}
 
     def exchange(self, requests: Sequence[Request]) -> list[Any]:
         return [self._answer(request) for request in requests]
@@ -60,9 +65,8 @@ class LocalBackend(ABC):
     def part_outputs(self, model: Vector, part: Part, personal: Personal | None) -> Outputs:
         """The outputs for the rows `data.index(part)`, in that order."""
 
-    @abstractmethod
     def row_losses(self, outputs: Outputs, target: np.ndarray) -> Vector:
-        """Each row's loss. A target of -1 is a class that the model does not know."""
+        return self.loss.value(outputs.astype(np.float64), target)
 
     def gradient(self, request: Gradient) -> Gradients:
         raise NotImplementedError("only convex models report a gradient")
@@ -96,11 +100,7 @@ class LocalBackend(ABC):
         )
 
     def _predictions(self, outputs: Outputs, target: np.ndarray) -> Predictions:
-        losses = self.row_losses(outputs, target)
-        if not self.classes:
-            return Predictions(self.data.encoder.unscale(outputs[:, 0]), losses=losses)
-        ranks = softmax(outputs) if self.metric == "auc" else None
-        return Predictions(outputs.argmax(axis=1), probabilities=ranks, losses=losses)
+        return self.task.predictions(outputs, self.row_losses(outputs, target), self.metric)
 
     def _answer(self, request: Request) -> Any:
         match request:
@@ -116,9 +116,3 @@ class LocalBackend(ABC):
                 return self.personalize(request)
             case Curvature():
                 return self.curvature(request)
-
-
-def softmax(outputs: Outputs) -> Vector:
-    """Probabilities from each row's class scores."""
-    shares = np.exp(outputs.astype(np.float64) - outputs.max(axis=1, keepdims=True))
-    return shares / shares.sum(axis=1, keepdims=True)

@@ -7,13 +7,13 @@ from typing import Any
 from evenfed.backends.local import LocalBackend
 from evenfed.backends.protocol import Model
 from evenfed.data.encoder import Encoder, Form
-from evenfed.data.federation import Schema
 from evenfed.data.prepared import Prepared
+from evenfed.data.schema import Schema
 from evenfed.errors import InputError, did_you_mean
-from evenfed.metrics.catalog import choose_metric
 from evenfed.options.train import LearningOptions
+from evenfed.registry import TASKS
+from evenfed.tasks.task import Task, linear_models
 
-LINEAR = ("logistic", "svm", "linear")
 NETWORKS = ("mlp", "cnn", "lstm")
 
 
@@ -26,9 +26,9 @@ class Plan:
     form: Form
 
 
-def plan_model(options: LearningOptions, schema: Schema, classification: bool) -> Plan:
+def plan_model(options: LearningOptions, schema: Schema, task: type[Task]) -> Plan:
     """Fill in the defaults, and refuse a model that cannot serve this data."""
-    linear = "logistic" if classification else "linear"
+    linear, LINEAR = next(iter(task.losses)), tuple(linear_models())
     text = schema.kind in ("characters", "words")
     model = options.model if options.model is not None else "lstm" if text else linear
     name = model if isinstance(model, str) else "module"
@@ -37,10 +37,10 @@ def plan_model(options: LearningOptions, schema: Schema, classification: bool) -
             f'There is no model "{name}".{did_you_mean(name, (*LINEAR, *NETWORKS))} '
             f"Choose from {', '.join(LINEAR + NETWORKS)}, or give package.module:factory."
         )
-    if name in LINEAR and (name == "linear") == classification:
-        task, other = ("classification", "regression")[:: 1 if classification else -1]
+    if name in LINEAR and name not in task.losses:
+        other = next(other.name for other in TASKS.values() if name in other.losses)
         raise InputError(
-            f"--model {name} is for {other}, and the target was read as {task}. "
+            f"--model {name} is for {other}, and the target was read as {task.name}. "
             f"Use --model {linear}, or pass --task {other}."
         )
     if name in LINEAR and (options.hidden or options.glove):
@@ -69,7 +69,7 @@ def build_model(plan: Plan, encoder: Encoder, options: LearningOptions) -> Model
 
 def local_backend(plan: Plan, data: Prepared, options: LearningOptions) -> LocalBackend:
     """A back end on rows in this process."""
-    metric = choose_metric(options.metric, len(data.encoder.classes or ()))
+    metric = data.encoder.task.choose_metric(options.metric)
     model: Any = build_model(plan, data.encoder, options)
     if plan.backend == "torch":
         return _torch().TorchBackend(data, model, metric, options.seed, options.threads)

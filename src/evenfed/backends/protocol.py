@@ -8,9 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evenfed.exchange import Indexes, Request, Roster, Vector
+from evenfed.tasks.losses import Loss
 
 if TYPE_CHECKING:
-    from evenfed.data.prepared import Inputs
+    from evenfed.data.schema import Inputs
 
 
 @dataclass(eq=False)
@@ -29,7 +30,6 @@ class Model(Protocol):
     size: int
     trainable: int
     convex: bool  # whether it answers Gradient, Curvature and Personalize by pulls
-    gives_probabilities: bool  # whether the softmax of its outputs is one
 
     def initial(self) -> Vector:
         """The untrained model."""
@@ -63,6 +63,7 @@ class Backend(Protocol):
     model: Model
     metric: str
     classes: int  # 0 for regression
+    loss: Loss
     personal: Personal | None  # what clients keep, where this process can see it
 
     def exchange(self, requests: Sequence[Request]) -> list[Any]:

@@ -6,7 +6,6 @@ from typing import Annotated
 
 import typer
 
-import evenfed
 from evenfed.cli.audit import audit
 from evenfed.cli.compare import compare
 from evenfed.cli.contribute import contribute
@@ -18,6 +17,7 @@ from evenfed.cli.reproduce import reproduce
 from evenfed.cli.screen import say
 from evenfed.cli.train import train
 from evenfed.errors import InputError, TrainingError
+from evenfed.version import __version__
 
 app = typer.Typer(
     add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
@@ -29,7 +29,7 @@ app.add_typer(deploy, name="deploy")
 
 def _show_version(asked: bool) -> None:
     if asked:
-        print(f"evenfed {evenfed.__version__}")
+        print(f"evenfed {__version__}")
         raise typer.Exit
 
 

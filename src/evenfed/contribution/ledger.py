@@ -7,8 +7,8 @@ import numpy as np
 from evenfed.contribution.payouts import payouts, shares
 from evenfed.contribution.utility import ROUNDING, Valuation
 from evenfed.exchange import Indexes, Vector
-from evenfed.metrics.catalog import METRICS
 from evenfed.metrics.fairness import plain
+from evenfed.registry import METRICS
 
 _NEGLIGIBLE = 0.01  # of the typical contribution's size
 _NEGLIGIBLE_COSINE = 0.1  # r never reaches 0, and only decays toward its floor

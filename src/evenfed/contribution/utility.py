@@ -8,7 +8,7 @@ import numpy as np
 from evenfed.engine.loop import Engine
 from evenfed.errors import InputError, TrainingError
 from evenfed.exchange import Evaluate, Part, ScoreModels, Vector
-from evenfed.metrics.catalog import METRICS
+from evenfed.registry import METRICS
 
 ROUNDING = 1e-7  # models are scored in float32, so a smaller value is none
 _ENTRIES_AT_ONCE = 2**22  # of the models in one exchange, or of their scores

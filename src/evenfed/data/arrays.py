@@ -1,72 +1,104 @@
-"""A federation from arrays in memory."""
+"""Inputs, a target and a split from arrays in memory."""
 
-from numbers import Integral, Real
+from collections.abc import Iterable
+from decimal import Decimal
+from numbers import Real
 from typing import Any
 
 import numpy as np
 
-from evenfed.data.federation import Features, Federation, Schema
-from evenfed.data.labels import (
+from evenfed.data.lazy import LazyRows, blocks
+from evenfed.data.parts import TEST, read_parts, read_shares
+from evenfed.data.schema import Features, Schema
+from evenfed.data.text import word_features
+from evenfed.errors import InputError, some_names
+from evenfed.labels import (
     as_array,
     as_column,
+    as_text,
     distinct,
     is_missing,
-    read_clients,
-    read_parts,
-    read_target,
+    one_type,
+    positions,
+    sorted_codes,
 )
-from evenfed.data.lazy import LazyRows, blocks
-from evenfed.data.split import read_shares
-from evenfed.data.text import word_features
-from evenfed.errors import InputError
+
+MOST_CLASSES = 100_000
+_FEW_VALUES = 20
 
 
-def from_arrays(
-    X: Any,
-    y: Any,
-    clients: Any,
-    *,
-    split: Any = None,
-    task: str | None = None,
-    classes: Any = None,
-    groups: Any = None,
-    seed: int | None = None,
-) -> Federation:
-    """See `Federation.from_arrays`."""
+def read_inputs(X: Any) -> tuple[Schema, Features]:
+    """Rows of numbers of any shape, or a piece of text for each row."""
     texts = as_texts(X)
     features = array_features(X) if texts is None else word_features(texts)
-    rows = len(features.codes)
-    if rows == 0 or 0 in features.values.shape:
+    if 0 in features.values.shape:
         raise InputError(f"X has shape {features.values.shape}, so there is nothing to learn from.")
-    if seed is not None and (not isinstance(seed, Integral) or not 0 <= int(seed) < 2**63):
-        raise InputError(f"seed must be a whole number from 0, not {seed!r}.")
-    if (
-        isinstance(split, tuple | list)
-        and len(split) <= 3
-        and all(isinstance(share, Real) for share in split)
-    ):
+    return Schema("array" if texts is None else "words"), features
+
+
+def read_split(split: Any, rows: int) -> tuple[str | None, np.ndarray | None]:
+    """Shares as text, or else each row's part."""
+    if isinstance(split, tuple | list) and len(split) <= 3 and all(isinstance(one, Real) for one in split):
         split = "/".join(map(str, split))
-    by_row = split is not None and not isinstance(split, str)
-    if not by_row:
-        read_shares(split)
-    if groups is not None:
-        groups = distinct(as_column(groups, "groups", rows), "groups")[1].astype(np.int64)
-    names, owners = read_clients(clients, rows)
-    parts = read_parts(split, rows) if by_row else None
-    target, labels = read_target(y, rows, task, classes, parts)
-    return Federation(
-        names,
-        owners,
-        features,
-        target,
-        labels,
-        Schema("array" if texts is None else "words"),
-        parts=parts,
-        groups=groups,
-        split=None if by_row else split,
-        seed=None if seed is None else int(seed),
-        classes_stated=classes is not None,
-    )
+    if split is not None and not isinstance(split, str):
+        return None, read_parts(split, rows)
+    read_shares(split)
+    return split, None
+
+
+class ArrayTarget:
+    """A `TargetColumn` in memory. `classes` lists every label, where the user gave them."""
+
+    def __init__(
+        self, y: Any, rows: int, task: str | None, classes: Any = None, parts: Any = None, name: str = "y"
+    ) -> None:
+        column = as_column(y, name, rows)
+        if column.dtype.kind == "O" and not any(isinstance(cell, str | bytes) for cell in column):
+            cells = [float(cell) if isinstance(cell, Decimal) else cell for cell in column]
+            column = as_column(cells, name, rows)
+        self.column, self.task, self.classes, self.parts, self.name = column, task, classes, parts, name
+        if column.dtype.kind == "f":
+            self.refuse(~np.isfinite(column), "")
+
+    def holds_labels(self) -> bool:
+        """Fractions are a quantity, and so are many whole numbers unless they look like numbered classes."""
+        column = self.column if self.parts is None else self.column[self.parts != TEST]
+        if self.classes is not None or column.dtype.kind not in "iuf" or not len(column):
+            return True
+        if column.dtype.kind == "f" and (column != np.round(column)).any():
+            return False
+        values = np.unique(column)
+        numbered = values[0] >= 0 and values[-1] < 2 * len(values) and 2 * len(values) <= len(column)
+        from_start = values[0] <= 1 or column.dtype.kind != "f"
+        return bool(len(values) <= _FEW_VALUES or (numbered and from_start))
+
+    def labels(self) -> tuple[tuple[Any, ...], np.ndarray]:
+        (values, index), stated = distinct(self.column, self.name), self.classes
+        if stated is None:
+            if len(values) > MOST_CLASSES:
+                raise InputError(
+                    f"{self.name} has {len(values):,} classes, and the limit is {MOST_CLASSES:,}."
+                )
+            return sorted_codes(one_type(values), index)
+        stated = stated if hasattr(stated, "shape") or not isinstance(stated, Iterable) else list(stated)
+        labels = tuple(sorted(set(one_type(distinct(as_column(stated, "classes"), "classes")[0]))))
+        found = positions(map(as_text, values), map(as_text, labels))
+        if (found < 0).any():
+            strays = some_names(as_text(values[position]) for position in np.flatnonzero(found < 0))
+            raise InputError(f"{self.name} has {strays}, which classes does not list.")
+        return labels, found[index]
+
+    def numbers(self) -> np.ndarray:
+        if self.classes is not None:
+            raise InputError(f"classes cannot be given for a {self.task}.")
+        if self.column.dtype.kind not in "biuf":
+            raise InputError(f"A {self.task} needs numbers, but {self.name} holds other values.")
+        return self.column.astype(np.float64)
+
+    def refuse(self, rows: np.ndarray, problem: str) -> None:
+        if rows.any():
+            row, advice = rows.argmax(), f", which {problem}" if problem else ". Leave such rows out."
+            raise InputError(f"{self.name} is {self.column[row]} in row {row}{advice}")
 
 
 def as_texts(X: Any) -> list[str] | None:

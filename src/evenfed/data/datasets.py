@@ -1,17 +1,17 @@
-"""A federation from torch-style data sets of (x, y), whose inputs stay unread until they are needed."""
+"""Rows from torch-style data sets of (x, y), whose inputs stay unread until they are needed."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from evenfed.data.arrays import from_arrays, numbers
-from evenfed.data.federation import TRAIN, Federation
-from evenfed.data.labels import as_array, as_text
-from evenfed.data.lazy import LazyRows, steady_draws
-from evenfed.errors import InputError, some_names
+from evenfed.data.arrays import numbers
+from evenfed.data.lazy import LazyRows
+from evenfed.data.parts import TRAIN
+from evenfed.errors import InputError
+from evenfed.labels import as_array, as_text
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,11 +38,13 @@ class _Items:
         return rows
 
 
-@steady_draws()
-def from_datasets(
-    by_part: Mapping[int, Mapping[Any, Any]], *, split: str | None, **keywords: Any
-) -> Federation:
-    """See `Federation.from_datasets`. `by_part` maps TRAIN, VALIDATION and TEST to clients' data sets."""
+def read_datasets(
+    by_part: Mapping[int, Mapping[Any, Any]], split: str | None
+) -> tuple[LazyRows, list[Any], np.ndarray, np.ndarray | None, list[str]]:
+    """Each row's input, target, client and any part; and the clients without rows.
+
+    `by_part` maps TRAIN, VALIDATION and TEST to clients' data sets.
+    """
     if not all(isinstance(datasets, Mapping) for datasets in by_part.values()):
         raise InputError("Give the data sets as a mapping from each client's name to its Dataset.")
     held = [(as_text(client), part, each) for part in by_part for client, each in by_part[part].items()]
@@ -61,19 +63,12 @@ def from_datasets(
     sizes = np.array([len(each) for each in datasets])
     example = _input(datasets[0], 0, clients[0])
     reader = _Items(clients, datasets, np.cumsum(sizes) - sizes, example)
-    federation = from_arrays(
+    return (
         LazyRows(reader, np.arange(sizes.sum()), example.shape, example.dtype),
         [label for client, _, each in filled for label in _labels(each, client)],
         np.repeat(clients, sizes),
-        split=split,
-        **keywords,
-    )
-    empty = sorted({client for client, _, _ in held}.difference(clients))
-    return replace(
-        federation,
-        source="data sets",
-        parts=np.repeat(parts, sizes).astype(np.int8) if fixed else federation.parts,
-        warnings=(f"Left out for having no rows: {some_names(empty)}.",) if empty else (),
+        np.repeat(parts, sizes).astype(np.int8) if fixed else None,
+        sorted({client for client, _, _ in held}.difference(clients)),
     )
 
 

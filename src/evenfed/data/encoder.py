@@ -8,15 +8,14 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from evenfed.data.federation import Column, Features, Schema
-from evenfed.data.labels import as_text, folded, positions
 from evenfed.data.lazy import LazyRows, blocks, gather, take
-from evenfed.data.prepared import Inputs
-from evenfed.data.sums import NUMBER_ROLES, RECORDS, Sums, measure, merge
+from evenfed.data.schema import NUMBER_ROLES, Column, Features, Inputs, Schema
+from evenfed.data.sums import Sums
 from evenfed.data.text import to_width
 from evenfed.errors import InputError
-
-__all__ = ["RECORDS", "Encoder", "Form", "Sums", "measure", "merge"]
+from evenfed.labels import folded, positions
+from evenfed.moments import too_large
+from evenfed.tasks.task import Task, stored_task
 
 Form = Literal["flat", "shaped", "raw"]
 PADDING, UNKNOWN = 0, 1
@@ -35,9 +34,7 @@ class Encoder:
     form: Form
     standardize: bool
     source_shape: tuple[int, ...]  # of one row's values before encoding
-    classes: tuple[Any, ...] | None
-    target_mean: float = 0.0
-    target_scale: float = 1.0
+    task: Task
     mean: tuple[float, ...] = ()  # for each value of a flattened row
     gain: tuple[float, ...] = ()  # 1 / std, and 0 for a value that never varied
     flagged: tuple[int, ...] = ()  # the values that gain a 0/1 input for "missing"
@@ -46,12 +43,11 @@ class Encoder:
     tokens: int = 0  # how many token numbers there are; in an integer array the last stands for any unseen
 
     @classmethod
-    def fit(cls, sums: Sums, *, standardize: bool = True, form: Form = "flat") -> "Encoder":
+    def fit(cls, sums: Sums, task: type[Task], *, standardize: bool = True, form: Form = "flat") -> "Encoder":
         """The encoder for the rows that `sums` describes."""
-        _check_learnable(sums)
-        classes = None if sums.classes is None else tuple(sorted(sums.classes))
-        mean, scale = float(sums.target.mean[0]), float(sums.target.spread()[0]) or 1.0
-        encoder = cls(sums.schema, form, standardize, sums.shape, classes, mean, scale)
+        if sums.rows == 0:
+            raise InputError('There are no training rows. Label some rows "train" in the split.')
+        encoder = cls(sums.schema, form, standardize, sums.shape, task.fit(sums.classes, sums.target))
         if sums.schema.kind in ("characters", "words"):
             vocabulary = ("<padding>", "<unknown>", *sorted(sums.tokens))
             return replace(encoder, vocabulary=vocabulary, tokens=len(vocabulary))
@@ -67,7 +63,7 @@ class Encoder:
             numbers, repeats = numbers.pooled(channels), math.prod(sums.shape) // channels
         spread = numbers.spread()
         if not np.isfinite(spread).all():
-            raise _too_large(encoder._number_names()[np.argmin(np.isfinite(spread)) * repeats])
+            raise too_large(encoder._number_names()[np.argmin(np.isfinite(spread)) * repeats])
         gain = np.divide(1, spread, out=np.zeros_like(spread), where=spread > 0)
         return replace(
             encoder,
@@ -173,7 +169,7 @@ class Encoder:
                 numbers *= gain
             scaled = numbers.astype(np.float32)
         if not np.isfinite(scaled).all():
-            raise _too_large(self._number_names()[np.argmin(np.isfinite(scaled).all(axis=0))])
+            raise too_large(self._number_names()[np.argmin(np.isfinite(scaled).all(axis=0))])
         if self.flagged:
             scaled = np.hstack([scaled, missing[:, self.flagged]])
         return scaled.reshape(len(cells), *self.shape)
@@ -190,22 +186,12 @@ class Encoder:
             return Inputs(np.empty((len(rows), 0), np.float32), numbers)
         return Inputs(numbers, np.empty((len(rows), 0), np.int32))
 
-    def scale(self, target: np.ndarray) -> NDArray[np.float32]:
-        """A regression's target as the loss sees it."""
-        with np.errstate(over="ignore"):
-            scaled = ((target - self.target_mean) / self.target_scale).astype(np.float32)
-        if not np.isfinite(scaled).all():
-            raise _too_large("the target")
-        return scaled
-
-    def unscale(self, outputs: np.ndarray) -> NDArray[np.float64]:
-        """A regression's outputs in the target's own units."""
-        return np.asarray(outputs, np.float64) * self.target_scale + self.target_mean
-
     def to_json(self) -> str:
         """Text from which `from_json` rebuilds this encoder exactly."""
-        plain = {field.name: getattr(self, field.name) for field in fields(self)}
-        return json.dumps({**plain, "schema": asdict(self.schema)}, allow_nan=False)
+        plain: dict[str, Any] = {}
+        for name, value in vars(self).items():
+            plain |= value.to_json() if name == "task" else {name: value}
+        return json.dumps(plain | {"schema": asdict(self.schema)}, allow_nan=False)
 
     @classmethod
     def from_json(cls, text: str | bytes) -> "Encoder":
@@ -213,7 +199,8 @@ class Encoder:
         try:
             plain = json.loads(text, object_hook=lambda entry: {key: _frozen(entry[key]) for key in entry})
             columns = tuple(Column(**column) for column in plain["schema"]["columns"])
-            encoder = cls(**{**plain, "schema": Schema(**{**plain["schema"], "columns": columns})})
+            plain |= {"schema": Schema(**{**plain["schema"], "columns": columns}), "task": stored_task(plain)}
+            encoder = cls(**{field.name: plain[field.name] for field in fields(cls)})
             sound = len(encoder.mean) == len(encoder.gain) in (0, math.prod(encoder.source_shape))
             sound &= all(0 <= index < len(encoder.mean) for index in encoder.flagged)
             sound &= len(encoder.categories) == len(encoder.schema.names("category"))
@@ -226,22 +213,3 @@ class Encoder:
 
 def _frozen(value: Any) -> Any:
     return tuple(map(_frozen, value)) if isinstance(value, list) else value
-
-
-def _too_large(name: str) -> InputError:
-    return InputError(
-        f'A value of "{name}" is too large for the 32-bit numbers that models use. Correct it, or rescale it.'
-    )
-
-
-def _check_learnable(sums: Sums) -> None:
-    if sums.rows == 0:
-        raise InputError('There are no training rows. Label some rows "train" in the split.')
-    seen = [label for label, count in (sums.classes or {}).items() if count]
-    if len(seen) == 1:
-        raise InputError(
-            f'The target is "{as_text(seen[0])}" in every training row, and a classifier needs two classes. '
-            "Check the target and the split."
-        )
-    if not np.isfinite(sums.target.squares).all():
-        raise _too_large("the target")

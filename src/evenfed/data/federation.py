@@ -2,57 +2,20 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from numbers import Integral
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from evenfed.data.lazy import take
-from evenfed.errors import InputError, did_you_mean
-
-TRAIN, VALIDATION, TEST = 0, 1, 2
-LEFT_OUT = -1  # a text window that overlaps one in another part
-
-Role = Literal["number", "date", "category", "client", "target", "group", "split", "dropped"]
-
-
-@dataclass(frozen=True)
-class Column:
-    """A column of a table and how it was understood."""
-
-    name: str
-    role: Role
-    note: str = ""  # for people: "12 missing", "4 values"
-    form: str = field(default="", compare=False)  # how its cells were written: "dmy", "mdy", "%" or a unit
-    typical: float = field(default=0.0, compare=False)  # their size, to one digit: is 12.5% 12.5 or 0.125?
-
-
-@dataclass(frozen=True)
-class Schema:
-    """What a row looks like; enough to read new rows the same way."""
-
-    kind: Literal["table", "array", "characters", "words"]
-    columns: tuple[Column, ...] = ()  # tables only, in the file's order
-    missing: tuple[str, ...] = ()  # the user's own marks for a missing cell
-
-    def names(self, *roles: Role) -> tuple[str, ...]:
-        """The columns that have one of `roles`, in order."""
-        return tuple(column.name for column in self.columns if column.role in roles)
-
-
-@dataclass(frozen=True, eq=False)
-class Features:
-    """The inputs of some rows, before any scaling.
-
-    A table's `values` are its number and date columns in the schema's order, as floats with NaN for a
-    missing cell, and its `codes` index each category column's `levels`, with -1 for a missing cell.
-    Text has `values` that index `vocabulary`, with -1 for padding. Arrays are as the user gave them.
-    """
-
-    values: Any  # (rows, ...): an array, or rows that are read lazily
-    codes: NDArray[np.int32]  # (rows, category columns)
-    levels: tuple[tuple[str, ...], ...] = ()
-    vocabulary: tuple[str, ...] = ()
+from evenfed.data.arrays import ArrayTarget, read_inputs, read_split
+from evenfed.data.datasets import read_datasets
+from evenfed.data.lazy import steady_draws, take
+from evenfed.data.parts import TEST, TRAIN, VALIDATION
+from evenfed.data.schema import Features, Schema
+from evenfed.errors import InputError, did_you_mean, some_names
+from evenfed.labels import as_column, distinct, read_clients
+from evenfed.tasks.task import Task, read_target
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -62,8 +25,8 @@ class Federation:
     clients: tuple[str, ...]  # sorted
     owners: NDArray[np.int32]  # each row's index into `clients`; rows keep the order of their source
     features: Features
-    target: np.ndarray  # int32 indexes into `classes`, or float64 for regression
-    classes: tuple[Any, ...] | None  # sorted labels (str, int, float or bool); None for regression
+    target: np.ndarray
+    learning_task: Task  # which read the target
     schema: Schema
     source: str = "arrays"  # how messages name the data
     parts: NDArray[np.int8] | None = None  # TRAIN, VALIDATION or TEST where the source fixes the split
@@ -94,9 +57,28 @@ class Federation:
         that no row has. A client's rows with equal `groups` stay on one side of the split, and `seed` fixes
         the split whatever the run's seed. `X` is neither copied nor changed.
         """
-        from evenfed.data.arrays import from_arrays
-
-        return from_arrays(X, y, clients, split=split, task=task, classes=classes, groups=groups, seed=seed)
+        schema, features = read_inputs(X)
+        rows = len(features.codes)
+        if seed is not None and (not isinstance(seed, Integral) or not 0 <= int(seed) < 2**63):
+            raise InputError(f"seed must be a whole number from 0, not {seed!r}.")
+        if groups is not None:
+            groups = distinct(as_column(groups, "groups", rows), "groups")[1].astype(np.int64)
+        names, owners = read_clients(clients, rows)
+        shares, parts = read_split(split, rows)
+        read_by, target = read_target(ArrayTarget(y, rows, task, classes, parts), task)
+        return cls(
+            names,
+            owners,
+            features,
+            target,
+            read_by,
+            schema,
+            parts=parts,
+            groups=groups,
+            split=shares,
+            seed=None if seed is None else int(seed),
+            classes_stated=classes is not None,
+        )
 
     @classmethod
     def from_datasets(
@@ -115,15 +97,25 @@ class Federation:
         With `validation` or `test`, which are mappings of the same kind, `datasets` holds the training rows.
         The other arguments are those of `from_arrays`.
         """
-        from evenfed.data.datasets import from_datasets
-
         by_part = {TRAIN: datasets, VALIDATION: validation or {}, TEST: test or {}}
-        return from_datasets(by_part, split=split, task=task, classes=classes, seed=seed)
+        with steady_draws():
+            X, y, clients, parts, empty = read_datasets(by_part, split)
+        return replace(
+            cls.from_arrays(X, y, clients, split=split, task=task, classes=classes, seed=seed),
+            source="data sets",
+            parts=parts,
+            warnings=(f"Left out for having no rows: {some_names(empty)}.",) if empty else (),
+        )
+
+    @property
+    def classes(self) -> tuple[Any, ...] | None:
+        """The sorted labels; None for regression."""
+        return self.learning_task.classes
 
     @property
     def task(self) -> str:
         """Either "classification" or "regression"."""
-        return "regression" if self.classes is None else "classification"
+        return self.learning_task.name
 
     def subset(self, client_names: Iterable[Any]) -> "Federation":
         """Only these clients' rows, with the same classes. Each client's split stays as it was."""
@@ -155,6 +147,6 @@ class Federation:
             inputs = f"inputs of shape {numbers}"
         else:
             inputs = f"{numbers[0]} {self.schema.kind} a row"
-        target = "regression" if self.classes is None else f"{len(self.classes):,} classes"
+        target = f"{len(self.classes):,} classes" if self.classes else self.task
         size = f"{len(self.clients):,} client{'s' * (len(self.clients) != 1)}, {len(self.owners):,} rows"
         return f"<Federation from {self.source}: {size}, {inputs}, {target}>"

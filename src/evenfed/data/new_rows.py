@@ -9,13 +9,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from evenfed.data.arrays import array_features, as_texts
-from evenfed.data.federation import Features, Federation, Schema
-from evenfed.data.labels import as_array, as_text, folded, is_missing, positions
+from evenfed.data.federation import Federation
 from evenfed.data.leaf import leaf_path, load_users
+from evenfed.data.schema import NUMBER_ROLES, Features, Schema
 from evenfed.data.sets import TABLES, built_in_name, load_frame, load_set
-from evenfed.data.sums import NUMBER_ROLES, aligned
+from evenfed.data.sums import aligned
 from evenfed.data.text import MOST_CHARACTERS, character_features, word_features
 from evenfed.errors import InputError, some_names
+from evenfed.labels import as_array, as_text, folded, is_missing, positions
 from evenfed.options.file import FileOptions
 
 if TYPE_CHECKING:

@@ -9,17 +9,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evenfed.data.encoder import Encoder, Form
-from evenfed.data.federation import LEFT_OUT, TEST, TRAIN, VALIDATION, Federation
-from evenfed.data.labels import as_text, class_key, positions
+from evenfed.data.federation import Federation
 from evenfed.data.lazy import LazyRows, blocks, steady_draws
+from evenfed.data.parts import DEFAULT_SPLIT, LEFT_OUT, TEST, TRAIN, VALIDATION
 from evenfed.data.prepared import Prepared
-from evenfed.data.split import DEFAULT_SPLIT, assign_parts, stable_order
-from evenfed.data.sums import NUMBER_ROLES, aligned, measure
+from evenfed.data.schema import NUMBER_ROLES
+from evenfed.data.split import assign_parts, stable_order
+from evenfed.data.sums import aligned, measure
 from evenfed.errors import InputError, some_names
 
 TINY_CLIENT = 5  # training rows
 _FEW_CLIENTS = 5
-_ONE_CLASS = "training rows of one class only"
 
 
 @steady_draws()
@@ -35,7 +35,8 @@ def prepare(
     parts = assign_parts(federation, seed, need_validation=need_validation)
     sums = measure(federation, parts, values=form != "raw")
     try:
-        return arrange(federation, parts, Encoder.fit(sums, standardize=standardize, form=form))
+        encoder = Encoder.fit(sums, type(federation.learning_task), standardize=standardize, form=form)
+        return arrange(federation, parts, encoder)
     except InputError as error:
         raise InputError(f"{federation.source}: {error}") from error
 
@@ -49,21 +50,8 @@ def arrange(federation: Federation, parts: NDArray[np.int8], encoder: Encoder) -
     origin = stable_order(keys)[: edges[-1]]
     del keys
     bounds = np.column_stack([edges[:-1].reshape(-1, 3), edges[3::3]])
-    truth = federation.target[origin]
-    warnings = list(federation.warnings)
-    if encoder.classes is None:
-        target: np.ndarray = encoder.scale(truth)
-    else:
-        kind, own = encoder.schema.kind, federation.classes or ()
-        agreed = (class_key(label, kind) for label in encoder.classes)
-        index = positions((class_key(label, kind) for label in own), agreed)
-        unseen = np.unique(truth[index[truth] < 0])
-        target = truth = index[truth]
-        if len(unseen):
-            warnings.append(
-                f"Only test rows have the class {some_names(as_text(own[label]) for label in unseen)}, so "
-                f"the model cannot predict it. Rows that count as wrong: {np.count_nonzero(target < 0):,}."
-            )
+    truth, odd = encoder.task.align(federation.learning_task, federation.target[origin], encoder.schema.kind)
+    target, warnings = encoder.task.encode(truth), [*federation.warnings, *odd]
     if left_out := len(parts) - len(origin):
         warnings.append(f"Text windows left out for overlapping another part of the split: {left_out:,}.")
     inputs = encoder.encode(aligned(federation.features, federation.schema, encoder.schema), origin)
@@ -77,7 +65,7 @@ def arrange(federation: Federation, parts: NDArray[np.int8], encoder: Encoder) -
 def _odd_clients(prepared: Prepared) -> Iterator[tuple[str, bool]]:
     """A sentence for each kind of odd client, and whether it is just how this data is.
 
-    A few clients of one class may be a mistake. Many show that labels are skewed by client.
+    A few clients with an odd target, such as one class, may be a mistake. Many show that it is skewed.
     """
     counts = np.diff(prepared.bounds)
     training, validation = counts[:, TRAIN], counts[:, VALIDATION]
@@ -87,18 +75,11 @@ def _odd_clients(prepared: Prepared) -> Iterator[tuple[str, bool]]:
         "no validation rows": (validation == 0) & validation.any() & (training >= TINY_CLIENT),
         "no test rows, and so no score": counts[:, TEST] == 0,
     }
-    if prepared.encoder.classes is not None:
-        changes = np.concatenate(
-            [[0], np.cumsum(prepared.target[1:] != prepared.target[:-1], dtype=np.int32)]
-        )
-        several = training > 1
-        starts, stops = prepared.spans("train")[several].T
-        several[several] = changes[starts] == changes[stops - 1]
-        kinds[_ONE_CLASS] = several
-    for what, which in kinds.items():
+    of_target = prepared.encoder.task.odd_clients(prepared.target, prepared.spans("train"))
+    for what, which in (kinds | of_target).items():
         if count := np.count_nonzero(which):
             names = some_names(prepared.clients[client] for client in np.flatnonzero(which))
-            is_trait = what == _ONE_CLASS and int(count) > _FEW_CLIENTS
+            is_trait = what in of_target and int(count) > _FEW_CLIENTS
             yield f"{count:,} {'client has' if count == 1 else 'clients have'} {what}: {names}.", is_trait
 
 
@@ -109,7 +90,7 @@ def describe(federation: Federation, encoder: Encoder, notes: Sequence[str] = ()
         "task": federation.task,
         "clients": len(federation.clients),
         "rows": len(federation.owners),
-        "classes": None if encoder.classes is None else list(encoder.classes),
+        "classes": encoder.task.classes and list(encoder.task.classes),
         "split": _split_text(federation),
         "columns": [
             {"name": column.name, "role": column.role, "note": column.note}

@@ -1,4 +1,4 @@
-"""Whatever a user names as data, to a `Federation` or to rows to predict for."""
+"""Whatever a user names as data, to a `Federation`."""
 
 import os
 from collections.abc import Mapping
@@ -7,17 +7,15 @@ from typing import Any
 
 import numpy as np
 
+from evenfed.data.arrays import ArrayTarget
 from evenfed.data.federation import Federation
-from evenfed.data.labels import read_target
 from evenfed.data.leaf import leaf_path, read_leaf
-from evenfed.data.new_rows import load_new_rows
+from evenfed.data.parts import read_shares
 from evenfed.data.sets import NAMES, PUBLISHED, TABLES, built_in_name, load_frame, load_set
-from evenfed.data.split import read_shares
 from evenfed.errors import InputError, did_you_mean
 from evenfed.options.data import DataOptions
 from evenfed.options.fields import flag
-
-__all__ = ["load_new_rows", "load_source"]
+from evenfed.tasks.task import read_target, usual_task
 
 
 def load_source(source: Any, options: DataOptions, seed: int = 0) -> Federation:
@@ -52,7 +50,8 @@ def load_source(source: Any, options: DataOptions, seed: int = 0) -> Federation:
 
 def _built_in(name: str, options: DataOptions, seed: int) -> Federation:
     if name not in TABLES:
-        _refuse_all_but(options, name, "data_dir", *(["task"] if options.task == "classification" else []))
+        own_task = options.task == usual_task(has_labels=True).name
+        _refuse_all_but(options, name, "data_dir", *["task"] * own_task)
         return load_set(name, options.data_dir, seed)
     from evenfed.data.tables import read_table
 
@@ -74,13 +73,9 @@ def _refuse_all_but(options: DataOptions, what: str, *allowed: str) -> None:
 def _with_task(federation: Federation, task: str | None) -> Federation:
     if task in (None, federation.task):
         return federation
-    y = federation.target
-    if federation.classes is not None:
-        y = np.array(federation.classes)[y]
-    elif np.abs(y).max() < 2**53 and (y == y.round()).all():
-        y = y.astype(np.int64)
-    target, classes = read_target(y, len(y), task, None, None, f"the target of {federation.source}")
-    return replace(federation, target=target, classes=classes, classes_stated=False)
+    y, name = federation.learning_task.as_given(federation.target), f"the target of {federation.source}"
+    read_by, target = read_target(ArrayTarget(y, len(y), task, name=name), task)
+    return replace(federation, target=target, learning_task=read_by, classes_stated=False)
 
 
 def _with_split(federation: Federation, split: str | None) -> Federation:

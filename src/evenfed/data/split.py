@@ -3,41 +3,17 @@
 A client's parts follow from the seed, its name and its own rows, so a site draws what a simulation does.
 """
 
-import math
-import re
 from collections.abc import Iterator
 
 import numpy as np
 from numpy.typing import NDArray
 
-from evenfed.data.federation import LEFT_OUT, TEST, TRAIN, VALIDATION, Federation
-from evenfed.data.labels import class_key, positions
-from evenfed.data.prepared import client_keys
-from evenfed.errors import InputError
+from evenfed.data.federation import Federation
+from evenfed.data.keys import GOLDEN, client_keys, scramble
+from evenfed.data.parts import LEFT_OUT, TEST, TRAIN, VALIDATION, Shares, read_shares
 
-DEFAULT_SPLIT = "60/20/20"
 _CARVED = (0.75, 0.25, 0.0)
 _BATCH_ROWS = 1 << 15
-
-Shares = tuple[float, float, float]
-
-
-def read_shares(split: str | None) -> Shares:
-    """Training, validation and test fractions from text such as "80/10/10", "0.8/0.1/0.1" or "80/20"."""
-    try:
-        shares = [float(share.strip(" %")) for share in re.split("[/,:]", split or DEFAULT_SPLIT)]
-    except ValueError:
-        shares = []
-    if len(shares) == 2:
-        shares.insert(1, 0.0)
-    total = sum(shares)
-    whole = math.isclose(total, 100, rel_tol=0.0101) or math.isclose(total, 1, rel_tol=0.0101)
-    if len(shares) != 3 or not whole or min(shares) < 0 or shares[0] == 0:
-        raise InputError(
-            f'--split cannot be "{split}". Give training, validation and test shares that add up to 100, '
-            f"such as {DEFAULT_SPLIT}, with the first above 0."
-        )
-    return shares[0] / total, shares[1] / total, shares[2] / total
 
 
 def assign_parts(federation: Federation, seed: int, *, need_validation: bool = False) -> NDArray[np.int8]:
@@ -52,7 +28,7 @@ def assign_parts(federation: Federation, seed: int, *, need_validation: bool = F
     else:
         parts = federation.parts.copy()
     if need_validation and not (parts == VALIDATION).any():
-        _deal(federation, parts, _CARVED, _mix(client_keys(federation.clients, seed)))
+        _deal(federation, parts, _CARVED, scramble(client_keys(federation.clients, seed)))
     return parts
 
 
@@ -75,8 +51,7 @@ def stable_order(keys: np.ndarray) -> NDArray[np.int64]:
 
 def _deal(federation: Federation, parts: NDArray[np.int8], shares: Shares, keys: NDArray[np.uint64]) -> None:
     """Deal the rows that `parts` marks as training rows, in place."""
-    labels = [class_key(label, federation.schema.kind) for label in federation.classes or ()]
-    strata = positions(labels, sorted(labels))
+    strata = federation.learning_task.strata(federation.target, federation.schema.kind)
     for rows in _whole_clients(federation.owners, parts == TRAIN):
         if federation.starts is not None:
             width = federation.features.values.shape[1]
@@ -87,8 +62,7 @@ def _deal(federation: Federation, parts: NDArray[np.int8], shares: Shares, keys:
             first, unit = _units(federation.owners[rows], federation.groups[rows])
             leaders = rows[first]
         owners = federation.owners[leaders]
-        stratum = strata[federation.target[leaders]] if labels else np.zeros(len(leaders), np.int32)
-        parts[rows] = _draw(owners, stratum, keys[owners], shares)[unit]
+        parts[rows] = _draw(owners, strata[leaders], keys[owners], shares)[unit]
 
 
 def _whole_clients(owners: NDArray[np.int32], wanted: NDArray[np.bool_]) -> Iterator[NDArray[np.int64]]:
@@ -115,12 +89,12 @@ def _draw(owners: np.ndarray, strata: np.ndarray, keys: np.ndarray, shares: Shar
     """
     train, validation, test = shares
     place, _ = _places(owners)
-    luck = _mix(keys + place.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15))
+    luck = scramble(keys + place.astype(np.uint64) * GOLDEN)
     order = np.argsort(luck)
     order = order[np.argsort((owners.astype(np.int64) << 32 | strata)[order], kind="stable")]
     dealt = np.where(_picked(place, test, ~keys), TEST, TRAIN).astype(np.int8)
     rest = np.flatnonzero(dealt == TRAIN)
-    picked = _picked(_places(owners[rest])[0], validation / (train + validation), _mix(~keys[rest]))
+    picked = _picked(_places(owners[rest])[0], validation / (train + validation), scramble(~keys[rest]))
     dealt[rest[picked]] = VALIDATION
 
     # A client left without a training row takes back a validation row if it has one, and else a test row.
@@ -163,12 +137,5 @@ def _places(owners: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _picked(place: np.ndarray, share: float, keys: np.ndarray) -> NDArray[np.bool_]:
-    start = (_mix(keys) >> np.uint64(11)) * 2.0**-53
+    start = (scramble(keys) >> np.uint64(11)) * 2.0**-53
     return np.floor((place + 1) * share + start) > np.floor(place * share + start)
-
-
-def _mix(bits: np.ndarray) -> NDArray[np.uint64]:
-    """SplitMix64's finaliser: a one-to-one scramble of 64 bits."""
-    bits = (bits ^ bits >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
-    bits = (bits ^ bits >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
-    return bits ^ bits >> np.uint64(31)

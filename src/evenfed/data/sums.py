@@ -11,14 +11,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from evenfed.data.federation import TRAIN, VALIDATION, Column, Features, Federation, Role, Schema
-from evenfed.data.labels import class_key, folded, one_type, positions
+from evenfed.data.federation import Federation
 from evenfed.data.lazy import blocks, gather
-from evenfed.data.moments import Moments
+from evenfed.data.parts import TRAIN, VALIDATION
+from evenfed.data.schema import NUMBER_ROLES, Column, Features, Role, Schema
 from evenfed.data.split import has_validation_share
 from evenfed.errors import InputError
-
-NUMBER_ROLES: tuple[Role, ...] = ("number", "date")
+from evenfed.labels import class_key, folded, one_type, positions
+from evenfed.moments import Moments
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,8 +33,8 @@ class Sums:
     largest: int  # of integer values, which may be token numbers
     levels: dict[str, dict[str, int]]  # column -> folded level -> rows
     tokens: dict[str, int]
-    classes: dict[Any, int] | None  # label -> training rows
-    target: Moments  # for a regression
+    classes: dict[Any, int] | None  # with `target`, what the task measured
+    target: Moments
 
 
 RECORDS = (Sums, Moments, Schema, Column)
@@ -66,11 +66,10 @@ def measure(federation: Federation, parts: NDArray[np.int8], *, values: bool = T
         name: _counts(features.codes[:, column], rows, features.levels[column], folded)
         for column, name in enumerate(schema.names("category"))
     }
-    target = Moments.empty(1)
-    if federation.classes is None:
-        target = sum(
-            (Moments.of(federation.target[rows[block], None]) for block in blocks(len(rows))), target
-        )
+    # Where the source fixes the split, a class that only test rows have is not named.
+    given = None if federation.classes_stated else federation.parts
+    seen = None if given is None else federation.target[np.isin(given, (TRAIN, VALIDATION))]
+    targets = (federation.target[rows[block]] for block in blocks(len(rows)))
     return Sums(
         replace(schema, columns=tuple(map(_without_counts, schema.columns))),
         shape,
@@ -80,8 +79,7 @@ def measure(federation: Federation, parts: NDArray[np.int8], *, values: bool = T
         largest,
         levels,
         tokens,
-        _class_counts(federation, rows),
-        target,
+        *federation.learning_task.measure(targets, seen),
     )
 
 
@@ -105,16 +103,6 @@ def _total(pairs: Iterable[tuple[str, int]]) -> dict[str, int]:
     for name, count in pairs:
         totals[name] += count
     return dict(sorted(totals.items()))
-
-
-def _class_counts(federation: Federation, rows: np.ndarray) -> dict[Any, int] | None:
-    if federation.classes is None:
-        return None
-    counts = np.bincount(federation.target[rows], minlength=len(federation.classes))
-    known: Iterable[int] = range(len(counts))
-    if federation.parts is not None and not federation.classes_stated:
-        known = np.unique(federation.target[np.isin(federation.parts, (TRAIN, VALIDATION))]).tolist()
-    return {federation.classes[index]: int(counts[index]) for index in known}
 
 
 def merge(sums: Sequence[Sums], sites: Sequence[str] | None = None) -> Sums:
@@ -143,7 +131,7 @@ def merge(sums: Sequence[Sums], sites: Sequence[str] | None = None) -> Sums:
             for name in schema.names("category")
         },
         _total(pair for each in sums for pair in each.tokens.items()),
-        None if first.classes is None else _merged_classes(sums),
+        _merged_classes(sums) or first.classes,
         reduce(add, (each.target for each in sums)),
     )
 
@@ -169,8 +157,7 @@ def aligned(features: Features, own: Schema, agreed: Schema) -> Features:
 
 
 def _outline(sums: Sums) -> str:
-    inputs = "a table" if sums.schema.kind == "table" else f"{sums.schema.kind} rows of shape {sums.shape}"
-    return f"{inputs} for {'regression' if sums.classes is None else 'classification'}"
+    return "a table" if sums.schema.kind == "table" else f"{sums.schema.kind} rows of shape {sums.shape}"
 
 
 def _merged_classes(sums: Sequence[Sums]) -> dict[Any, int]:

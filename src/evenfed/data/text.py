@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from evenfed.data.federation import Features
+from evenfed.data.schema import Features
 
 WORDS_A_ROW = 25
 MOST_CHARACTERS = 1000  # in a window

@@ -7,7 +7,8 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from evenfed.data.federation import LEFT_OUT, TEST, TRAIN, VALIDATION, Federation
+from evenfed.data.federation import Federation
+from evenfed.data.parts import LEFT_OUT, TEST, TRAIN, VALIDATION
 from evenfed.data.split import stable_order
 
 SHORTEST_OVERLAP = 20  # characters; less may be a common phrase

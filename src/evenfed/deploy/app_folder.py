@@ -8,10 +8,10 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from evenfed import __version__
 from evenfed.errors import InputError
 from evenfed.options import DataOptions, OutputOptions, TrainOptions
 from evenfed.options.deploy import SITE_MATTERS, RoundOptions
+from evenfed.version import __version__
 
 GROUPS = (DataOptions, TrainOptions, RoundOptions, OutputOptions)
 

@@ -79,7 +79,7 @@ def rehearsal_backend(
     """A back end on sites that were handed their rows."""
     names, carve = federation.clients, needs_validation(options) and not has_validation_share(federation)
     sites = Sites(link, names, _ROUND_SECONDS, len(names), progress)
-    backend, _ = SchemaAgreement(sites, job_for(DataOptions(), options, carve)).agree(
+    backend, _ = SchemaAgreement(sites, job_for(DataOptions(task=federation.task), options, carve)).agree(
         options, _RehearsalBackend
     )
     sites.quorum = len(names) // 2 + 1  # everyone is needed only to begin

@@ -8,10 +8,12 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
-from evenfed.data.federation import Column, Features, Federation, Schema
+from evenfed.data.federation import Federation
+from evenfed.data.schema import Column, Features, Schema
 from evenfed.deploy.folders import SiteFolder
 from evenfed.errors import InputError
 from evenfed.packing import pack, unpack
+from evenfed.registry import TASKS
 from evenfed.sites.site import Site
 
 _ROWS, _OWN = "rows.safetensors", "own-options"
@@ -37,7 +39,7 @@ def hand_over(folder: Path, rows: Federation, own: dict[str, Any]) -> None:
 
 def handed_site(folder: Path, name: str) -> Site:
     """The site that `hand_over` described. Its personal model is read from its folder, so it saves no run."""
-    rows = unpack((folder / _ROWS).read_bytes(), (Federation, Features, Schema, Column))
+    rows = unpack((folder / _ROWS).read_bytes(), (Federation, Features, Schema, Column, *TASKS.values()))
     own = cloudpickle.loads((folder / _OWN).read_bytes())
     return Site(name, folder, lambda _: rows, lambda *_: None, lambda text: print(text, flush=True), own)
 

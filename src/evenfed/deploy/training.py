@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from evenfed.data.encoder import Encoder
-from evenfed.data.split import DEFAULT_SPLIT, read_shares
+from evenfed.data.parts import DEFAULT_SPLIT, read_shares
 from evenfed.engine.checkpoint import Checkpoint
 from evenfed.errors import InputError, some_names
 from evenfed.options import DataOptions, OutputOptions, TrainOptions
@@ -104,10 +104,10 @@ def _deliver(backend: FlowerBackend, run: Run, name: str, report: bool) -> list[
 def _understood(agreed: SchemaAgreement, encoder: Encoder, order: Order, source: str) -> dict[str, Any]:
     return {
         "source": source,
-        "task": "regression" if encoder.classes is None else "classification",
+        "task": encoder.task.name,
         "clients": len(agreed.roster.names),
         "rows": int(agreed.roster.counts.sum()),
-        "classes": None if encoder.classes is None else list(encoder.classes),
+        "classes": encoder.task.classes and list(encoder.task.classes),
         "split": "given" if order.reading.split_column else order.reading.split or DEFAULT_SPLIT,
         "columns": [
             {"name": one.name, "role": one.role, "note": one.note}

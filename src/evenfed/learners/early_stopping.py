@@ -8,8 +8,8 @@ from evenfed.engine.log import Log
 from evenfed.exchange import Vector
 from evenfed.learners.adaptive_adam import FIRST_GAIN
 from evenfed.learners.by_rule import RuleLearner
-from evenfed.metrics.catalog import METRICS
 from evenfed.metrics.tallies import Tally
+from evenfed.registry import METRICS
 from evenfed.rules.rule import positive
 
 _IDLE_ROUNDS, _IDLE_CHECKS = 15, 5

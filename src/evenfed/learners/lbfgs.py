@@ -34,16 +34,15 @@ class Objective:
 class Preconditioner:
     """The inverse of the inputs' second moments: it undoes their scales and correlations."""
 
-    def __init__(self, moments: Moments, l2: float, classes: int) -> None:
-        bend = 0.15 if classes else 1.0  # a fitted classifier's typical second derivative
+    def __init__(self, moments: Moments, l2: float, hessian: float) -> None:
         side = len(moments.gram)
-        gram = bend * moments.gram / moments.rows
+        gram = hessian * moments.gram / moments.rows
         ridge = 1e-6 * np.diag(gram) + 1e-9 + np.where(np.arange(side) > 0, l2, 0.0)
         scale = np.sqrt(np.diag(gram) + ridge)
         self._inverse = np.linalg.inv((gram + np.diag(ridge)) / np.outer(scale, scale)) / np.outer(
             scale, scale
         )
-        self._diagonal = (bend * moments.diagonal / moments.rows + l2 + 1e-9)[:, None]
+        self._diagonal = (hessian * moments.diagonal / moments.rows + l2 + 1e-9)[:, None]
         self.inputs = side + len(moments.diagonal)
 
     def __call__(self, gradient: Vector) -> Vector:
@@ -78,7 +77,7 @@ class LBFGS(Learner):
         self._rows = engine.roster.rows(part)
         clients = np.arange(len(self._rows)) if members is None else members
         self._clients = clients[self._rows[clients] > 0]
-        self._precondition = Preconditioner(moments, objective.l2, engine.backend.classes)
+        self._precondition = Preconditioner(moments, objective.l2, engine.backend.loss.typical_hessian)
         self.model = self.trial = engine.model.initial() if model is None else model
         intercepts = len(self.model) // self._precondition.inputs
         self._penalty = np.where(np.arange(len(self.model)) < intercepts, intercept_l2, objective.l2)

@@ -1,18 +1,26 @@
-"""The metrics that a client can be scored by."""
+"""The metrics that a client can be scored by. `evenfed.registry` has their names."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal
+
+import numpy as np
 
 from evenfed.errors import InputError, did_you_mean
+from evenfed.metrics.scoring import Predictions, Rows, Scored, auc_score, balanced_score, mean_score
+from evenfed.registry import METRICS
+
+# From the true values, the predictions, whose rows they are, the number of classes and whether to add detail.
+Scorer = Callable[[np.ndarray, Predictions, Rows, int, bool], Scored]
 
 
 @dataclass(frozen=True)
 class Metric:
-    """How a metric reads, and the task that it suits (None: either)."""
+    """How clients are scored, and how the score reads. A percent is better high, and any other low."""
 
     label: str
-    task: Literal["classification", "regression"] | None
+    score: Scorer
     percent: bool = False
+    ranks: bool = False  # it needs probabilities, and rows of two classes
 
     @property
     def higher_is_better(self) -> bool:
@@ -24,14 +32,17 @@ class Metric:
         return 1 if self.higher_is_better else -1
 
 
-METRICS = {
-    "accuracy": Metric("accuracy", "classification", percent=True),
-    "balanced-accuracy": Metric("balanced accuracy", "classification", percent=True),
-    "auc": Metric("AUC", "classification", percent=True),
-    "rmse": Metric("RMSE", "regression"),
-    "mae": Metric("MAE", "regression"),
-    "loss": Metric("loss", None),
-}
+def mean_of(each: Callable[..., np.ndarray]) -> Scorer:
+    """The score that is a client's mean of `each(truth, predictions)`, which has a value for each row."""
+    return lambda truth, said, rows, classes, detail: mean_score(each(truth, said), rows, detail)
+
+
+ACCURACY = Metric("accuracy", mean_of(lambda truth, said: said.are_right(truth)), percent=True)
+BALANCED_ACCURACY = Metric("balanced accuracy", balanced_score, percent=True)
+AUC = Metric("AUC", auc_score, percent=True, ranks=True)
+RMSE = Metric("RMSE", mean_of(lambda truth, said: said.errors(truth) ** 2))
+MAE = Metric("MAE", mean_of(lambda truth, said: np.abs(said.errors(truth))))
+LOSS = Metric("loss", mean_of(lambda truth, said: said.losses))
 
 
 def metric_named(name: str) -> Metric:
@@ -42,18 +53,3 @@ def metric_named(name: str) -> Metric:
             f"Choose from {', '.join(METRICS)}."
         )
     return METRICS[name]
-
-
-def choose_metric(name: str | None, classes: int) -> str:
-    """The metric to use for a target of `classes` classes, or of none for regression."""
-    if name is None:
-        return "accuracy" if classes else "rmse"
-    task = "classification" if classes else "regression"
-    needed = metric_named(name).task
-    if needed not in (None, task):
-        suitable = ", ".join(key for key, metric in METRICS.items() if metric.task in (None, task))
-        raise InputError(
-            f"--metric {name} is for {needed}, and the target was read as {task}. "
-            f"Choose from {suitable}, or pass --task {needed}."
-        )
-    return name

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from evenfed.metrics.catalog import METRICS
 from evenfed.metrics.fairness import tenth
 from evenfed.metrics.intervals import Interval, Tail, true_variance
 from evenfed.metrics.noise import Noise, Z
 from evenfed.metrics.scoring import Vector, ratio
+from evenfed.registry import METRICS
 
 FEWEST_DISPUTED = 6  # rows: five that all favour one model do so by chance in over 2.5% of cases
 

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from evenfed.metrics.catalog import METRICS
 from evenfed.metrics.scoring import Vector, ratio
 from evenfed.metrics.tallies import Tally, from_natural, to_natural
+from evenfed.registry import METRICS
 
 Z = 1.96  # 95% intervals
 

@@ -12,6 +12,21 @@ from numpy.typing import NDArray
 Vector = NDArray[np.float64]
 
 
+@dataclass(frozen=True, eq=False)
+class Predictions:
+    """What a model said about some rows."""
+
+    values: np.ndarray  # class indexes, or numbers in the target's own units
+    probabilities: np.ndarray | None = None  # (rows, classes); AUC needs them
+    losses: np.ndarray | None = None
+
+    def are_right(self, truth: np.ndarray) -> np.ndarray:
+        return (self.values == truth) & (truth >= 0)
+
+    def errors(self, truth: np.ndarray) -> Vector:
+        return np.subtract(self.values, truth, dtype=np.float64)
+
+
 class Rows:
     """Rows that are contiguous by client. A client may have none."""
 
@@ -68,9 +83,9 @@ def mean_score(values: np.ndarray, rows: Rows, detail: bool) -> Scored:
     return Scored(means, variances, sizes, 1.0 * single, influence)
 
 
-def balanced_score(right: np.ndarray, truth: np.ndarray, rows: Rows, classes: int, detail: bool) -> Scored:
+def balanced_score(truth: np.ndarray, said: Predictions, rows: Rows, classes: int, detail: bool) -> Scored:
     """The mean recall over the classes that each client has."""
-    clients, width = len(rows.counts), classes + 1
+    right, clients, width = said.are_right(truth), len(rows.counts), classes + 1
     cell = rows.owners * width + (truth + 1)
     if clients * width <= 4 * len(cell):
         cells = np.arange(clients * width)
@@ -100,9 +115,9 @@ def ranked_classes(classes: int) -> range:
     return range(1 if classes == 2 else 0, classes)
 
 
-def auc_score(probabilities: np.ndarray, truth: np.ndarray, rows: Rows, detail: bool) -> Scored:
+def auc_score(truth: np.ndarray, said: Predictions, rows: Rows, classes: int, detail: bool) -> Scored:
     """The mean AUC of one class against the rest, over the classes that each client has."""
-    classes = probabilities.shape[1]
+    assert said.probabilities is not None
     held, total, inverse_size, blind, excess = np.zeros((5, len(rows.counts)))
     influence = np.zeros(len(truth) if detail else 0)
     for label in ranked_classes(classes):
@@ -112,7 +127,7 @@ def auc_score(probabilities: np.ndarray, truth: np.ndarray, rows: Rows, detail: 
         pairs = positives * negatives
         if not pairs.any():
             continue
-        wins, ties = _wins(probabilities[:, label], positive, rows)
+        wins, ties = _wins(said.probabilities[:, label], positive, rows)
         auc = ratio(rows.sums(wins * positive), pairs)
         held += pairs > 0
         total += auc

@@ -7,27 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from evenfed.metrics.catalog import METRICS
 from evenfed.metrics.fairness import FairnessMetrics, summarize
 from evenfed.metrics.histogram import Histogram, histogram, merge
-from evenfed.metrics.scoring import (
-    Rows,
-    Scored,
-    Vector,
-    auc_score,
-    balanced_score,
-    mean_score,
-    ranked_classes,
-)
-
-
-@dataclass(frozen=True, eq=False)
-class Predictions:
-    """What a model said about some rows."""
-
-    values: np.ndarray  # class indexes, or numbers in the target's own units
-    probabilities: np.ndarray | None = None  # (rows, classes); AUC needs them
-    losses: np.ndarray | None = None
+from evenfed.metrics.scoring import Predictions, Rows, Scored, Vector, ranked_classes
+from evenfed.registry import METRICS
 
 
 @dataclass(eq=False)
@@ -70,9 +53,9 @@ def tally(
     detail: bool = False,
 ) -> Tally:
     """Score rows that are contiguous by client. A `truth` of -1 is a class that the model does not know."""
-    rows = Rows(bounds)
+    rows, score = Rows(bounds), METRICS[metric].score
     with np.errstate(over="ignore", invalid="ignore"):  # a diverged model is for the caller to notice
-        scored = _scored(metric, truth, predictions, rows, classes, detail)
+        scored = score(truth, predictions, rows, classes, detail)
         unknown = np.full(len(rows.counts), np.nan)
         losses = unknown if predictions.losses is None else rows.means(predictions.losses)
         result = Tally(metric, rows.counts, from_natural(metric, scored.scores), losses, classes)
@@ -81,7 +64,7 @@ def tally(
         if against is not None and against.losses is not None and predictions.losses is not None:
             result.loss_shifts = rows.means(np.square(predictions.losses - against.losses, dtype=np.float64))
         if detail:
-            other = None if against is None else _scored(metric, truth, against, rows, classes, detail)
+            other = None if against is None else score(truth, against, rows, classes, detail)
             result.detail = _detail(result, truth, predictions, rows, scored, other)
     return result
 
@@ -190,27 +173,6 @@ def _within(
     return bool((((low <= values) & (values <= high)) | (gaps & np.isnan(values))).all())
 
 
-def _scored(
-    metric: str, truth: np.ndarray, said: Predictions, rows: Rows, classes: int, detail: bool
-) -> Scored:
-    if metric == "auc":
-        assert said.probabilities is not None
-        return auc_score(said.probabilities, truth, rows, detail)
-    if metric == "loss":
-        assert said.losses is not None
-        return mean_score(said.losses, rows, detail)
-    if metric == "balanced-accuracy":
-        return balanced_score(_right(truth, said), truth, rows, classes, detail)
-    if metric == "accuracy":
-        return mean_score(_right(truth, said), rows, detail)
-    errors = np.subtract(said.values, truth, dtype=np.float64)
-    return mean_score(errors**2 if metric == "rmse" else np.abs(errors), rows, detail)
-
-
-def _right(truth: np.ndarray, said: Predictions) -> np.ndarray:
-    return (said.values == truth) & (truth >= 0)
-
-
 def _detail(
     result: Tally, truth: np.ndarray, said: Predictions, rows: Rows, scored: Scored, other: Scored | None
 ) -> Detail:
@@ -219,7 +181,7 @@ def _detail(
     if other is not None and other.influence is not None and scored.influence is not None:
         detail.paired = rows.sums((scored.influence - other.influence) ** 2)
     if result.metric == "balanced-accuracy":
-        counted = (truth[_right(truth, said)], truth)
+        counted = (truth[said.are_right(truth)], truth)
         detail.recalls = np.array([np.bincount(part + 1, minlength=result.classes + 1) for part in counted])
     if result.metric == "auc" and said.probabilities is not None:
         ranked = ranked_classes(result.classes)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from evenfed.errors import InputError
 from evenfed.options.fields import option
 from evenfed.options.file import FileOptions
-from evenfed.options.train import METRIC_NAMES
+from evenfed.registry import METRICS, TASKS
 
 _COMPARISONS = {">=": operator.ge, "<=": operator.le, ">": operator.gt, "<": operator.lt}
 
@@ -23,11 +23,9 @@ class AuditOptions(FileOptions):
         None, 'The column of predicted labels, numbers or scores; "prediction" by default.', metavar="COLUMN"
     )
     against: str | None = option(None, "Another model's predictions, to compare with.", metavar="COLUMN")
-    task: str | None = option(
-        None, "By default read from the columns.", choices=("classification", "regression")
-    )
+    task: str | None = option(None, "By default read from the columns.", choices=TASKS)
     metric: str | None = option(
-        None, "By default accuracy, auc for a column of scores, or rmse for regression.", choices=METRIC_NAMES
+        None, "By default accuracy, auc for a column of scores, or rmse for regression.", choices=METRICS
     )
     require: tuple[str, ...] = option(
         (), "Exit with 1 unless this holds, such as 'worst10>=70'; may be repeated.", metavar="CONDITION"

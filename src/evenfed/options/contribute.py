@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 from evenfed.errors import InputError
 from evenfed.options.fields import option
-from evenfed.options.train import METRIC_NAMES, LearningOptions
+from evenfed.options.train import LearningOptions
+from evenfed.registry import METRICS
 
 METHODS = ("exact", "shapley", "loo", "cgsv")
 _OWN_OPTIONS = {"orders": "shapley", "beta": "cgsv"}
@@ -17,7 +18,7 @@ class ContributeOptions(LearningOptions):
     metric: str | None = option(
         None,
         "By default contributions are in the loss, and gains in accuracy or rmse. This sets both.",
-        choices=METRIC_NAMES,
+        choices=METRICS,
     )
     rounds: int | None = option(
         None, "Rounds of training. By default until validation rows show no more gain.", minimum=1

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from evenfed.options.fields import option
 from evenfed.options.file import FileOptions
+from evenfed.registry import TASKS
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -18,9 +19,7 @@ class DataOptions(FileOptions):
     missing: tuple[str, ...] = option(
         (), "More cells that mean missing, separated by commas: unknown,-999.", metavar="WORDS"
     )
-    task: str | None = option(
-        None, "By default read from the target.", choices=("classification", "regression")
-    )
+    task: str | None = option(None, "By default read from the target.", choices=TASKS)
     split: str | None = option(
         None, "Each client's training/validation/test shares; 60/20/20 by default.", metavar="A/B/C"
     )

@@ -5,8 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from evenfed.options.fields import Options, option
-
-METRIC_NAMES = ("accuracy", "balanced-accuracy", "auc", "rmse", "mae", "loss")
+from evenfed.registry import METRICS
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,7 +24,7 @@ class LearningOptions(Options):
     hidden: tuple[str, ...] = option((), "Layer widths of mlp, cnn or lstm.", metavar="WIDTHS")
     glove: Path | None = option(None, "A GloVe text file of frozen word vectors for lstm.", metavar="FILE")
     standardize: bool = option(True, "Scale numbers to mean 0 and variance 1.")
-    metric: str | None = option(None, "By default accuracy, or rmse for regression.", choices=METRIC_NAMES)
+    metric: str | None = option(None, "By default accuracy, or rmse for regression.", choices=METRICS)
     rounds: int | None = option(
         None,
         "Rounds of a named method (500 for a linear model, else 200), or the most for each of auto's fits.",

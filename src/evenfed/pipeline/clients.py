@@ -27,7 +27,7 @@ def local_clients(
     federation: Federation, options: LearningOptions, *, need_validation: bool, progress: Progress = QUIET
 ) -> Clients:
     """Split and encode the rows, and hand them to a back end in this process. Close it when done."""
-    plan = plan_model(options, federation.schema, federation.classes is not None)
+    plan = plan_model(options, federation.schema, type(federation.learning_task))
     data = prepare(
         federation,
         options.seed,
@@ -38,8 +38,9 @@ def local_clients(
     backend = local_backend(plan, data, options)
     if plan.backend == "compiled":
         from evenfed.backends.compiled.jit import is_cached
+        from evenfed.backends.compiled.scoring import score_spans
 
-        if not is_cached():
+        if not is_cached(score_spans):
             progress.note("Compiling for this processor. That takes a few seconds, and only the first time.")
     understood = describe(federation, data.encoder, data.notes)
     return Clients(backend, plan.backend, data.encoder, understood, data.warnings)

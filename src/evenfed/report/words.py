@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from evenfed.errors import counted
-from evenfed.metrics.catalog import METRICS
+from evenfed.registry import METRICS
 
 Summary = Mapping[str, Any]
 

@@ -7,20 +7,20 @@ from typing import Any
 
 import numpy as np
 
-from evenfed.backends.local import softmax
 from evenfed.backends.models import restore_model
 from evenfed.backends.protocol import Model
-from evenfed.data.federation import Features
-from evenfed.data.labels import as_column, as_text, folded, is_missing
 from evenfed.data.new_rows import Rows, load_new_rows
+from evenfed.data.schema import Features
 from evenfed.errors import InputError
 from evenfed.exchange import Vector
+from evenfed.labels import as_column, as_text, folded, is_missing
 from evenfed.options.fields import sort_keywords
 from evenfed.options.file import FileOptions
 from evenfed.options.output import FolderOptions
 from evenfed.runs import storage
 from evenfed.runs.folder import claim, write_results
 from evenfed.runs.storage import StoredModel
+from evenfed.tasks.losses import softmax
 
 
 class Run:
@@ -33,15 +33,14 @@ class Run:
         self, summary: dict[str, Any], history: list[dict[str, Any]], stored: StoredModel, layout: Model
     ) -> None:
         self.summary, self.history = summary, history
-        self._stored, self._layout = stored, layout
+        self._stored, self._layout, self._task = stored, layout, stored.encoder.task
         self._vector: Vector = layout.from_tensors(stored.tensors)
         self._folder: Path | None = None
 
     @property
     def classes(self) -> np.ndarray | None:
         """The labels in sorted order, as `predict_proba` has its columns; None for regression."""
-        classes = self._stored.encoder.classes
-        return None if classes is None else np.array(classes)
+        return np.array(self._task.classes) if self._task.classes else None
 
     @cached_property
     def model(self) -> Any:
@@ -55,13 +54,13 @@ class Run:
         a table's own client column serves too. With `shared`, every row gets the shared model.
         Other keywords say how a file is read, as in `evenfed.read`: `sheet`, `decimal`, `data_dir` and so on.
         """
-        return self._decide(self._outputs_for(X, clients, shared, reading))
+        return self._task.decode(self._outputs_for(X, clients, shared, reading))
 
     def predict_proba(
         self, X: Any, clients: Any = None, *, shared: bool = False, **reading: Any
     ) -> np.ndarray:
         """Each row's probability of each class. The arguments are those of `predict`."""
-        if not self._layout.gives_probabilities:
+        if not self._task.loss(self._stored.spec["name"]).gives_probabilities:
             raise InputError(
                 f"This run's model ({self.summary['model']}) gives no probabilities. Use predict."
             )
@@ -145,14 +144,6 @@ class Run:
         if np.isscalar(clients):
             return np.full(rows, place(clients))
         return np.fromiter(map(place, as_column(clients, "clients", rows).tolist()), np.int64, rows)
-
-    def _decide(self, outputs: np.ndarray) -> np.ndarray:
-        classes = self.classes
-        return (
-            self._stored.encoder.unscale(outputs[:, 0])
-            if classes is None
-            else classes[outputs.argmax(axis=1)]
-        )
 
 
 def load(path: str | os.PathLike[str], model: Any = None, *, device: str = "cpu") -> Run:

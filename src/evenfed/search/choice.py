@@ -16,9 +16,9 @@ from numpy.typing import NDArray
 
 from evenfed.exchange import Indexes, Roster, Vector
 from evenfed.learners.lbfgs import Objective
-from evenfed.metrics.catalog import METRICS
 from evenfed.metrics.fairness import plain
 from evenfed.metrics.tallies import Tally, fairness_metrics
+from evenfed.registry import METRICS
 
 FEWEST_VALIDATION_ROWS = 30
 STRESSED, EVEN = 8, 1  # powers of the mean over clients

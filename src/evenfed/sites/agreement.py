@@ -7,14 +7,14 @@ import numpy as np
 
 from evenfed.backends.models import build_model, plan_model
 from evenfed.data.encoder import Encoder
-from evenfed.data.labels import folded
 from evenfed.data.sums import Sums, merge
 from evenfed.errors import InputError, did_you_mean, some_names
 from evenfed.exchange import Roster
-from evenfed.metrics.catalog import choose_metric
+from evenfed.labels import folded
 from evenfed.options import DataOptions
 from evenfed.options.file import FileOptions
 from evenfed.options.train import LearningOptions
+from evenfed.registry import TASKS
 from evenfed.sites.backend import FlowerBackend
 from evenfed.sites.checks import NOT_FINITE, WRONG_COUNT, InvalidReply, expect, expect_array
 from evenfed.sites.messages import (
@@ -28,6 +28,7 @@ from evenfed.sites.messages import (
     read_sums,
 )
 from evenfed.sites.quorum import MALFORMED, Faults, Replies, Sites, listed
+from evenfed.tasks.task import Task, usual_task
 
 _SHARED_LEARNING = ("hidden", "metric", "seed")
 
@@ -55,7 +56,7 @@ class SchemaAgreement:
         self.roster = Roster(sites.names, np.array([self.descriptions[name].counts for name in sites.names]))
         each = [read_sums(self.descriptions[name]) for name in sites.names]
         _check_dropped(job, each)
-        _check_task(sites.names, each)
+        self.task = _agreed_task(job, sites.names, each)
         self.sums = merge(each, sites.names)
 
     def fingerprint(self) -> dict[str, str]:
@@ -71,13 +72,12 @@ class SchemaAgreement:
         self, options: LearningOptions, kind: type[FlowerBackend] = FlowerBackend
     ) -> tuple[Any, Encoder]:
         """A back end of the given kind on these sites, and the encoder that they all use."""
-        plan = plan_model(options, self.sums.schema, self.sums.classes is not None)
-        encoder = Encoder.fit(self.sums, standardize=options.standardize, form=plan.form)
-        classes = len(encoder.classes or ())
-        metric = choose_metric(options.metric, classes)
+        plan = plan_model(options, self.sums.schema, self.task)
+        encoder = Encoder.fit(self.sums, self.task, standardize=options.standardize, form=plan.form)
+        metric = self.task.choose_metric(options.metric)
         agreement = Agreement(self.job, encoder.to_json(), self.job.model or plan.model, plan.backend)
         model = build_model(plan, encoder, options)
-        return kind(self.sites, agreement, self.roster, model, metric, classes), encoder
+        return kind(self.sites, agreement, self.roster, model, metric, encoder.task), encoder
 
 
 def _screen(replies: Replies) -> Faults:
@@ -125,7 +125,7 @@ def _check_dropped(job: Job, each: list[Sums]) -> None:
             raise InputError(f'No site has a column "{name}", which --drop names.{did_you_mean(name, known)}')
 
 
-def _check_task(names: tuple[str, ...], each: list[Sums]) -> None:
+def _agreed_task(job: Job, names: tuple[str, ...], each: list[Sums]) -> type[Task]:
     """A small site may have so few whole numbers in its target that they look like classes."""
     numeric = [name for name, sums in zip(names, each, strict=True) if sums.classes is None]
     if 0 < len(numeric) < len(names):
@@ -134,3 +134,4 @@ def _check_task(names: tuple[str, ...], each: list[Sums]) -> None:
             f"The target reads as a number at {some_names(numeric)}, and as classes at {others}. "
             "Pass --task regression or --task classification."
         )
+    return TASKS[job.reading["task"]] if "task" in job.reading else usual_task(has_labels=not numeric)

@@ -13,6 +13,7 @@ from evenfed.sites.checks import screen
 from evenfed.sites.merging import merged
 from evenfed.sites.messages import Agreement, Ask
 from evenfed.sites.quorum import Sites
+from evenfed.tasks.task import Task
 
 
 class FlowerBackend:
@@ -21,10 +22,11 @@ class FlowerBackend:
     personal: Personal | None = None  # personal models stay at their sites
 
     def __init__(
-        self, sites: Sites, agreement: Agreement, roster: Roster, model: Model, metric: str, classes: int
+        self, sites: Sites, agreement: Agreement, roster: Roster, model: Model, metric: str, task: Task
     ) -> None:
         self.sites, self.agreement = sites, agreement
-        self.roster, self.model, self.metric, self.classes = roster, model, metric, classes
+        self.roster, self.model, self.metric, self.classes = roster, model, metric, len(task.classes or ())
+        self.loss = task.loss(model.spec["name"])
         self.warnings: dict[str, list[str]] = {}  # what each site said about its counts
         self._faults: list[tuple[int, str]] = []
 

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from evenfed import __version__
 from evenfed.data import sums
 from evenfed.exchange import (
     Curvature,
@@ -24,6 +23,7 @@ from evenfed.exchange import (
 )
 from evenfed.metrics import tallies
 from evenfed.packing import pack, unpack
+from evenfed.version import __version__
 
 OWN_MODULE = "module"
 

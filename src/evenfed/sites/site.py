@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from evenfed import __version__
 from evenfed.backends.local import LocalBackend
 from evenfed.backends.models import Plan, local_backend
 from evenfed.data.encoder import Encoder
-from evenfed.data.federation import TEST, TRAIN, VALIDATION, Federation
+from evenfed.data.federation import Federation
+from evenfed.data.parts import TEST, TRAIN, VALIDATION
 from evenfed.data.prepare import arrange
 from evenfed.data.split import assign_parts, has_validation_share
 from evenfed.data.sums import measure
@@ -33,6 +33,7 @@ from evenfed.sites.messages import (
     read_call,
 )
 from evenfed.sites.store import Store, forget_rows
+from evenfed.version import __version__
 
 
 class RefusedError(InputError):

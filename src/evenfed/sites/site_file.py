@@ -8,7 +8,6 @@ import numpy as np
 import polars as pl
 
 from evenfed.data.federation import Federation
-from evenfed.data.labels import folded
 from evenfed.data.leaf import leaf_path
 from evenfed.data.sources import load_source
 from evenfed.data.tables import read_table
@@ -16,6 +15,7 @@ from evenfed.data.tables.cells import shown
 from evenfed.data.tables.loading import load_table
 from evenfed.data.tables.table import Table
 from evenfed.errors import InputError
+from evenfed.labels import folded
 from evenfed.options import DataOptions
 from evenfed.sites.site import RefusedError
 

@@ -5,7 +5,8 @@ from typing import Any
 
 from evenfed.backends.protocol import Personal
 from evenfed.data.encoder import Encoder
-from evenfed.data.prepared import Inputs, Prepared
+from evenfed.data.prepared import Prepared
+from evenfed.data.schema import Inputs
 from evenfed.files import write_whole
 from evenfed.packing import pack, unpack
 from evenfed.sites.messages import Agreement, digest

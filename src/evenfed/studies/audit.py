@@ -9,13 +9,14 @@ from evenfed.data.tables.labels import Labels, read_clients
 from evenfed.data.tables.loading import load_table
 from evenfed.data.tables.table import Table
 from evenfed.errors import InputError, counted, did_you_mean
-from evenfed.metrics.catalog import METRICS
 from evenfed.metrics.fairness import KEYS
 from evenfed.metrics.results import results
-from evenfed.metrics.tallies import Predictions, tally
+from evenfed.metrics.scoring import Predictions
+from evenfed.metrics.tallies import tally
 from evenfed.options.audit import AuditOptions, Requirement
+from evenfed.registry import METRICS
 from evenfed.report.verdict import verdict
-from evenfed.studies.audit_columns import read_columns
+from evenfed.studies.audit_columns import PredictionColumns
 
 _COUNTS = ("behind", "worse_off")
 
@@ -30,7 +31,7 @@ def audit_summary(source: Any, options: AuditOptions) -> dict[str, Any]:
     clients = read_clients(table, roles["client"], table.every_row())
     if table.text(roles["target"]).is_null().all():
         raise InputError(f"Column {shown(roles['target'])} of {table.name} is empty. Check --target.")
-    read = read_columns(table, roles["target"], models, options.task, options.metric)
+    read = PredictionColumns(table, roles["target"], models).read(options.task, options.metric)
     kept = _complete_rows(table, clients, {roles["client"]: clients.codes >= 0, **read.filled})
 
     order = np.flatnonzero(kept)[np.argsort(clients.codes[kept], kind="stable")]
@@ -50,7 +51,7 @@ def audit_summary(source: Any, options: AuditOptions) -> dict[str, Any]:
         "missing": int((~kept).sum()),
         "data": {
             "source": table.name,
-            "task": "regression" if read.labels is None else "classification",
+            "task": read.task,
             "clients": len(clients.names),
             "rows": len(order),
             "classes": read.labels,

@@ -1,17 +1,19 @@
 """A table's target and prediction columns, read as what the metrics take."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
 
-from evenfed.data.labels import read_target
+from evenfed.data.arrays import ArrayTarget
 from evenfed.data.tables.cells import Distinct, Mask, positions, shown
 from evenfed.data.tables.labels import label_keys
 from evenfed.data.tables.table import Table
 from evenfed.errors import InputError, counted, some_names
-from evenfed.metrics.catalog import METRICS, choose_metric
-from evenfed.metrics.tallies import Predictions
+from evenfed.metrics.scoring import Predictions
+from evenfed.registry import TASKS
+from evenfed.tasks.task import Task, usual_task
 
 LEAST_PROBABILITY = 1e-15
 _ROUNDING = 0.02  # how far from 1 rounded probabilities may add up
@@ -22,6 +24,7 @@ _MOST_STRAYS = 0.2
 class Audited:
     """Every row's true value and each model's predictions, with the rows that each column fills."""
 
+    task: str
     metric: str
     truth: np.ndarray
     models: list[Predictions]
@@ -30,33 +33,37 @@ class Audited:
     classes: int
 
 
-def read_columns(
-    table: Table, target: str, models: list[str], task: str | None, metric: str | None
-) -> Audited:
+@dataclass(frozen=True)
+class PredictionColumns:
     """`models` are the column of predictions and, if there is one, the column to compare it with."""
-    task = task or (METRICS[metric].task if metric else None) or _task(table, target, models[0])
-    if task == "classification":
-        return _Classes(table, target, models).read(metric)
-    truth, *predicted = (table.numbers(column) for column in (target, *models))
-    filled = {
-        column: ~np.isnan(values)
-        for column, values in zip((target, *models), (truth, *predicted), strict=True)
-    }
-    variance = (truth[filled[target]].var() if filled[target].any() else 0) or 1
-    said = [Predictions(values, losses=(values - truth) ** 2 / (2 * variance)) for values in predicted]
-    return Audited(choose_metric(metric, 0), truth, said, filled, None, 0)
 
+    table: Table
+    target: str
+    models: list[str]
 
-def _task(table: Table, target: str, prediction: str) -> str:
-    truth, said = (table.labels(column).drop_nulls() for column in (target, prediction))
-    if not truth.dtype.is_numeric() or truth.is_empty() or table.find(f"p_{truth[0]}"):
-        return "classification"
-    if truth.dtype.is_integer() and truth.n_unique() <= 2:
-        return "classification"
-    if said.dtype.is_float():
-        return "regression"
-    _, classes = read_target(truth.to_numpy(), len(truth), task=None, classes=None, parts=None)
-    return "regression" if classes is None else "classification"
+    def read(self, task: str | None, metric: str | None) -> Audited:
+        """Under the named task, or the only one that has the metric, or the one that the cells suggest."""
+        kinds = [TASKS[task]] if task else [kind for kind in TASKS.values() if metric in kind.metrics]
+        kind = kinds[0] if len(kinds) == 1 else usual_task(self._hold_labels())
+        return kind.read_predictions(self, metric)
+
+    def labels(self, task: type[Task], metric: str | None) -> Audited:
+        return _Classes(self.table, self.target, self.models).read(task, metric)
+
+    def numbers(self, task: type[Task], metric: str | None, losses: Callable[..., np.ndarray]) -> Audited:
+        """`losses(predicted, truth)` gives each row's loss."""
+        columns = {column: self.table.numbers(column) for column in (self.target, *self.models)}
+        truth, filled = columns[self.target], {name: ~np.isnan(values) for name, values in columns.items()}
+        said = [Predictions(columns[model], losses=losses(columns[model], truth)) for model in self.models]
+        return Audited(task.name, task.choose_metric(metric), truth, said, filled, None, 0)
+
+    def _hold_labels(self) -> bool:
+        truth, said = (self.table.labels(column).drop_nulls() for column in (self.target, self.models[0]))
+        if not truth.dtype.is_numeric() or truth.is_empty() or self.table.find(f"p_{truth[0]}"):
+            return True
+        if truth.dtype.is_integer() and truth.n_unique() <= 2:
+            return True
+        return not said.dtype.is_float() and ArrayTarget(truth.to_numpy(), len(truth), None).holds_labels()
 
 
 def _is_mostly_numbers(cells: pl.Series) -> bool:
@@ -75,13 +82,13 @@ class _Classes:
         self.keys = label_keys(self.labels).to_list()
         self.filled = {column: cells.is_not_null().to_numpy() for column, cells in self.cells.items()}
 
-    def read(self, metric: str | None) -> Audited:
+    def read(self, task: type[Task], metric: str | None) -> Audited:
         if metric is None and any(
             self._is_score(model) and self.cells[model].dtype.is_float() for model in self.models
         ):
             metric = "auc"
             self.table.warn("The predictions are scores and not labels, so they were judged by AUC.")
-        metric = choose_metric(metric, 2)
+        metric = task.choose_metric(metric)
         columns = [self._probability_columns(model) for model in self.models]
         # The model's own classes come first: as in training, AUC ranks those alone.
         known = list(columns[0]) if len(columns[0]) > 1 else self.keys
@@ -96,7 +103,7 @@ class _Classes:
             ]
             truth = np.where(truth < len(known), truth, -1)
         classes = len(known) if metric == "auc" else len(keys)
-        return Audited(metric, truth, said, self.filled, self.labels.to_list(), classes)
+        return Audited(task.name, metric, truth, said, self.filled, self.labels.to_list(), classes)
 
     def _codes(self, column: str, keys: pl.Series) -> np.ndarray:
         distinct = Distinct.of(self.cells[column])

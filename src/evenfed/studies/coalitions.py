@@ -110,7 +110,7 @@ def _train(trainer: Trainer, coalitions: Coalitions) -> _Trained:
 
 
 def _reopen(data: Prepared, options: LearningOptions, fingerprint: bytes) -> Engine:
-    plan = plan_model(options, data.encoder.schema, data.encoder.classes is not None)
+    plan = plan_model(options, data.encoder.schema, type(data.encoder.task))
     backend = local_backend(plan, data, options)
     if _fingerprint(backend.model) != fingerprint:  # a user's factory that draws without our seed, say
         raise UnpicklingError("the model is not the same when it is built again")

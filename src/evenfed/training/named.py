@@ -126,7 +126,7 @@ def default_step(engine: Engine, work: Work) -> float:
     if work.loss_bound is not None:
         # Gradients are divided by the loss's distance from the bound, which starts at about half the bound.
         # A squared error has no largest gradient, so there the step must be safe at the least distance.
-        smoothness /= (work.loss_bound if engine.backend.classes else work.loss_margin) / 2
+        smoothness /= (work.loss_bound if engine.backend.loss.bounded_gradient else work.loss_margin) / 2
     return 1 / (smoothness + work.l2 + work.firmest_pull)
 
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.optimize import minimize
 
-from evenfed.backends.compiled.personal_solver import INTERCEPT_PULL
+from evenfed.backends.compiled.personal_solver import INTERCEPT_SHRINKAGE
 from evenfed.exchange import Curvature, Evaluate, Gradient, Personalize, Train, Work
 from tests.backends.compiled import twin
 
@@ -79,7 +79,7 @@ def test_personal_models_reach_scipys_minimum(shape):
     backend, pull = twin.backend(*shape), 2.0
     model = some_model(backend)
     backend.personalize(Personalize(model, (30.0, pull), score_on="train", keep=True))
-    pulls = pull * np.where(np.arange(len(model)) < backend.model.width, INTERCEPT_PULL, 1)
+    pulls = pull * np.where(np.arange(len(model)) < backend.model.width, INTERCEPT_SHRINKAGE, 1)
     for client in EVERYONE:
         x, y = twin.client_rows(backend, client)
 

@@ -9,18 +9,19 @@ from torch import nn
 from evenfed.backends.torch import build_model, restore_model
 from evenfed.backends.torch.glove import read_glove
 from evenfed.data.encoder import Encoder
-from evenfed.data.federation import Schema
-from evenfed.data.prepared import Inputs
+from evenfed.data.schema import Inputs, Schema
+from evenfed.tasks.classification import Classification
 from evenfed.errors import InputError
 from evenfed.options.train import LearningOptions
+from evenfed.tasks.classification import Classification
 from tests.backends.torch.cases import Counting, Tied, backend_for, federation, mlp, one_round, seeded
 
 WORDS = ("<padding>", "<unknown>", "bad", "good", "rare")
 
 
 def encoder_of(shape, classes=3, kind="array", vocabulary=()):
-    labels = tuple(range(classes))
-    return Encoder(Schema(kind), "shaped", True, shape, labels, vocabulary=vocabulary, tokens=len(vocabulary))
+    task = Classification(tuple(range(classes)))
+    return Encoder(Schema(kind), "shaped", True, shape, task, vocabulary=vocabulary, tokens=len(vocabulary))
 
 
 def built(name, encoder, **options):
@@ -250,7 +251,7 @@ def test_whole_numbers_reach_a_module_in_a_type_that_it_takes():
 
 def test_a_module_may_have_outputs_for_labels_that_have_no_rows():
     data = federation()
-    gapped = type(data)(**{**vars(data), "classes": (0, 1, 4)})
+    gapped = type(data)(**{**vars(data), "learning_task": Classification((0, 1, 4))})
     backend, module = backend_for(mlp(outputs=5), gapped), mlp(outputs=5)
     expected = module(torch.tensor(backend.data.inputs.values))[:, [0, 1, 4]].detach()
     np.testing.assert_allclose(outputs(backend.model, backend.data.inputs.values), expected, atol=1e-6)

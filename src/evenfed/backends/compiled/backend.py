@@ -6,21 +6,21 @@ from dataclasses import replace
 
 import numpy as np
 
-from evenfed.backends.compiled.appraisal import fill_mean_losses
-from evenfed.backends.compiled.gradients import smoothness_bound, sum_gradients
+from evenfed.backends.compiled.gradients import Weighting, smoothness_bound, sum_gradients
 from evenfed.backends.compiled.model import LinearModel
 from evenfed.backends.compiled.moments import second_moments
-from evenfed.backends.compiled.passes import SOFTMAX
+from evenfed.backends.compiled.passes import Rows
 from evenfed.backends.compiled.personal_models import PersonalModels
-from evenfed.backends.compiled.personal_solver import HISTORY, VECTORS, solve_clients
-from evenfed.backends.compiled.scoring import fill_row_losses
-from evenfed.backends.compiled.sgd import train_clients
+from evenfed.backends.compiled.personal_solver import HISTORY, VECTORS, Problem, solve_clients
+from evenfed.backends.compiled.scoring import fill_mean_losses, fill_row_losses
+from evenfed.backends.compiled.sgd import Cohort, Steps, train_clients
 from evenfed.backends.compiled.simd import LANES
-from evenfed.backends.compiled.workspace import PIECE_OF_WORK, WorkerPool, Workspace, cut
+from evenfed.backends.compiled.workspace import KINDS, PIECE_OF_WORK, WorkerPool, Workspace, cut
 from evenfed.backends.local import LocalBackend, Outputs
 from evenfed.backends.protocol import Personal
 from evenfed.data.prepared import Prepared, rows_in
 from evenfed.exchange import (
+    ALL_ROWS,
     Curvature,
     Gradient,
     Gradients,
@@ -49,16 +49,18 @@ class CompiledBackend(LocalBackend):
     def __init__(
         self, data: Prepared, model: LinearModel, metric: str, seed: int, threads: int | None
     ) -> None:
-        super().__init__(data, model, metric, seed)
-        numbers, codes = data.inputs.values, data.inputs.codes
-        self._rows = (numbers, codes, data.target.astype(np.float32))
-        self._loss = (model.kind, model.width)
-        self._spans = {part: data.spans(part) for part in ("train", "validation", "test", "train+validation")}
-        self._longest = int(self.roster.rows("train+validation").max())
+        super().__init__(data, model, metric, seed, threads)
+        numbers, codes, loss = data.inputs.values, data.inputs.codes, self.loss
+        self._kind = KINDS.get(type(loss))
+        rows = Rows(
+            numbers, codes, (data.target if self._kind is not None else np.empty(0)).astype(np.float32)
+        )
+        self._longest = longest = int(self.roster.rows(ALL_ROWS).max())
         vectors = -(-model.width // LANES)
         self._row_cost = (model.numbers + 2 * codes.shape[1] + 25) * vectors
-        self._table_cost = model.inputs * vectors
-        self._workers = WorkerPool(threads, lambda: Workspace(model.inputs, model.width, self._longest))
+        self._matrix_cost = model.inputs * vectors
+        shape = model.inputs, model.width
+        self._workers = WorkerPool(threads, lambda: Workspace(loss, rows, data.target, shape, longest))
 
     @property
     def personal(self) -> Personal | None:
@@ -81,16 +83,17 @@ class CompiledBackend(LocalBackend):
         return reports
 
     def gradient(self, request: Gradient) -> Gradients:
-        clients, spans, q = request.clients, self._spans[request.part], float(request.q)
-        losses = np.empty(len(clients))
+        clients, q = request.clients, float(request.q)
+        spans, losses = self.spans[request.part][clients], np.empty(len(clients))
+        weighting = Weighting(q, request.uniform)
 
         def job(workspace: Workspace, piece: slice) -> tuple[float, Vector]:
             summed = np.zeros(self.model.size)
-            arguments = (request.model, spans, clients[piece], q, request.uniform, losses[piece], summed)
-            return sum_gradients(self._loss, self._rows, workspace.tables, *arguments), summed
+            unit = workspace.run(sum_gradients, request.model, spans[piece], weighting, losses[piece], summed)
+            return unit, summed
 
-        counts = spans[clients, 1] - spans[clients, 0]
-        sums = self._workers.map(job, cut(counts * (self._row_cost if self._table_cost < 10_000 else 1)))
+        counts = spans[:, 1] - spans[:, 0]
+        sums = self._workers.map(job, cut(counts * (self._row_cost if self._matrix_cost < 10_000 else 1)))
         log_weights = q * np.log(losses) + (0.0 if request.uniform else np.log(np.maximum(counts, 1)))
         top = log_weights.max()
         mass = np.exp(log_weights - top).sum()
@@ -98,23 +101,23 @@ class CompiledBackend(LocalBackend):
         return Gradients(clients, losses, sum(parts, np.zeros(self.model.size)))
 
     def curvature(self, request: Curvature) -> Moments:
-        numbers, codes, _ = self._rows
-        spans, batch, smoothness = self._spans["train"], request.batch_size, 0.0
+        numbers, codes = self.data.inputs.values, self.data.inputs.codes
+        spans, batch, smoothness = self.spans["train"], request.batch_size, 0.0
         if batch is not None:
             smoothness = smoothness_bound(
                 numbers, codes.shape[1], spans, batch, *np.empty((2, numbers.shape[1]))
             )
-        bend = 0.5 if self.model.kind == SOFTMAX else 1.0  # the loss's own greatest second derivative
-        return Moments(int(self.roster.rows("train").sum()), *second_moments(self.data), bend * smoothness)
+        smoothness *= self.loss.max_hessian
+        return Moments(int(self.roster.rows("train").sum()), *second_moments(self.data), smoothness)
 
     def score_models(self, request: ScoreModels) -> Vector:
         if not request.by_loss:
             return super().score_models(request)
-        models, spans = request.models, self._spans["validation"]
+        models, spans = request.models, self.spans["validation"]
         losses = np.empty((len(models), len(spans)))
 
         def job(workspace: Workspace, piece: slice) -> None:
-            fill_mean_losses(self._loss, self._rows, workspace.tables, models[piece], spans, losses[piece])
+            workspace.run(fill_mean_losses, models[piece], spans, losses[piece])
 
         self._workers.map(job, cut(np.full(len(models), np.diff(spans).sum() * self._row_cost)))
         return losses
@@ -149,11 +152,13 @@ class CompiledBackend(LocalBackend):
         owners = np.full(len(self.roster.names), -1)
         if personal is not None:
             owners[personal.clients] = np.arange(len(personal.clients))
-        return self._span_outputs(model, self._spans[part], owners, personal)
+        return self._span_outputs(model, self.spans[part], owners, personal)
 
     def row_losses(self, outputs: Outputs, target: np.ndarray) -> Vector:
+        if self._kind is None:
+            return super().row_losses(outputs, target)
         losses = np.empty(len(outputs))
-        fill_row_losses(self.model.kind, outputs, target.astype(np.float32), losses)
+        fill_row_losses(self._kind, outputs, target.astype(np.float32), losses)
         return losses
 
     def _of_panel(self, clients: Indexes) -> "CompiledBackend":
@@ -166,22 +171,22 @@ class CompiledBackend(LocalBackend):
         self, model: Vector, clients: Indexes, work: Work, round_: int, starts: np.ndarray
     ) -> Reports:
         losses, updates = np.empty(len(clients)), np.empty((len(clients), self.model.size))
-        spans = self._spans[work.part]
+        spans = self.spans[work.part]
         bound = math.nan if work.loss_bound is None else float(work.loss_bound)
-        steps = (float(work.lr), float(work.l2), float(work.pull), bound, float(work.loss_margin))
+        lr, l2, proximal, margin = map(float, (work.lr, work.l2, work.pull, work.loss_margin))
+        steps = Steps(lr, work.epochs, work.batch_size, l2, proximal, bound, margin, work.adapt)
 
         def job(workspace: Workspace, piece: slice) -> None:
-            train_clients(
-                self._loss, self._rows, workspace.tables, workspace.order, model, spans,
-                self.keys, clients[piece], round_, work.epochs, work.batch_size, work.adapt, steps,
-                starts[piece], losses[piece], updates[piece],
-            )  # fmt: skip
+            cohort = Cohort(clients[piece], spans, self.keys, round_, starts[piece])
+            workspace.run(train_clients, steps, cohort, model, losses[piece], updates[piece])
 
         row_cost = self._row_cost * work.epochs
-        if len(clients) * (self._longest * row_cost + self._table_cost) < 2 * PIECE_OF_WORK:
+        if len(clients) * (self._longest * row_cost + self._matrix_cost) < 2 * PIECE_OF_WORK:
             job(self._workers.workspaces[0], slice(None))
         else:
-            self._workers.map(job, cut((spans[clients, 1] - spans[clients, 0]) * row_cost + self._table_cost))
+            self._workers.map(
+                job, cut((spans[clients, 1] - spans[clients, 0]) * row_cost + self._matrix_cost)
+            )
         return Reports(clients, losses, updates)
 
     def _train_personal(self, request: Train, work: Work) -> None:
@@ -191,21 +196,18 @@ class CompiledBackend(LocalBackend):
         sound = np.isfinite(updates).all(axis=1)
         self._personal.update(clients[sound], (shared - updates[sound]).astype(np.float32))
 
-    def _solve(self, personal: Personal, model: Vector, pull: float, part: Part) -> None:
-        spans, rows = (
-            self._spans[part][personal.clients],
-            np.arange(len(personal.entries) // self.model.width),
-        )
+    def _solve(self, personal: Personal, model: Vector, proximal: float, part: Part) -> None:
+        spans, entries = self.spans[part][personal.clients], len(personal.entries)
 
         def job(workspace: Workspace, piece: slice) -> None:
-            room = np.zeros((VECTORS, len(personal.entries)), np.float32), np.zeros((2, HISTORY))
-            arguments = (model, spans[piece], rows, pull, *room, personal.values[piece])
-            solve_clients(self._loss, self._rows, workspace.tables, *arguments)
+            room = np.zeros((VECTORS, entries), np.float32), np.zeros((2, HISTORY))
+            problem = Problem(np.arange(entries // self.model.width), proximal, *room)
+            workspace.run(solve_clients, problem, model, spans[piece], personal.values[piece])
 
         self._workers.map(job, cut((spans[:, 1] - spans[:, 0]) * (20 * self._row_cost)))
 
     def _accuracies(self, model: Vector, clients: Indexes, part: Part) -> Vector:
-        spans = self._spans[part][clients]
+        spans = self.spans[part][clients]
         counts = spans[:, 1] - spans[:, 0]
         rows = rows_in(spans)
         predicted = self._span_outputs(model, spans, np.full(len(clients), -1), None).argmax(axis=1)
@@ -221,7 +223,9 @@ class CompiledBackend(LocalBackend):
 
         def job(workspace: Workspace, piece: slice) -> None:
             rows = out[edges[piece.start] : edges[piece.stop]]
-            self.model.score(self.data.inputs, workspace, model, spans[piece], owners[piece], personal, rows)
+            self.model.score(
+                self.data.inputs, workspace.buffers, model, spans[piece], owners[piece], personal, rows
+            )
 
         self._workers.map(job, cut(counts * (self._row_cost // 3)))
         return self.model.by_class(out)

@@ -1,51 +1,62 @@
-"""Clients' losses and gradients for the server's solver, and the curvature that bounds a local step."""
+"""Clients' losses and gradients for the server's solver, and the smoothness that bounds a local step."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
 from evenfed.backends.compiled.jit import kernel, routine, section
-from evenfed.backends.compiled.passes import Array, Loss, Rows, Tables, add_gradient, clear_table, fill_table
+from evenfed.backends.compiled.passes import (
+    Array,
+    Buffers,
+    LossCode,
+    Rows,
+    add_gradient,
+    clear_matrix,
+    fill_matrix,
+)
 from evenfed.exchange import LOSS_FLOOR
 
 _POWER_STEPS = 8
 
 
+class Weighting(NamedTuple):
+    q: float
+    uniform: bool
+
+
 @kernel
 def sum_gradients(
-    loss: Loss,
+    loss: LossCode,
     rows: Rows,
-    tables: Tables,
+    buffers: Buffers,
     model: Array,
     spans: Array,
-    clients: Array,
-    q: float,
-    uniform: bool,
+    weighting: Weighting,
     losses: Array,
     summed: Array,
 ) -> float:
-    """Fill in the clients' losses, and add up their gradients under weights p_k F_k^q.
+    """Fill in each span's loss, and add up their gradients under weights p_k F_k^q.
 
     Returns the logarithm of the unit in which `summed` is counted, since F^q itself may overflow.
     """
-    shared, _, gradient, _, _ = tables
-    numbers, codes, _ = rows
-    outputs, dense = loss[1], 1 + numbers.shape[1]
-    fill_table(shared, model, outputs)
-    clear_table(gradient)
+    shared, gradient, codes = buffers.shared, buffers.gradient, rows.codes
+    outputs, dense = loss.outputs, 1 + rows.numbers.shape[1]
+    fill_matrix(shared, model, outputs)
+    clear_matrix(gradient)
     unit = -math.inf
-    for place in range(len(clients)):
-        first, stop = spans[clients[place], 0], spans[clients[place], 1]
+    for place in range(len(spans)):
+        first, stop = spans[place, 0], spans[place, 1]
         count = max(stop - first, 1)
-        losses[place] = add_gradient(loss, shared, rows, first, stop, tables, gradient) / count + LOSS_FLOOR
-        log_weight = q * math.log(losses[place]) - (math.log(count) if uniform else 0.0)
+        losses[place] = add_gradient(loss, shared, rows, first, stop, buffers, gradient) / count + LOSS_FLOOR
+        log_weight = weighting.q * math.log(losses[place]) - (math.log(count) if weighting.uniform else 0.0)
         if log_weight > unit + 200:
             rescale = math.exp(unit - log_weight)
             for entry in range(len(summed)):
                 summed[entry] *= rescale
             unit = log_weight
         weight = math.exp(log_weight - unit)
-        # Only the levels that this client has are visited, unless the table is the shorter walk.
+        # Only the levels that this client has are visited, unless the matrix is the shorter walk.
         walk_all = len(gradient) - dense <= (stop - first) * codes.shape[1]
         for row in range(len(gradient) if walk_all else dense):
             _move(gradient, row, outputs, weight, summed)

@@ -43,9 +43,7 @@ def reduction(function: Callable[..., Any]) -> Any:
     return njit(no_cpython_wrapper=True, fastmath={"reassoc", "contract"}, **_SETTINGS)(function)
 
 
-def is_cached() -> bool:
-    """Whether some kernel has been compiled here before."""
-    from evenfed.backends.compiled.scoring import score_spans
-
-    folder = score_spans.stats.cache_path
+def is_cached(any_kernel: Any) -> bool:
+    """Whether some kernel has been compiled here before, going by the folder that `any_kernel` uses."""
+    folder = any_kernel.stats.cache_path
     return folder is not None and any(Path(folder).glob(f"*_{_EDITION:x}-*.nbi"))

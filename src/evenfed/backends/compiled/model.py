@@ -6,35 +6,32 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from evenfed.backends.compiled.passes import HINGE, SOFTMAX, SQUARED
-from evenfed.backends.compiled.scoring import score_spans
-from evenfed.backends.compiled.workspace import Workspace
+from evenfed.backends.compiled.moments import gram_side
+from evenfed.backends.compiled.passes import Buffers
+from evenfed.backends.compiled.scoring import Owners, score_spans
+from evenfed.backends.compiled.workspace import buffers
 from evenfed.backends.protocol import Personal
 from evenfed.data.encoder import Encoder
-from evenfed.data.prepared import Inputs
+from evenfed.data.schema import Inputs
 from evenfed.errors import InputError
 from evenfed.exchange import Indexes, Vector
 
-_KINDS = {"logistic": SOFTMAX, "svm": HINGE, "linear": SQUARED}
-
 
 class LinearModel:
-    """A matrix with a row for the intercept, each number and each category level, flattened row by row.
+    """A weight matrix with a row for the intercept, each number and each category level, flattened.
 
-    `logistic` has a column for each class. So has `svm`, one against the rest, but two classes share one.
+    It has a column for each of the task's outputs, unless the loss lets two classes share one.
     """
 
     convex = True
 
     def __init__(self, name: str, encoder: Encoder) -> None:
         self.spec: dict[str, Any] = {"name": name, "backend": "compiled"}
-        self.kind = _KINDS[name]
-        self.gives_probabilities = self.kind == SOFTMAX
-        classes = len(encoder.classes or ())
-        self.mirrored = self.kind == HINGE and classes == 2
-        self.width = 1 if self.mirrored else max(classes, 1)
+        self.width = encoder.task.loss(name).width(encoder.task.outputs)
+        self.mirrored = self.width < encoder.task.outputs
         self.numbers = int(encoder.shape[0])
         self.inputs = 1 + self.numbers + encoder.levels
+        self.gram_side = gram_side(self.numbers, self.inputs)
         self.size = self.trainable = self.inputs * self.width
 
     def initial(self) -> Vector:
@@ -65,7 +62,7 @@ class LinearModel:
         grouped, out = np.empty((count, self.width), np.float32), np.empty((count, self.width), np.float32)
         self.score(
             Inputs(inputs.values[order], inputs.codes[order]),
-            Workspace(self.inputs, self.width),
+            buffers(self.inputs, self.width),
             vector,
             spans,
             present.astype(np.int64),
@@ -78,7 +75,7 @@ class LinearModel:
     def score(
         self,
         inputs: Inputs,
-        workspace: Workspace,
+        room: Buffers,
         vector: Vector,
         spans: Indexes,
         owners: Indexes,
@@ -89,7 +86,7 @@ class LinearModel:
         rows, values = np.empty(0, np.int64), np.empty((0, 0), np.float32)
         if personal is not None:
             rows, values = personal.entries[:: self.width] // self.width, personal.values
-        score_spans(inputs.values, inputs.codes, workspace.tables, vector, spans, owners, rows, values, out)
+        score_spans(inputs.values, inputs.codes, room, vector, spans, Owners(owners, rows, values), out)
 
     def by_class(self, scores: NDArray[np.float32]) -> NDArray[np.float32]:
         """A column for each class, also where two classes share one score."""

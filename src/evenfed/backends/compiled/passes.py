@@ -1,14 +1,12 @@
 """The forward and backward pass of a linear model over a chunk of rows.
 
-A *table* is the model as float32, a row for each input (the intercept, the numbers, then the category
-levels) and its outputs padded to whole vectors. The padding's intercept is so low that it has no
-probability and no gradient. `rows` is `(numbers, codes, target)`, `picks` the numbers of the chunk's rows,
-and `loss` is `(kind, outputs)`. `tables` is `(shared, local, spare, scores, picks)`: three tables, then room
-for a chunk's outputs and row numbers.
+Kernels hold a model as a float32 weight matrix: a row for each input (the intercept, the numbers, then the
+category levels), and its outputs padded to whole vectors. The padding's intercept is so low that it has no
+probability and no gradient. `picks` are the numbers of a chunk's rows.
 """
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from llvmlite.binding import get_host_cpu_features
@@ -18,6 +16,7 @@ from evenfed.backends.compiled.jit import inlined, routine, section
 from evenfed.backends.compiled.simd import (
     LANES,
     add,
+    call_back,
     exceeds,
     exp,
     larger,
@@ -32,15 +31,35 @@ from evenfed.backends.compiled.simd import (
     total,
 )
 
-SOFTMAX, HINGE, SQUARED = range(3)
+SOFTMAX, HINGE, SQUARED, CALLBACK = range(4)
 CHUNK = 60  # rows at a time: they stay in the first cache
 PADDING = -1e30
 _WIDEST_GAP = np.float32(20)
 
 Array = np.ndarray
-Rows = tuple[Array, Array, Array]
-Tables = tuple[Array, Array, Array, Array, Array]
-Loss = tuple[int, int]
+
+
+class Rows(NamedTuple):
+    numbers: Array
+    codes: Array
+    target: Array
+
+
+class LossCode(NamedTuple):
+    kind: int
+    outputs: int
+    callback: int  # for CALLBACK: the address of a function that does what `output_gradients` says
+
+
+class Buffers(NamedTuple):
+    """One thread's: three weight matrices, a chunk's outputs and row numbers, and a client's row numbers."""
+
+    shared: Array
+    local: Array
+    gradient: Array
+    scores: Array
+    picks: Array
+    order: Array
 
 
 def _tile_height() -> int:
@@ -55,87 +74,87 @@ _backward_tall, _backward_short, _backward_one = (tile_product(height, True) for
 
 
 @routine
-def fill_table(table: Array, model: Array, outputs: int) -> None:
-    """Lay out a flat model as a table whose padding is already set."""
-    for row in range(len(table)):
+def fill_matrix(weights: Array, model: Array, outputs: int) -> None:
+    """Lay out a flat model as a weight matrix whose padding is already set."""
+    for row in range(len(weights)):
         for output in range(outputs):
-            table[row, output] = model[row * outputs + output]
+            weights[row, output] = model[row * outputs + output]
 
 
 @routine
-def copy_table(target: Array, source: Array) -> None:
+def copy_matrix(target: Array, source: Array) -> None:
     for row in range(len(source)):
         for column in range(0, source.shape[1], LANES):
             store(target, row, column, load(source, row, column))
 
 
 @routine
-def clear_table(table: Array) -> None:
-    for row in range(len(table)):
-        for column in range(0, table.shape[1], LANES):
-            store(table, row, column, spread(np.float32(0)))
+def clear_matrix(weights: Array) -> None:
+    for row in range(len(weights)):
+        for column in range(0, weights.shape[1], LANES):
+            store(weights, row, column, spread(np.float32(0)))
 
 
 @inlined
 def pick_chunk(picks: Array, first: int, stop: int) -> int:
     """Pick the rows from `first`, as many as fit. Returns how many."""
-    count = min(CHUNK, stop - first)
+    count = min(len(picks), stop - first)
     for place in range(count):
         picks[place] = first + place
     return count
 
 
 @routine
-def forward(table: Array, numbers: Array, codes: Array, picks: Array, scores: Array) -> None:
+def forward(weights: Array, numbers: Array, codes: Array, picks: Array, scores: Array) -> None:
     """Write the model's outputs for the picked rows at the top of `scores`."""
     count, width = len(picks), numbers.shape[1]
-    for column in range(0, table.shape[1], LANES):
+    for column in range(0, weights.shape[1], LANES):
         for place in range(count):
-            store(scores, place, column, load(table, 0, column))
+            store(scores, place, column, load(weights, 0, column))
         for category in range(codes.shape[1]):
             for place in range(count):
                 code = codes[picks[place], category]
                 if code >= 0:
-                    _add_to(scores, place, column, load(table, 1 + width + code, column))
+                    _add_to(scores, place, column, load(weights, 1 + width + code, column))
         place = 0
         while place + TALL <= count:
-            _forward_tall(scores, numbers, picks, place, table, column, width)
+            _forward_tall(scores, numbers, picks, place, weights, column, width)
             place += TALL
         while place + SHORT <= count:
-            _forward_short(scores, numbers, picks, place, table, column, width)
+            _forward_short(scores, numbers, picks, place, weights, column, width)
             place += SHORT
         while place < count:
-            _forward_one(scores, numbers, picks, place, table, column, width)
+            _forward_one(scores, numbers, picks, place, weights, column, width)
             place += 1
 
 
 @routine
 def backward(
-    table: Array, numbers: Array, codes: Array, picks: Array, gradients: Array, scale: float
+    weights: Array, numbers: Array, codes: Array, picks: Array, gradients: Array, scale: float
 ) -> None:
-    """table += scale · the picked rows' summed gradient, given the loss's `gradients` at their outputs."""
+    """weights += scale · the picked rows' summed gradient, given the loss's `gradients` at their outputs."""
     count, width = len(picks), numbers.shape[1]
-    for column in range(0, table.shape[1], LANES):
+    for column in range(0, weights.shape[1], LANES):
         summed = spread(np.float32(0))
         for place in range(count):
             gradient = times(load(gradients, place, column), np.float32(scale))
             store(gradients, place, column, gradient)
             summed = add(summed, gradient)
-        _add_to(table, 0, column, summed)
+        _add_to(weights, 0, column, summed)
         for category in range(codes.shape[1]):
             for place in range(count):
                 code = codes[picks[place], category]
                 if code >= 0:
-                    _add_to(table, 1 + width + code, column, load(gradients, place, column))
+                    _add_to(weights, 1 + width + code, column, load(gradients, place, column))
         number = 0
         while number + TALL <= width:
-            _backward_tall(table, numbers, picks, number, gradients, column, count)
+            _backward_tall(weights, numbers, picks, number, gradients, column, count)
             number += TALL
         while number + SHORT <= width:
-            _backward_short(table, numbers, picks, number, gradients, column, count)
+            _backward_short(weights, numbers, picks, number, gradients, column, count)
             number += SHORT
         while number < width:
-            _backward_one(table, numbers, picks, number, gradients, column, count)
+            _backward_one(weights, numbers, picks, number, gradients, column, count)
             number += 1
 
 
@@ -145,12 +164,14 @@ def _add_to(matrix: Array, row: int, column: int, lanes: Any) -> None:
 
 
 @routine
-def output_gradients(loss: Loss, scores: Array, target: Array, picks: Array) -> tuple[float, float]:
+def output_gradients(loss: LossCode, scores: Array, target: Array, picks: Array) -> tuple[float, float]:
     """Replace outputs by the loss's gradients. The summed loss is `a + ln b` of the pair returned.
 
     The logarithm is left to the caller, since a plain step does not need it.
     """
-    kind, outputs = loss
+    kind, outputs = loss.kind, loss.outputs
+    if kind == CALLBACK:
+        return call_back(loss.callback, picks), 1.0
     if kind == SOFTMAX and outputs <= LANES:  # with its width known, the inner loops compile away
         return _softmax_gradients(scores, target, picks, np.intp(1))
     if kind == SOFTMAX:
@@ -207,11 +228,11 @@ def _softmax_gradients(scores: Array, target: Array, picks: Array, vectors: int)
 
 @section
 def add_chunk_gradient(
-    loss: Loss, table: Array, rows: Rows, picks: Array, scores: Array, gradient: Array
+    loss: LossCode, weights: Array, rows: Rows, picks: Array, scores: Array, gradient: Array
 ) -> float:
-    """The picked rows' summed loss at `table`. Their gradient is added to `gradient`, unless it is empty."""
+    """The picked rows' summed loss at `weights`. Their gradient is added to any `gradient`."""
     numbers, codes, target = rows
-    forward(table, numbers, codes, picks, scores)
+    forward(weights, numbers, codes, picks, scores)
     plain, logged = output_gradients(loss, scores, target, picks)
     if len(gradient):
         backward(gradient, numbers, codes, picks, scores, np.float64(1))
@@ -220,12 +241,12 @@ def add_chunk_gradient(
 
 @routine
 def add_gradient(
-    loss: Loss, table: Array, rows: Rows, first: int, stop: int, tables: Tables, gradient: Array
+    loss: LossCode, weights: Array, rows: Rows, first: int, stop: int, buffers: Buffers, gradient: Array
 ) -> float:
     """`add_chunk_gradient` of all the rows from `first` to `stop`."""
-    _, _, _, scores, picks = tables
+    scores, picks = buffers.scores, buffers.picks
     summed = 0.0
-    for start in range(first, stop, CHUNK):
+    for start in range(first, stop, len(picks)):
         chunk = picks[: pick_chunk(picks, start, stop)]
-        summed += add_chunk_gradient(loss, table, rows, chunk, scores, gradient)
+        summed += add_chunk_gradient(loss, weights, rows, chunk, scores, gradient)
     return summed

@@ -1,52 +1,63 @@
 """Each client's personal model, solved by L-BFGS at the client.
 
-The unknown is the offset from the shared model on the table's personal rows, as a flat vector.
-`vectors` is room for the solver: `HISTORY` steps, as many changes of gradient, then six working vectors.
+The unknown is the offset from the shared model on the weight matrix's personal rows, as a flat vector.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 
 from evenfed.backends.compiled.jit import kernel, reduction, routine, section
-from evenfed.backends.compiled.passes import Array, Loss, Rows, Tables, add_gradient, copy_table, fill_table
+from evenfed.backends.compiled.passes import (
+    Array,
+    Buffers,
+    LossCode,
+    Rows,
+    add_gradient,
+    copy_matrix,
+    fill_matrix,
+)
 
 HISTORY = 8
 VECTORS = 2 * HISTORY + 6
-INTERCEPT_PULL = 0.1  # clients differ most in their base rates, so intercepts are held more loosely
+INTERCEPT_SHRINKAGE = 0.1  # clients differ most in their base rates, so intercepts are held more loosely
 
 _OFFSET, _GRADIENT, _TRIAL, _TRIAL_GRADIENT, _DIRECTION, _SCALE = range(2 * HISTORY, VECTORS)
 _MOST_PASSES = 150
 _TOLERANCE = 1e-5
 
 
+class Problem(NamedTuple):
+    """What every client solves, and room to solve it in."""
+
+    personal_rows: Array  # of the weight matrix
+    proximal: float
+    vectors: Array  # `HISTORY` steps, as many changes of gradient, then six working vectors
+    scalars: Array  # each pair's s · y, and its coefficient
+
+
 @kernel
 def solve_clients(
-    loss: Loss,
-    rows: Rows,
-    tables: Tables,
-    model: Array,
-    spans: Array,
-    personal_rows: Array,
-    pull: float,
-    vectors: Array,
-    scalars: Array,
-    values: Array,
+    loss: LossCode, rows: Rows, buffers: Buffers, problem: Problem, model: Array, spans: Array, values: Array
 ) -> None:
-    """Move each span's row of `values` to the minimum of its summed loss + (pull / 2) ‖v − model‖²."""
-    shared, local, _, _, _ = tables
-    outputs = loss[1]
-    fill_table(shared, model, outputs)
-    copy_table(local, shared)
+    """Move each span's row of `values` to the minimum of its summed loss + (proximal / 2) ‖v − model‖²."""
+    shared, local, outputs = buffers.shared, buffers.local, loss.outputs
+    personal_rows, proximal, vectors, _ = problem
+    fill_matrix(shared, model, outputs)
+    copy_matrix(local, shared)
     for client in range(len(spans)):
         first, stop = spans[client, 0], spans[client, 1]
         if first == stop:
             continue
         for place in range(len(personal_rows)):
-            scale = 1.0 / (pull + 0.25 * _sum_of_squares(rows[0], first, stop, personal_rows[place] - 1))
+            scale = 1.0 / (
+                proximal + 0.25 * _sum_of_squares(rows.numbers, first, stop, personal_rows[place] - 1)
+            )
             for output in range(outputs):
                 entry = place * outputs + output
                 vectors[_OFFSET, entry] = values[client, entry] - shared[personal_rows[place], output]
                 vectors[_SCALE, entry] = scale
-        _minimise(loss, rows, tables, first, stop, personal_rows, pull, vectors, scalars)
+        _minimise(loss, rows, buffers, problem, first, stop)
         for place in range(len(personal_rows)):
             for output in range(outputs):
                 entry = place * outputs + output
@@ -64,24 +75,15 @@ def _sum_of_squares(numbers: Array, first: int, stop: int, column: int) -> float
 
 
 @section
-def _minimise(
-    loss: Loss,
-    rows: Rows,
-    tables: Tables,
-    first: int,
-    stop: int,
-    personal_rows: Array,
-    pull: float,
-    vectors: Array,
-    scalars: Array,
-) -> None:
+def _minimise(loss: LossCode, rows: Rows, buffers: Buffers, problem: Problem, first: int, stop: int) -> None:
+    _, _, vectors, scalars = problem
     offset, gradient, direction = vectors[_OFFSET], vectors[_GRADIENT], vectors[_DIRECTION]
     trial, trial_gradient = vectors[_TRIAL], vectors[_TRIAL_GRADIENT]
     _combine(trial, offset, 0.0, offset)
     value, slope, length = np.inf, 0.0, 1.0
     pairs, slow = np.intp(0), 0
     for passes in range(_MOST_PASSES):
-        reached = _objective(loss, rows, tables, first, stop, personal_rows, pull, trial, trial_gradient)
+        reached = _objective(loss, rows, buffers, problem, first, stop)
         if reached <= value + 1e-4 * length * slope:
             if passes and _dot(trial_gradient, direction) > slope:
                 step, change = vectors[pairs % HISTORY], vectors[HISTORY + pairs % HISTORY]
@@ -103,7 +105,7 @@ def _minimise(
 
 @routine
 def _choose_direction(vectors: Array, scalars: Array, pairs: int) -> None:
-    """The two-loop recursion. `scalars` holds each pair's s · y, and room for its coefficient."""
+    """The two-loop recursion."""
     direction, scale = vectors[_DIRECTION], vectors[_SCALE]
     _combine(direction, vectors[_GRADIENT], -2.0, vectors[_GRADIENT])
     oldest = max(pairs - HISTORY, 0)
@@ -125,31 +127,30 @@ def _choose_direction(vectors: Array, scalars: Array, pairs: int) -> None:
 
 @section
 def _objective(
-    loss: Loss,
-    rows: Rows,
-    tables: Tables,
-    first: int,
-    stop: int,
-    personal_rows: Array,
-    pull: float,
-    offset: Array,
-    gradient: Array,
+    loss: LossCode, rows: Rows, buffers: Buffers, problem: Problem, first: int, stop: int
 ) -> float:
-    shared, local, spare, _, _ = tables
-    outputs = loss[1]
+    """Its value at the trial offset, whose gradient is written too."""
+    shared, local, summed, outputs = buffers.shared, buffers.local, buffers.gradient, loss.outputs
+    personal_rows, proximal, vectors, _ = problem
+    offset, gradient = vectors[_TRIAL], vectors[_TRIAL_GRADIENT]
     for place in range(len(personal_rows)):
         row = personal_rows[place]
         for output in range(outputs):
             local[row, output] = shared[row, output] + offset[place * outputs + output]
-            spare[row, output] = 0
-    value = add_gradient(loss, local, rows, first, stop, tables, spare)
+            summed[row, output] = 0
+    value = add_gradient(loss, local, rows, first, stop, buffers, summed)
     for place in range(len(personal_rows)):
-        row, held = personal_rows[place], np.float32(pull if place else pull * INTERCEPT_PULL)
+        row, strength = (
+            personal_rows[place],
+            np.float32(proximal if place else proximal * INTERCEPT_SHRINKAGE),
+        )
         for output in range(outputs):
             entry = place * outputs + output
-            gradient[entry] = spare[row, output] + held * offset[entry]
+            gradient[entry] = summed[row, output] + strength * offset[entry]
     intercepts = offset[:outputs]
-    return value + 0.5 * pull * (_dot(offset, offset) - (1 - INTERCEPT_PULL) * _dot(intercepts, intercepts))
+    return value + 0.5 * proximal * (
+        _dot(offset, offset) - (1 - INTERCEPT_SHRINKAGE) * _dot(intercepts, intercepts)
+    )
 
 
 @reduction

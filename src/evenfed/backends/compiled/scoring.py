@@ -1,51 +1,50 @@
-"""A linear model's outputs for rows, shared or personal, and each row's loss."""
+"""A linear model's outputs for rows, shared or personal, and their losses."""
 
 import math
+from typing import NamedTuple
 
 from evenfed.backends.compiled.jit import kernel, routine
 from evenfed.backends.compiled.passes import (
-    CHUNK,
     HINGE,
     SOFTMAX,
     Array,
-    Tables,
-    copy_table,
-    fill_table,
+    Buffers,
+    LossCode,
+    Rows,
+    add_gradient,
+    copy_matrix,
+    fill_matrix,
     forward,
     pick_chunk,
 )
+from evenfed.tasks.losses import UNKNOWN_CLASS_LOSS
 
-_UNKNOWN_CLASS_LOSS = -math.log(1e-15)
+
+class Owners(NamedTuple):
+    """Whose model scores each span: a row of `values`, for `rows` of the weight matrix; or -1, the shared."""
+
+    of_span: Array
+    rows: Array
+    values: Array
 
 
 @kernel
 def score_spans(
-    numbers: Array,
-    codes: Array,
-    tables: Tables,
-    model: Array,
-    spans: Array,
-    owners: Array,
-    personal_rows: Array,
-    personal_values: Array,
-    out: Array,
+    numbers: Array, codes: Array, buffers: Buffers, model: Array, spans: Array, owners: Owners, out: Array
 ) -> None:
-    """Write the outputs of each span's rows, one span after another.
-
-    A span whose owner is not -1 uses that owner's values for the table's `personal_rows`.
-    """
-    shared, local, _, scores, picks = tables
+    """Write the outputs of each span's rows, one span after another."""
+    shared, local, scores, picks = buffers.shared, buffers.local, buffers.scores, buffers.picks
     outputs = out.shape[1]
-    fill_table(shared, model, outputs)
-    copy_table(local, shared)
+    fill_matrix(shared, model, outputs)
+    copy_matrix(local, shared)
     written = 0
     for span in range(len(spans)):
         first, stop = spans[span, 0], spans[span, 1]
-        if owners[span] >= 0 and stop > first:
-            place_rows(local, personal_rows, personal_values[owners[span]], outputs)
-        for start in range(first, stop, CHUNK):
+        if owners.of_span[span] >= 0 and stop > first:
+            place_rows(local, owners.rows, owners.values[owners.of_span[span]], outputs)
+        for start in range(first, stop, len(picks)):
             chunk = picks[: pick_chunk(picks, start, stop)]
-            forward(local if owners[span] >= 0 else shared, numbers, codes, chunk, scores)
+            forward(local if owners.of_span[span] >= 0 else shared, numbers, codes, chunk, scores)
             for row in range(len(chunk)):
                 for output in range(outputs):
                     out[written + row, output] = scores[row, output]
@@ -53,10 +52,23 @@ def score_spans(
 
 
 @routine
-def place_rows(table: Array, table_rows: Array, values: Array, outputs: int) -> None:
-    for place in range(len(table_rows)):
+def place_rows(weights: Array, rows: Array, values: Array, outputs: int) -> None:
+    for place in range(len(rows)):
         for output in range(outputs):
-            table[table_rows[place], output] = values[place * outputs + output]
+            weights[rows[place], output] = values[place * outputs + output]
+
+
+@kernel
+def fill_mean_losses(
+    loss: LossCode, rows: Rows, buffers: Buffers, models: Array, spans: Array, losses: Array
+) -> None:
+    """losses[model, client] = the mean loss on the client's span of rows; NaN for an empty one."""
+    for model in range(len(models)):
+        fill_matrix(buffers.shared, models[model], loss.outputs)
+        for client in range(len(spans)):
+            first, stop = spans[client, 0], spans[client, 1]
+            summed = add_gradient(loss, buffers.shared, rows, first, stop, buffers, buffers.gradient[:0])
+            losses[model, client] = summed / (stop - first) if stop > first else math.nan
 
 
 @kernel
@@ -72,7 +84,7 @@ def fill_row_losses(kind: int, outputs: Array, target: Array, losses: Array) -> 
             for label in range(classes):
                 mass += math.exp(float(outputs[row, label]) - top)
             losses[row] = (
-                _UNKNOWN_CLASS_LOSS if truth < 0 else math.log(mass) + (top - outputs[row, int(truth)])
+                UNKNOWN_CLASS_LOSS if truth < 0 else math.log(mass) + (top - outputs[row, int(truth)])
             )
         elif kind == HINGE:
             summed = 0.0

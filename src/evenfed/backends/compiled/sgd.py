@@ -1,88 +1,95 @@
-"""Clients' local SGD.
-
-`order` is room for a client's row numbers. `steps` is `(lr, l2, pull, loss_bound, loss_margin)`, with no
-bound as NaN.
-"""
+"""Clients' local SGD."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
 from evenfed.backends.compiled.jit import kernel, routine, section
 from evenfed.backends.compiled.passes import (
-    CHUNK,
     Array,
-    Loss,
+    Buffers,
+    LossCode,
     Rows,
-    Tables,
     add_chunk_gradient,
     add_gradient,
     backward,
-    clear_table,
-    copy_table,
-    fill_table,
+    clear_matrix,
+    copy_matrix,
+    fill_matrix,
     forward,
     output_gradients,
 )
 from evenfed.backends.compiled.simd import LANES, add, load, store, store_doubles, subtract, times
+from evenfed.data.keys import GOLDEN
 from evenfed.exchange import LOSS_FLOOR
 
-Steps = tuple[float, float, float, float, float]
 
-_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+class Steps(NamedTuple):
+    """`Work`, with no loss bound as NaN."""
+
+    lr: float
+    epochs: int
+    batch_size: int
+    l2: float
+    proximal: float
+    loss_bound: float
+    loss_margin: float
+    adapt: bool
+
+
+class Cohort(NamedTuple):
+    """A round's clients. `spans` and `keys` cover the whole roster."""
+
+    clients: Array
+    spans: Array
+    keys: Array
+    round: int
+    starts: Array  # each client's first model; without rows, all start from the shared one
 
 
 @kernel
 def train_clients(
-    loss: Loss,
+    loss: LossCode,
     rows: Rows,
-    tables: Tables,
-    order: Array,
-    model: Array,
-    spans: Array,
-    keys: Array,
-    clients: Array,
-    round_: int,
-    epochs: int,
-    batch_size: int,
-    adapt: bool,
+    buffers: Buffers,
     steps: Steps,
-    starts: Array,
+    cohort: Cohort,
+    model: Array,
     losses: Array,
     updates: Array,
 ) -> None:
-    """Fill in each client's loss and update. Clients begin at their row of `starts`, if it has any."""
-    shared, local, spare, _, _ = tables
-    outputs = loss[1]
-    fill_table(shared, model, outputs)
-    for place in range(len(clients)):
-        client = clients[place]
-        first, stop = spans[client, 0], spans[client, 1]
+    """Fill in each client's loss and update."""
+    shared, local, order = buffers.shared, buffers.local, buffers.order
+    fill_matrix(shared, model, loss.outputs)
+    for place in range(len(cohort.clients)):
+        client = cohort.clients[place]
+        first, stop = cohort.spans[client, 0], cohort.spans[client, 1]
         count = stop - first
-        copy_table(local, shared)
-        if len(starts):
-            fill_table(local, starts[place], outputs)
+        size = steps.batch_size if 0 < steps.batch_size < count else count
+        copy_matrix(local, shared)
+        if len(cohort.starts):
+            fill_matrix(local, cohort.starts[place], loss.outputs)
         for row in range(count):
             order[row] = first + row
-        state = _mix(keys[client] + np.uint64(round_) * _GOLDEN)
+        state = _mix(cohort.keys[client] + np.uint64(cohort.round) * GOLDEN)
         if count == 0:
             mean = 0.0
-        elif adapt:
+        elif steps.adapt:
             _shuffle(order, count, state)
-            mean = _adapt(loss, rows, tables, order[:count], steps)
-        elif epochs == 1 and not 0 < batch_size < count:  # one pass gives both the loss and the gradient
-            mean = _batch_gradient(loss, rows, tables, order[:count])
-            _apply(tables, steps, mean, count)
+            mean = _adapt(loss, rows, buffers, order[:count], steps)
+        elif steps.epochs == 1 and size == count:  # one pass gives both the loss and the gradient
+            mean = _batch_gradient(loss, rows, buffers, order[:count])
+            _apply(buffers, steps, mean, count)
         else:
-            mean = add_gradient(loss, local, rows, first, stop, tables, spare[:0]) / count
-            size = batch_size if 0 < batch_size < count else count
-            for _ in range(epochs):
+            mean = add_gradient(loss, local, rows, first, stop, buffers, buffers.gradient[:0]) / count
+            for _ in range(steps.epochs):
                 if size < count:
                     state = _shuffle(order, count, state)
                 for start in range(0, count, size):
-                    _step(loss, rows, tables, order[start : min(start + size, count)], steps)
+                    _step(loss, rows, buffers, order[start : min(start + size, count)], steps)
         losses[place] = mean + LOSS_FLOOR
-        _write_update(shared, local, outputs, updates, place)
+        _write_update(shared, local, loss.outputs, updates, place)
 
 
 @routine
@@ -101,71 +108,72 @@ def _write_update(shared: Array, local: Array, outputs: int, updates: Array, pla
 
 
 @routine
-def _step(loss: Loss, rows: Rows, tables: Tables, batch: Array, steps: Steps) -> None:
+def _step(loss: LossCode, rows: Rows, buffers: Buffers, batch: Array, steps: Steps) -> None:
     """One step of the local model on the rows that `batch` numbers."""
-    shared, local, _, scores, _ = tables
+    shared, local, scores = buffers.shared, buffers.local, buffers.scores
     numbers, codes, target = rows
-    if len(batch) > CHUNK:
-        _apply(tables, steps, _batch_gradient(loss, rows, tables, batch), len(batch))
+    if len(batch) > len(scores):
+        _apply(buffers, steps, _batch_gradient(loss, rows, buffers, batch), len(batch))
         return
     forward(local, numbers, codes, batch, scores)
     plain, logged = output_gradients(loss, scores, target, batch)
-    mean = 0.0 if math.isnan(steps[3]) else (plain + math.log(logged)) / len(batch)
+    mean = 0.0 if math.isnan(steps.loss_bound) else (plain + math.log(logged)) / len(batch)
     _shrink(local, shared, steps)
     backward(local, numbers, codes, batch, scores, -_rate(steps, mean) / len(batch))
 
 
 @section
-def _adapt(loss: Loss, rows: Rows, tables: Tables, order: Array, steps: Steps) -> float:
+def _adapt(loss: LossCode, rows: Rows, buffers: Buffers, order: Array, steps: Steps) -> float:
     """Step on one half of the rows, then move the shared model by the other half's gradient there."""
-    shared, local, _, _, _ = tables
     half = len(order) // 2
-    _step(loss, rows, tables, order[: max(half, 1)], steps)
-    mean = _batch_gradient(loss, rows, tables, order[half:])
-    copy_table(local, shared)
-    _apply(tables, steps, mean, len(order) - half)
+    _step(loss, rows, buffers, order[: max(half, 1)], steps)
+    mean = _batch_gradient(loss, rows, buffers, order[half:])
+    copy_matrix(buffers.local, buffers.shared)
+    _apply(buffers, steps, mean, len(order) - half)
     return mean
 
 
 @routine
-def _batch_gradient(loss: Loss, rows: Rows, tables: Tables, batch: Array) -> float:
-    """spare = the batch's summed gradient at the local model. Returns its mean loss."""
-    _, local, spare, scores, _ = tables
-    clear_table(spare)
+def _batch_gradient(loss: LossCode, rows: Rows, buffers: Buffers, batch: Array) -> float:
+    """Write the batch's summed gradient at the local model. Returns its mean loss."""
+    local, gradient, scores = buffers.local, buffers.gradient, buffers.scores
+    clear_matrix(gradient)
     summed = 0.0
-    for first in range(0, len(batch), CHUNK):
-        summed += add_chunk_gradient(loss, local, rows, batch[first : first + CHUNK], scores, spare)
+    for first in range(0, len(batch), len(scores)):
+        summed += add_chunk_gradient(loss, local, rows, batch[first : first + len(scores)], scores, gradient)
     return summed / len(batch)
 
 
 @routine
-def _apply(tables: Tables, steps: Steps, mean_loss: float, count: int) -> None:
-    """Step the local model along `spare`, the summed gradient of `count` rows."""
-    shared, local, spare, _, _ = tables
+def _apply(buffers: Buffers, steps: Steps, mean_loss: float, count: int) -> None:
+    """Step the local model along the summed gradient of `count` rows."""
+    shared, local, gradient = buffers.shared, buffers.local, buffers.gradient
     _shrink(local, shared, steps)
     scale = np.float32(-_rate(steps, mean_loss) / count)
     for row in range(len(local)):
         for column in range(0, local.shape[1], LANES):
-            store(local, row, column, add(load(local, row, column), times(load(spare, row, column), scale)))
+            store(
+                local, row, column, add(load(local, row, column), times(load(gradient, row, column), scale))
+            )
 
 
 @routine
 def _rate(steps: Steps, mean_loss: float) -> float:
-    lr, _, _, bound, margin = steps
+    lr, bound, margin = steps.lr, steps.loss_bound, steps.loss_margin
     return lr if math.isnan(bound) else lr / max(bound - mean_loss, margin)
 
 
 @routine
 def _shrink(local: Array, shared: Array, steps: Steps) -> None:
-    """The part of a step that comes from the penalty and the pull."""
-    lr, l2, pull, _, _ = steps
-    if l2 == 0 and pull == 0:
+    """The part of a step that comes from the penalty and the proximal term."""
+    lr, l2, proximal = steps.lr, steps.l2, steps.proximal
+    if l2 == 0 and proximal == 0:
         return
     for row in range(len(local)):
         decay = np.float32(lr * l2 if row else 0.0)
         for column in range(0, local.shape[1], LANES):
             weights = load(local, row, column)
-            drift = times(subtract(weights, load(shared, row, column)), np.float32(lr * pull))
+            drift = times(subtract(weights, load(shared, row, column)), np.float32(lr * proximal))
             store(local, row, column, subtract(weights, add(times(weights, decay), drift)))
 
 
@@ -173,7 +181,7 @@ def _shrink(local: Array, shared: Array, steps: Steps) -> None:
 def _shuffle(order: Array, count: int, state: np.uint64) -> np.uint64:
     """Fisher–Yates on a SplitMix64 stream. Returns the stream's next state."""
     for last in range(count - 1, 0, -1):
-        state += _GOLDEN
+        state += GOLDEN
         other = ((_mix(state) >> np.uint64(32)) * np.uint64(last + 1)) >> np.uint64(32)
         order[last], order[other] = order[other], order[last]
     return state

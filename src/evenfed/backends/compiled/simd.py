@@ -184,6 +184,18 @@ def store_doubles(typing: Any, matrix: Any, row: Any, column: Any, value: Any) -
     return types.void(matrix, types.intp, types.intp, _lanes), emit
 
 
+@intrinsic
+def call_back(typing: Any, address: Any, picks: Any) -> Any:
+    """Call the C function `double f(int64 *picks, int64 count)` at an address."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        array = context.make_array(picks)(context, builder, values[1])
+        kind = ir.FunctionType(ir.DoubleType(), [array.data.type, array.nitems.type])
+        return builder.call(builder.inttoptr(values[0], kind.as_pointer()), [array.data, array.nitems])
+
+    return types.float64(types.intp, picks), emit
+
+
 def tile_product(height: int, transposed: bool) -> Any:
     """A matrix product on `height` rows by LANES columns, summed in registers.
 

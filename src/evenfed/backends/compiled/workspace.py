@@ -3,16 +3,30 @@
 import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from ctypes import CFUNCTYPE, POINTER, c_double, c_int64, c_void_p, cast
 from typing import Any
 
 import numpy as np
 
-from evenfed.backends.compiled.passes import CHUNK, PADDING
+from evenfed.backends.compiled.passes import (
+    CALLBACK,
+    CHUNK,
+    HINGE,
+    PADDING,
+    SOFTMAX,
+    SQUARED,
+    Buffers,
+    LossCode,
+    Rows,
+)
 from evenfed.backends.compiled.simd import LANES
+from evenfed.tasks.losses import CrossEntropy, Hinge, Loss, SquaredError
 
 # Below this many vector operations (about 0.3 ms), waking a thread costs more than it saves.
 PIECE_OF_WORK = 500_000
 _MOST_PIECES = 32
+KINDS = {CrossEntropy: SOFTMAX, Hinge: HINGE, SquaredError: SQUARED}  # the losses that have kernels
+_CALLBACK = CFUNCTYPE(c_double, POINTER(c_int64), c_int64)
 
 
 def _aligned(rows: int, columns: int) -> np.ndarray:
@@ -22,15 +36,47 @@ def _aligned(rows: int, columns: int) -> np.ndarray:
     return room[skip : skip + rows * columns].reshape(rows, columns)
 
 
-class Workspace:
-    """One thread's buffers, made once."""
+def buffers(inputs: int, outputs: int, longest: int = 0, chunk: int = CHUNK) -> Buffers:
+    """Room for one thread, on clients of up to `longest` rows."""
+    padded = -(-outputs // LANES) * LANES
+    shared, local, gradient = (_aligned(inputs, padded) for _ in range(3))
+    shared[0, outputs:] = PADDING
+    picks, order = np.zeros(chunk, np.int64), np.zeros(longest, np.int64)
+    return Buffers(shared, local, gradient, _aligned(chunk, padded), picks, order)
 
-    def __init__(self, inputs: int, outputs: int, longest: int = 0) -> None:
-        padded = -(-outputs // LANES) * LANES
-        shared, local, spare = (_aligned(inputs, padded) for _ in range(3))
-        shared[0, outputs:] = PADDING
-        self.tables = (shared, local, spare, _aligned(CHUNK, padded), np.zeros(CHUNK, np.int64))
-        self.order = np.zeros(longest, np.int64)
+
+class Workspace:
+    """One thread's first three arguments to a kernel: the loss, the rows and its buffers.
+
+    A loss that has no kernel is called in NumPy, on a client's whole batch at a time.
+    """
+
+    def __init__(
+        self, loss: Loss, rows: Rows, target: np.ndarray, shape: tuple[int, int], longest: int
+    ) -> None:
+        kind, outputs = KINDS.get(type(loss), CALLBACK), shape[1]
+        self.buffers = room = buffers(*shape, longest, max(longest, CHUNK) if kind == CALLBACK else CHUNK)
+        self.errors = errors = list[BaseException]()
+
+        @_CALLBACK
+        def output_gradients(picks: Any, count: int) -> float:
+            try:
+                scores, truth = room.scores[:count], target[np.ctypeslib.as_array(picks, (count,))]
+                given = scores[:, :outputs].astype(np.float64)
+                scores[:, :outputs], scores[:, outputs:] = loss.gradient(given, truth), 0
+                return float(loss.value(given, truth).sum())
+            except BaseException as error:  # it cannot pass through the kernel
+                errors.append(error)
+                return np.nan
+
+        self._callback = output_gradients
+        self.arguments = LossCode(kind, outputs, cast(output_gradients, c_void_p).value or 0), rows, room
+
+    def run(self, kernel: Callable[..., Any], *arguments: Any) -> Any:
+        result = kernel(*self.arguments, *arguments)
+        if self.errors:
+            raise self.errors[0]
+        return result
 
 
 def cut(costs: np.ndarray) -> list[slice]:
@@ -71,9 +117,9 @@ class WorkerPool:
             finally:
                 waiting.clear()  # on Ctrl-C the others stop after their piece
 
-        hands = min(self.threads, len(pieces))
-        self.workspaces += [self._make_workspace() for _ in range(len(self.workspaces), hands)]
-        others = [self._started_pool().submit(work, workspace) for workspace in self.workspaces[1:hands]]
+        count = min(self.threads, len(pieces))
+        self.workspaces += [self._make_workspace() for _ in range(len(self.workspaces), count)]
+        others = [self._started_pool().submit(work, workspace) for workspace in self.workspaces[1:count]]
         work(self.workspaces[0])
         for other in others:
             other.result()

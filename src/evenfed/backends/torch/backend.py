@@ -17,10 +17,11 @@ from evenfed.backends.torch.finetuning import fine_tune
 from evenfed.backends.torch.grouping import Trainer, groups
 from evenfed.backends.torch.model import SAMPLE_ROWS, TorchModel
 from evenfed.backends.torch.plain import PlainTrainer
-from evenfed.backends.torch.rows import Rows, Source, mix
+from evenfed.backends.torch.rows import Rows, Source
 from evenfed.backends.torch.stacked import StackedTrainer
 from evenfed.backends.torch.state import to_numpy
 from evenfed.backends.torch.workers import WorkerPool, pool_size
+from evenfed.data.keys import mix
 from evenfed.data.prepared import Prepared
 from evenfed.exchange import LOSS_FLOOR, Indexes, Part, Personalize, Reports, Request, Train, Vector, Work
 from evenfed.metrics.tallies import Tally
@@ -37,25 +38,23 @@ class TorchBackend(LocalBackend):
     def __init__(
         self, data: Prepared, model: TorchModel, metric: str, seed: int, threads: int | None = None
     ) -> None:
-        super().__init__(data, model, metric, seed)
+        super().__init__(data, model, metric, seed, threads)
         self.state = model.state
-        self._spans = {part: data.spans(part) for part in ("train", "validation", "test", "train+validation")}
         self.threads = 1 if model.light else threads
         with isolated(model.device, threads=self.threads):
             self.source = Source(model.reader(data.inputs), self._targets)
-            unknown = bool(self.classes and (data.target < 0).any())
             random_state = torch.get_rng_state()
-            check_fit(model, self.source, data.index("train"), unknown)
+            check_fit(model, self.source, data.index("train"), bool((data.target < 0).any()))
             draws = not torch.equal(random_state, torch.get_rng_state())
             sample = self.source.inputs(np.arange(SAMPLE_ROWS) % len(data.target))
             chain = None if model.columns else find_chain(model.module, self.state.names, sample)
         self.plain = PlainTrainer(model, self.source)
         self.stacked = None if chain is None else StackedTrainer(chain, self.state, model.loss, self.source)
-        hands = pool_size(model, self.threads or torch.get_num_threads())
+        copies = pool_size(model, self.threads or torch.get_num_threads())
         # A lazy data set is the user's code too, and need not be safe in threads.
         in_turn = draws or self.stacked or not isinstance(data.inputs.values, np.ndarray)
         self.workers = (
-            None if in_turn or not 1 < hands <= len(self.keys) else WorkerPool(model, self.source, hands)
+            None if in_turn or not 1 < copies <= len(self.keys) else WorkerPool(model, self.source, copies)
         )
 
     def exchange(self, requests: Sequence[Request]) -> list[Any]:
@@ -134,20 +133,20 @@ class TorchBackend(LocalBackend):
         return self._as_targets(self.data.target[index])
 
     def _as_targets(self, target: np.ndarray) -> Tensor:
-        dtype = torch.int64 if self.classes else self.state.dtype
+        dtype = self.state.dtype if target.dtype.kind == "f" else torch.int64
         return torch.from_numpy(target).to(dtype).to(self.model.device)
 
     def _counts(self, clients: Indexes, part: Part) -> Indexes:
-        return np.diff(self._spans[part][clients])[:, 0]
+        return np.diff(self.spans[part][clients])[:, 0]
 
     def _rows(self, clients: Indexes, part: Part, stream: int = 0) -> Rows:
-        return Rows.of_spans(self._spans[part][clients], mix(self.keys[clients], stream))
+        return Rows.of_spans(self.spans[part][clients], mix(self.keys[clients], stream))
 
     def _measure(self, raw: Tensor, rows: Rows, with_accuracy: bool) -> tuple[Vector, Vector | float]:
         """Each client's mean loss and accuracy from the outputs for its rows."""
         targets = self._targets(rows.index)
         losses = self.model.loss.by_client(raw, targets, rows.counts)
-        if not (with_accuracy and self.classes):
+        if not with_accuracy:
             return losses, 0.0
         right = to_numpy(self.model.loss.scores(raw).argmax(dim=1) == targets)
         return losses, np.add.reduceat(right.astype(np.float64), rows.starts) / rows.counts

@@ -24,7 +24,6 @@ from evenfed.data.encoder import PADDING, Encoder
 from evenfed.errors import InputError, did_you_mean
 from evenfed.options.train import LearningOptions
 
-LINEAR_MODELS = ("logistic", "svm", "linear")
 NETWORKS = ("mlp", "cnn", "lstm")
 MAX_PARAMETERS = 500_000_000
 
@@ -79,15 +78,11 @@ def _wrap(
         raise InputError("mps has no float64, and the module uses it. Pass module.float(), or --device cpu.")
     if isinstance(loss, nn.Module):
         loss = deepcopy(loss).to(device)
-    return TorchModel(module, spec, encoder, choose_loss(spec["name"], encoder.classes is None, loss), device)
+    return TorchModel(module, spec, encoder, choose_loss(encoder.task, spec["name"], loss), device)
 
 
 def _input_shape(encoder: Encoder) -> tuple[int, ...]:
     return (encoder.shape[0] + encoder.levels,) if encoder.levels else tuple(encoder.shape)
-
-
-def _output_count(encoder: Encoder) -> int:
-    return 1 if encoder.classes is None else len(encoder.classes)
 
 
 def _default_widths(name: str, encoder: Encoder, frozen_vectors: bool) -> tuple[str, ...]:
@@ -109,9 +104,8 @@ def _built_in(spec: Mapping[str, Any], encoder: Encoder) -> nn.Module:
 
 def _network(spec: Mapping[str, Any], encoder: Encoder) -> nn.Module:
     name, hidden = str(spec.get("name")), [str(entry) for entry in spec.get("hidden", ())]
-    shape, outputs = _input_shape(encoder), _output_count(encoder)
-    if name not in (*LINEAR_MODELS, *NETWORKS):
-        known = (*LINEAR_MODELS, *NETWORKS)
+    shape, outputs = _input_shape(encoder), encoder.task.outputs
+    if name not in (known := (*encoder.task.losses, *NETWORKS)):
         raise InputError(
             f'There is no model "{name}".{did_you_mean(name, known)} '
             f"Choose from {', '.join(known)}, or give package.module:factory."
@@ -125,7 +119,7 @@ def _network(spec: Mapping[str, Any], encoder: Encoder) -> nn.Module:
         return networks.Cnn(shape, networks.widths(hidden), outputs)
     if name == "mlp":
         return networks.mlp(math.prod(shape), networks.widths(hidden), outputs)
-    return networks.linear(math.prod(shape), 1 if name == "svm" and outputs == 2 else outputs)
+    return networks.linear(math.prod(shape), encoder.task.loss(name).width(outputs))
 
 
 def _users_module(model: Any, encoder: Encoder) -> nn.Module:
@@ -191,7 +185,7 @@ def _make(factory: Callable[..., Any], name: str, encoder: Encoder) -> Any:
         return factory
     offered = {
         "input_shape": _input_shape(encoder),
-        "outputs": _output_count(encoder),
+        "outputs": encoder.task.outputs,
         "tokens": encoder.tokens,
     }
     try:

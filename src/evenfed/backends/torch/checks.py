@@ -10,6 +10,7 @@ from evenfed.backends.torch.rows import Source
 from evenfed.backends.torch.traits import first_line
 from evenfed.errors import InputError
 from evenfed.exchange import Indexes
+from evenfed.registry import TASKS
 
 
 def check_fit(model: TorchModel, source: Source, index: Indexes, has_unknown_class: bool) -> None:
@@ -33,17 +34,16 @@ def check_fit(model: TorchModel, source: Source, index: Indexes, has_unknown_cla
 
 
 def _check_outputs(model: TorchModel, has_unknown_class: bool) -> None:
-    shape, labels = model.traits.shape, model.labels
+    shape, wanted = model.traits.shape, model.task.outputs
     width = math.prod(shape[1:])
-    wanted = 1 if labels is None else len(labels)
     # Spare outputs are a mistake, unless the labels show that some classes merely have no training rows.
     spare = model.columns is not None and (has_unknown_class or max(model.columns) >= wanted)
     one_axis = shape[:1] == (SAMPLE_ROWS,) and width == max(shape[1:], default=1)
     if one_axis and (width == wanted or (width, wanted) == (1, 2) or spare):
         return
-    need = "regression needs" if labels is None else f"{wanted:,} classes need"
-    remedy = ", or pass --task classification if the target holds classes" if labels is None else ""
+    others = " or ".join(f"--task {name}" for name in TASKS if name != model.task.name)
     raise InputError(
         f"The module does not fit the data. For {SAMPLE_ROWS} rows it gives outputs of shape {shape}, "
-        f"but {need} {(SAMPLE_ROWS, wanted)}. Change its last layer{remedy}."
+        f"but {model.task} needs {(SAMPLE_ROWS, wanted)}. Change its last layer, "
+        f"or pass {others} if the target was misread."
     )

@@ -1,7 +1,8 @@
-"""Losses, and the scores that they read: one for each class, or one column for regression."""
+"""Losses in torch, and the scores that they read: a column for each of the task's outputs."""
 
 import math
 import warnings
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any
 
@@ -13,36 +14,32 @@ from torch.nn import functional
 from evenfed.backends.torch.state import to_numpy
 from evenfed.errors import InputError
 from evenfed.exchange import Indexes, Vector
+from evenfed.tasks import losses as of_tasks
+from evenfed.tasks.losses import UNKNOWN_CLASS_LOSS
+from evenfed.tasks.task import Task
 
-UNKNOWN_CLASS_LOSS = 34.538776394910684  # −ln 1e-15
-_SMALLEST_SHARE = 1e-30
+_LEAST_PROBABILITY = 1e-30
 
 
-class Loss:
-    """Cross-entropy. Subclasses are the other losses.
+class Loss(ABC):
+    """`raw` is what the module gives, as (rows, width). The attributes are set once it has run."""
 
-    `raw` is what the module gives, as (rows, width). The attributes are set once it has been seen to run.
-    """
-
-    shares = False  # it ends in a sigmoid or a softmax
+    normalised = False  # the module ends in a sigmoid or a softmax
     row_shape: tuple[int, ...] = ()  # of one row's output, as the module gives it
 
-    def scores(self, raw: Tensor) -> Tensor:
-        if raw.shape[1] == 1:
-            raw = torch.cat([1 - raw if self.shares else torch.zeros_like(raw), raw], dim=1)
-        return raw.clamp_min(_SMALLEST_SHARE).log() if self.shares else raw
-
-    def mean(self, raw: Tensor, target: Tensor) -> Tensor:
-        return functional.cross_entropy(self.scores(raw), target)
-
+    @abstractmethod
     def each(self, raw: Tensor, target: Tensor) -> Tensor:
         """Each row's loss."""
-        return functional.cross_entropy(self.scores(raw), target, reduction="none")
+
+    def scores(self, raw: Tensor) -> Tensor:
+        return raw
+
+    def mean(self, raw: Tensor, target: Tensor) -> Tensor:
+        return self.each(raw, target).mean()
 
     def of_scores(self, scores: Tensor, target: Tensor) -> Tensor:
-        """Each row's loss from its scores, where a target of -1 is a class that the model does not know."""
-        losses = functional.cross_entropy(scores, target.clamp_min(0), reduction="none")
-        return losses.masked_fill(target < 0, UNKNOWN_CLASS_LOSS)
+        """Each row's loss from its scores."""
+        return self.each(scores, target)
 
     def by_client(self, raw: Tensor, target: Tensor, counts: Indexes) -> Vector:
         """The loss of each client, whose rows follow one another."""
@@ -54,43 +51,50 @@ class Loss:
         return (self.each(raw.flatten(0, 1), target.flatten()).view_as(weights) * weights).sum(dim=1)
 
     def gradients(self, raw: Tensor, target: Tensor, weights: Tensor) -> Tensor:
-        """The gradient of `means` with respect to `raw`."""
-        if self.shares or raw.shape[2] == 1:
-            return self._by_autograd(raw, target, weights)
-        weights = weights.unsqueeze(2)
-        return raw.softmax(dim=2).mul_(weights).scatter_add_(2, target.unsqueeze(2), -weights)
-
-    def _by_autograd(self, raw: Tensor, target: Tensor, weights: Tensor) -> Tensor:
+        """Of `means`, with respect to `raw`."""
         with torch.enable_grad():
             raw = raw.detach().requires_grad_()
             return torch.autograd.grad(self.means(raw, target, weights).sum(), raw)[0]
 
 
-class HalfSquare(Loss):
+def _class_scores(raw: Tensor, normalised: bool) -> Tensor:
+    if raw.shape[1] == 1:
+        raw = torch.cat([1 - raw if normalised else torch.zeros_like(raw), raw], dim=1)
+    return raw.clamp_min(_LEAST_PROBABILITY).log() if normalised else raw
+
+
+class CrossEntropy(Loss):
     def scores(self, raw: Tensor) -> Tensor:
-        return raw
+        return _class_scores(raw, self.normalised)
 
     def mean(self, raw: Tensor, target: Tensor) -> Tensor:
-        return self.each(raw, target).mean()
+        return functional.cross_entropy(self.scores(raw), target)
 
     def each(self, raw: Tensor, target: Tensor) -> Tensor:
-        return (raw[:, 0] - target).square() / 2
+        return functional.cross_entropy(self.scores(raw), target, reduction="none")
 
     def of_scores(self, scores: Tensor, target: Tensor) -> Tensor:
-        return self.each(scores, target)
+        losses = functional.cross_entropy(scores, target.clamp_min(0), reduction="none")
+        return losses.masked_fill(target < 0, UNKNOWN_CLASS_LOSS)
+
+    def gradients(self, raw: Tensor, target: Tensor, weights: Tensor) -> Tensor:
+        if self.normalised or raw.shape[2] == 1:
+            return super().gradients(raw, target, weights)
+        weights = weights.unsqueeze(2)
+        return raw.softmax(dim=2).mul_(weights).scatter_add_(2, target.unsqueeze(2), -weights)
+
+
+class SquaredError(Loss):
+    def each(self, raw: Tensor, target: Tensor) -> Tensor:
+        return (raw[:, 0] - target).square() / 2
 
     def gradients(self, raw: Tensor, target: Tensor, weights: Tensor) -> Tensor:
         return ((raw[:, :, 0] - target) * weights).unsqueeze(2)
 
 
 class Hinge(Loss):
-    """One class against the rest, summed over classes. Two classes share one score."""
-
     def scores(self, raw: Tensor) -> Tensor:
         return torch.cat([-raw, raw], dim=1) if raw.shape[1] == 1 else raw
-
-    def mean(self, raw: Tensor, target: Tensor) -> Tensor:
-        return self.each(raw, target).mean()
 
     def each(self, raw: Tensor, target: Tensor) -> Tensor:
         width = raw.shape[1]
@@ -100,20 +104,25 @@ class Hinge(Loss):
     def of_scores(self, scores: Tensor, target: Tensor) -> Tensor:
         return self.each(scores[:, 1:] if scores.shape[1] == 2 else scores, target)
 
-    def gradients(self, raw: Tensor, target: Tensor, weights: Tensor) -> Tensor:
-        return self._by_autograd(raw, target, weights)
+
+class NumpyLoss(Loss):
+    """A task's loss that has no twin here."""
+
+    def __init__(self, loss: of_tasks.Loss) -> None:
+        self.loss = loss
+
+    def each(self, raw: Tensor, target: Tensor) -> Tensor:
+        given = to_numpy(raw).astype(np.float64), to_numpy(target)
+        value, gradient = (raw.new_tensor(part(*given)) for part in (self.loss.value, self.loss.gradient))
+        return value + ((raw - raw.detach()) * gradient).sum(dim=1)  # adds 0, and gives autograd the gradient
 
 
 class CustomLoss(Loss):
     """The user's function. It gets class indexes, or with a single output floats in the shape it needs."""
 
-    def __init__(self, function: Callable[[Tensor, Tensor], Tensor], regression: bool) -> None:
+    def __init__(self, function: Callable[[Tensor, Tensor], Tensor]) -> None:
         self.function = function
-        self.regression = regression
         self._squeezes: bool | None = None  # it flattens a column of outputs, and so needs flat targets
-
-    def scores(self, raw: Tensor) -> Tensor:
-        return raw if self.regression else super().scores(raw)
 
     def mean(self, raw: Tensor, target: Tensor) -> Tensor:
         if raw.shape[1] == 1:
@@ -145,13 +154,6 @@ class CustomLoss(Loss):
         # The mean of one ignored row is 0 / 0.
         return losses.masked_fill(losses.isnan() & raw.isfinite().all(dim=2)[:, 0], 0)
 
-    def of_scores(self, scores: Tensor, target: Tensor) -> Tensor:
-        if self.regression:
-            return self.each(scores, target)
-        raw = scores.exp() if self.shares else scores
-        losses = self.each(raw[:, 1:] if math.prod(self.row_shape) == 1 else raw, target.clamp_min(0))
-        return losses.masked_fill(target < 0, UNKNOWN_CLASS_LOSS)
-
     def by_client(self, raw: Tensor, target: Tensor, counts: Indexes) -> Vector:
         clients = zip(raw.split(counts.tolist()), target.split(counts.tolist()), strict=True)
         return np.array([float(self.mean(*rows)) for rows in clients])
@@ -161,14 +163,31 @@ class CustomLoss(Loss):
         batches = zip(raw.unbind(), target, counts, strict=True)
         return torch.stack([self.mean(outputs[:rows], labels[:rows]) for outputs, labels, rows in batches])
 
-    def gradients(self, raw: Tensor, target: Tensor, weights: Tensor) -> Tensor:
-        return self._by_autograd(raw, target, weights)
+
+class CustomClassLoss(CustomLoss):
+    """In place of cross-entropy, whose scores it keeps."""
+
+    def scores(self, raw: Tensor) -> Tensor:
+        return _class_scores(raw, self.normalised)
+
+    def of_scores(self, scores: Tensor, target: Tensor) -> Tensor:
+        raw = scores.exp() if self.normalised else scores
+        losses = self.each(raw[:, 1:] if math.prod(self.row_shape) == 1 else raw, target.clamp_min(0))
+        return losses.masked_fill(target < 0, UNKNOWN_CLASS_LOSS)
 
 
-def choose_loss(model: str, regression: bool, function: Any = None) -> Loss:
+_TWINS: dict[type, Callable[[], Loss]] = {
+    of_tasks.CrossEntropy: CrossEntropy,
+    of_tasks.Hinge: Hinge,
+    of_tasks.SquaredError: SquaredError,
+}
+
+
+def choose_loss(task: Task, model: str, function: Any = None) -> Loss:
     """The user's `function` where it is given and is not plain cross-entropy, or else the model's own."""
-    if function is None or (not regression and _is_plain_cross_entropy(function)):
-        return HalfSquare() if regression else Hinge() if model == "svm" else Loss()
+    own, replaces_cross_entropy = task.loss(model), isinstance(task.loss(), of_tasks.CrossEntropy)
+    if function is None or (replaces_cross_entropy and _is_plain_cross_entropy(function)):
+        return _TWINS[type(own)]() if type(own) in _TWINS else NumpyLoss(own)
     if isinstance(function, type) or not callable(function):
         raise InputError(
             "loss= takes a function of (outputs, targets), or a loss module such as "
@@ -178,7 +197,7 @@ def choose_loss(model: str, regression: bool, function: Any = None) -> Loss:
         raise InputError(
             'loss= must be a mean over rows, or large clients would seem badly served. Use reduction="mean".'
         )
-    return CustomLoss(function, regression)
+    return (CustomClassLoss if replaces_cross_entropy else CustomLoss)(function)
 
 
 def _is_plain_cross_entropy(function: Any) -> bool:

@@ -17,7 +17,7 @@ from evenfed.backends.torch.rows import pieces
 from evenfed.backends.torch.state import ModuleState, copy_with_module, to_numpy
 from evenfed.backends.torch.traits import Traits, examine, main_output
 from evenfed.data.encoder import Encoder
-from evenfed.data.prepared import Inputs
+from evenfed.data.schema import Inputs
 from evenfed.errors import InputError
 from evenfed.exchange import Indexes, Vector
 
@@ -40,11 +40,10 @@ class TorchModel:
         self.spec = spec
         self.loss = loss
         self.device = device
-        self.labels = encoder.classes
+        self.task = encoder.task
         self.levels = encoder.levels
         self.state = ModuleState(module, device)
         self.size, self.trainable = self.state.size, self.state.trainable
-        self.gives_probabilities = encoder.classes is not None and spec["name"] != "svm"
         self.batch_norms = [
             part for part in module.modules() if isinstance(part, nn.modules.batchnorm._BatchNorm)
         ]
@@ -86,7 +85,7 @@ class TorchModel:
             return self.scores(vector, self.reader(inputs), np.arange(len(inputs.codes)), personal, owners)
 
     def no_scores(self, rows: int = 0) -> NDArray[np.float32]:
-        return np.zeros((rows, 1 if self.labels is None else len(self.labels)), np.float32)
+        return np.zeros((rows, self.task.outputs), np.float32)
 
     def scores(
         self, vector: Vector, read: Reader, index: Indexes, personal: Personal | None, owners: Indexes | None
@@ -162,9 +161,9 @@ class TorchModel:
     def _examine(self, sample: Tensor) -> None:
         self.state.set_training(False)
         self.traits = traits = examine(self.module, sample, self._float_type())
-        self.loss.shares = traits.shares and self.labels is not None
+        self.loss.normalised = traits.normalised
         self.loss.row_shape = traits.shape[1:]
-        self.columns = _columns_by_label(self.labels, int(np.prod(traits.shape[1:])))
+        self.columns = _columns_by_label(self.task.classes or (), int(np.prod(traits.shape[1:])))
         self._setting = prefer_channels_last(self.module, sample.to(traits.input_type))
 
 
@@ -176,8 +175,8 @@ def _with_one_hot(numbers: np.ndarray, codes: np.ndarray, levels: int) -> np.nda
     return spread
 
 
-def _columns_by_label(labels: tuple[Any, ...] | None, width: int) -> list[int] | None:
+def _columns_by_label(labels: tuple[Any, ...], width: int) -> list[int] | None:
     """A module may have an output for each whole number up to some label, though a few have no rows."""
-    if labels is None or width <= len(labels):
+    if not 0 < len(labels) < width:
         return None
     return list(labels) if all(isinstance(label, int) and 0 <= label < width for label in labels) else None

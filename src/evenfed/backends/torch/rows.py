@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
+from evenfed.data.keys import Keys, mix
+from evenfed.data.prepared import rows_in
 from evenfed.exchange import Indexes
-
-Keys = NDArray[np.uint64]
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,8 +31,7 @@ class Rows:
 
     @classmethod
     def of_spans(cls, spans: Indexes, keys: Keys) -> "Rows":
-        counts = spans[:, 1] - spans[:, 0]
-        return cls(np.repeat(spans[:, 0], counts) + _ranks(counts), counts, keys)
+        return cls(rows_in(spans), spans[:, 1] - spans[:, 0], keys)
 
     @cached_property
     def starts(self) -> Indexes:
@@ -72,14 +71,6 @@ class Rows:
         return self.index[np.minimum(ends - self.counts[:, None] + places, ends - 1)], places < self.counts[
             :, None
         ]
-
-
-def mix(keys: Keys, salt: int | Indexes) -> Keys:
-    """New keys from keys and a number: one step of SplitMix64."""
-    value = keys + (np.atleast_1d(salt).astype(np.uint64) + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
-    value = (value ^ value >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
-    value = (value ^ value >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
-    return value ^ value >> np.uint64(31)
 
 
 def pieces(index: Indexes, size: int) -> Iterator[Indexes]:

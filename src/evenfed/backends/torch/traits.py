@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from evenfed.errors import InputError
 
 _CELLS_AT_ONCE = 2**19  # in the widest layer of one pass; more would only leave the cache
-_SHARES = ("SigmoidBackward", "SoftmaxBackward")
+_NORMALISERS = ("SigmoidBackward", "SoftmaxBackward")
 _RESHAPES = (
     "SqueezeBackward",
     "ViewBackward",
@@ -24,7 +24,7 @@ _RESHAPES = (
 class Traits:
     input_type: torch.dtype
     shape: tuple[int, ...]  # of the output for the sample
-    shares: bool  # it ends in a sigmoid or a softmax
+    normalised: bool  # it ends in a sigmoid or a softmax
     widest: int  # the most values that any layer holds for one row
     last_layers: tuple[nn.Module, ...]  # the last layer with a trainable matrix, and those that follow it
     head: nn.Linear | None  # that layer, if the output is just its result, and nothing else uses it
@@ -97,7 +97,7 @@ def _watch(module: nn.Module, sample: Tensor) -> Traits:
     return Traits(
         sample.dtype,
         tuple(output.shape),
-        _ends_in_shares(output),
+        _last_step(output).startswith(_NORMALISERS),
         max(cells // len(sample), 1),
         layers,
         head if isinstance(head, nn.Linear) else None,
@@ -121,10 +121,6 @@ def _is_head(module: nn.Module, owners: list[tuple[nn.Module, Any, Any]], output
         and last_step.startswith(("AddmmBackward", "MmBackward"))
         and torch.equal(layer.forward(arguments[0]).flatten(), output.flatten())
     )
-
-
-def _ends_in_shares(output: Tensor) -> bool:
-    return _last_step(output).startswith(_SHARES)
 
 
 def _last_step(output: Tensor) -> str:

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from evenfed.data.federation import TEST, TRAIN, VALIDATION
-from evenfed.data.labels import as_text
+from evenfed.data.parts import TEST, TRAIN, VALIDATION
 from evenfed.errors import InputError
+from evenfed.labels import as_text
 
 MOST_BYTES = 1 << 30
 MOST_NESTING = 16

@@ -6,12 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from evenfed.data.federation import TRAIN, Features, Federation, Schema
-from evenfed.data.labels import as_text, read_target, sorted_codes
+from evenfed.data.arrays import ArrayTarget
+from evenfed.data.federation import Federation
 from evenfed.data.leaf.files import User, leaf_files, read_users
+from evenfed.data.parts import TRAIN
+from evenfed.data.schema import Features, Schema
 from evenfed.data.text import MOST_CHARACTERS, character_features, word_features
 from evenfed.data.windows import with_starts
 from evenfed.errors import InputError, some_names
+from evenfed.labels import as_text, sorted_codes
+from evenfed.tasks.task import read_target
 
 _TWEET_TEXT = 4  # a Sent140 sample is [id, date, query, user, text, ...]
 _SENTIMENTS = {"0": 0, "1": 1, "4": 1}
@@ -60,10 +64,10 @@ def read_leaf(path: Path, task: str | None = None) -> Federation:
     """A LEAF file, or a folder of shards. Folders `train` and `test` (and `val`) fix the split."""
     users = load_users(path)
     labels = [label for user in users.filled for label in _labels(user)]
-    if task != "regression" and all(not isinstance(y, str) and y == int(y) for y in labels):
+    if all(not isinstance(y, str) and y == int(y) and abs(y) < 2**63 for y in labels):
         labels = [int(y) if isinstance(y, float) else y for y in labels]
     parts = np.array([user.part for user in users.filled], np.int8)[users.owners()]
-    target, classes = read_target(labels, len(labels), task, None, parts, f'"y" of {path}')
+    read_by, target = read_target(ArrayTarget(labels, len(labels), task, None, parts, f'"y" of {path}'), task)
     clients, owners = sorted_codes([user.name for user in users.filled], users.owners())
     texts = users.texts()
     if texts is None:
@@ -77,7 +81,7 @@ def read_leaf(path: Path, task: str | None = None) -> Federation:
         owners,
         features,
         target,
-        classes,
+        read_by,
         schema,
         source=str(path),
         parts=parts if parts.min() == TRAIN < parts.max() else None,

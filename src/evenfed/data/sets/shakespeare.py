@@ -6,7 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from evenfed.data.federation import Federation, Schema
+from evenfed.data.federation import Federation
+from evenfed.data.schema import Schema
 from evenfed.data.text import character_features
 
 TEXTS = ("tinyshakespeare.txt", "input.txt")

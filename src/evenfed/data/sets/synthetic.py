@@ -8,7 +8,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from evenfed.data.federation import TEST, Federation
+from evenfed.data.federation import Federation
+from evenfed.data.parts import TEST
 from evenfed.data.split import assign_parts
 
 CLIENTS, FEATURES, CLASSES = 100, 60, 10

@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from evenfed.data.federation import Column, Features
+from evenfed.data.schema import Column, Features
 from evenfed.data.tables import limits
 from evenfed.data.tables.cells import MISSING, Distinct, Mask, is_one_of, shown
 from evenfed.data.tables.columns import read_values

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from evenfed.data.federation import Column, Features, Role, Schema
+from evenfed.data.schema import Column, Features, Role, Schema
 from evenfed.data.tables.cells import Distinct, shown
 from evenfed.data.tables.dates import Calendar, compact_dates, serial_dates, typed_dates
 from evenfed.data.tables.features import stack_features, typical_size

@@ -4,7 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from evenfed.data.federation import TEST, TRAIN, Column, Federation, Role, Schema
+from evenfed.data.federation import Federation
+from evenfed.data.parts import TEST, TRAIN
+from evenfed.data.schema import Column, Role, Schema
 from evenfed.data.tables.cells import Mask, shown
 from evenfed.data.tables.features import FeatureReader, stack_features
 from evenfed.data.tables.folder import STEM
@@ -13,9 +15,10 @@ from evenfed.data.tables.loading import load_table
 from evenfed.data.tables.roles import NO_PART, given_roles, read_groups, read_parts
 from evenfed.data.tables.suspects import Suspects
 from evenfed.data.tables.table import Table
-from evenfed.data.tables.targets import Target, read_target, warn_of_odd_classes
+from evenfed.data.tables.targets import TableTarget, warn_of_odd_classes
 from evenfed.errors import InputError, counted, some_names
 from evenfed.options.data import DataOptions
+from evenfed.tasks.task import read_target, usual_task
 
 _ID_ADVICE = (
     "few rows share a value. Pass --drop for an id, or --group to keep one person's rows "
@@ -42,8 +45,9 @@ def read_table(source: Any, options: DataOptions) -> Federation:
     has_client = everyone.codes >= 0
     _check_filled_down(table, named["client"], everyone)
     as_classes = named["target"] in map(table.find, options.categorical)
-    task = options.task or ("classification" if as_classes else None)
-    target = read_target(table, named["target"], task, steering & has_client, has_client)
+    stated = options.task or (usual_task(has_labels=True).name if as_classes else None)
+    target = TableTarget(table, named["target"], bool(stated), steering & has_client, has_client)
+    task, values = read_target(target, stated)
     clients = everyone.only(target.known)
     _count_left_out(table, named, everyone, clients, target.known)
     table, steering = table.only(target.known), steering[target.known]
@@ -51,9 +55,9 @@ def read_table(source: Any, options: DataOptions) -> Federation:
         parts = parts[target.known]
         _check_parts(table, named["split"], parts)
 
-    warn_of_odd_classes(table, named["target"], target, steering)
-    reader = FeatureReader(table, steering, Suspects(target.values, target.classes is not None, steering))
-    notes = {"client": counted(len(clients.names), "client"), "target": _target_note(target)}
+    warn_of_odd_classes(table, named["target"], task.classes or (), values, steering)
+    reader = FeatureReader(table, steering, Suspects(values, target.is_labels, steering))
+    notes = {"client": counted(len(clients.names), "client"), "target": task.note}
     columns = tuple(
         Column(
             column, roles[column], notes.get(roles[column], ""), STEM if column == table.stem_column else ""
@@ -66,13 +70,13 @@ def read_table(source: Any, options: DataOptions) -> Federation:
     groups = read_groups(table, named["group"]) if "group" in named else None
     name, warnings, height = table.name, tuple(table.warnings), len(table)
     numbers, categories = reader.numbers, reader.categories
-    del table, reader  # a text file's cells take more room than their numbers
+    del table, reader, target  # a text file's cells take more room than their numbers
     return Federation(
         clients=tuple(clients.names.to_list()),
         owners=clients.codes,
         features=stack_features(numbers, categories, height),
-        target=target.values,
-        classes=target.classes,
+        target=values,
+        learning_task=task,
         schema=Schema("table", columns, options.missing),
         source=name,
         parts=parts,
@@ -120,13 +124,6 @@ def _check_parts(table: Table, column: str, parts: np.ndarray) -> None:
         raise table.refusal(column, unknown, "is not train, validation or test. Put one of those there.")
     if not (parts == TRAIN).any():
         raise InputError(f'Column {shown(column)} of {table.name} marks no row as "train". Mark some.')
-
-
-def _target_note(target: Target) -> str:
-    if target.classes is None:
-        return "a number"
-    names = ", ".join(map(str, target.classes))
-    return f"{len(target.classes):,} classes" + (f": {names}" if len(names) <= 60 else "")
 
 
 def _check_features(reader: FeatureReader) -> None:

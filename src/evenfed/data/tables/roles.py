@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from evenfed.data.federation import Role
-from evenfed.data.labels import PARTS
+from evenfed.data.parts import PARTS
+from evenfed.data.schema import Role
 from evenfed.data.tables.cells import MISSING, Distinct, is_one_of, shown
 from evenfed.data.tables.grid import Grid
 from evenfed.errors import InputError

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from evenfed.metrics.catalog import METRICS
+from evenfed.registry import METRICS
 from evenfed.report.chart import Chart, Series
 from evenfed.report.charts import MOST_NAMED, MOST_POINTS
 from evenfed.report.findings import Client

@@ -55,6 +55,6 @@ def fit_pooled(federation: Federation, encoder: Encoder, options: TrainOptions, 
     merged = replace(federation, clients=("everyone",), owners=np.zeros_like(federation.owners))
     rounds = None if is_convex else options.rounds  # nothing is exchanged, so rounds only bound the time
     options = replace(options, rounds=rounds, weighting=None, clients_per_round=None, personalize=False)
-    plan = plan_model(options, federation.schema, federation.classes is not None)
+    plan = plan_model(options, federation.schema, type(encoder.task))
     with closing(local_backend(plan, arrange(merged, parts, encoder), options)) as backend:
         return replace(fit(Engine(backend, options.seed), options), warnings=[])

@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 from statistics import fmean, median
 from typing import Any
 
-from evenfed.metrics.catalog import METRICS
 from evenfed.metrics.fairness import KEYS, plain
 from evenfed.metrics.intervals import Interval
+from evenfed.registry import METRICS
 from evenfed.studies.compare.noise import standard_error
 from evenfed.studies.compare.runs import DONE, Outcome
 

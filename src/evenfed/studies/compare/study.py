@@ -9,7 +9,8 @@ from typing import Any, cast
 import numpy as np
 
 from evenfed.backends.local import LocalBackend
-from evenfed.data.federation import TEST, Federation
+from evenfed.data.federation import Federation
+from evenfed.data.parts import TEST
 from evenfed.data.prepare import fingerprint
 from evenfed.data.sets import built_in_name
 from evenfed.data.sources import load_source

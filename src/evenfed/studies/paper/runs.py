@@ -10,7 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from evenfed.data.federation import LEFT_OUT, TRAIN, Federation
+from evenfed.data.federation import Federation
+from evenfed.data.parts import LEFT_OUT, TRAIN
 from evenfed.data.sources import load_source
 from evenfed.data.split import assign_parts
 from evenfed.engine.log import Log

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from evenfed.errors import InputError
+
 
 @dataclass(frozen=True, eq=False)
 class Moments:
@@ -58,3 +60,9 @@ class Moments:
         """The population's standard deviation, and 0 where it is no more than rounding."""
         std = np.sqrt(self.squares / np.maximum(self.count, 1))
         return np.where(std <= 1e-14 * np.abs(self.mean), 0.0, std)
+
+
+def too_large(name: str) -> InputError:
+    return InputError(
+        f'A value of "{name}" is too large for the 32-bit numbers that models use. Correct it, or rescale it.'
+    )

@@ -1,22 +1,12 @@
-"""Clients' names, class labels and split labels, from values of any type."""
+"""Clients' names and class labels, from values of any type."""
 
 from collections.abc import Iterable
-from decimal import Decimal
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from evenfed.data.federation import TEST, TRAIN, VALIDATION
-from evenfed.errors import InputError, did_you_mean, some_names
-
-MOST_CLASSES = 100_000
-_FEW_VALUES = 20
-PARTS = {
-    **dict.fromkeys(("train", "training"), TRAIN),
-    **dict.fromkeys(("validation", "validate", "valid", "val", "dev", "development"), VALIDATION),
-    **dict.fromkeys(("test", "testing"), TEST),
-}
+from evenfed.errors import InputError
 
 
 def as_array(values: Any, name: str) -> np.ndarray:
@@ -108,67 +98,7 @@ def read_clients(clients: Any, rows: int | None = None) -> tuple[tuple[str, ...]
     return sorted_codes([as_text(value) for value in values], index)
 
 
-def read_parts(labels: Any, rows: int) -> NDArray[np.int8]:
-    """Each row's part, from labels such as "train"."""
-    values, index = distinct(as_column(labels, "split", rows), "split")
-    words = [folded(as_text(value)) for value in values]
-    for word in words:
-        if word not in PARTS:
-            raise InputError(
-                f'split has the label "{word}".{did_you_mean(word, PARTS)} Use train, validation and test.'
-            )
-    return np.array([PARTS[word] for word in words], np.int8)[index]
-
-
 def one_type(labels: list[Any]) -> list[Any]:
     """Class labels that can be sorted and saved: all numbers, or else all text."""
     numeric = all(isinstance(label, int | float) for label in labels)
     return labels if numeric else [as_text(label) for label in labels]
-
-
-def read_target(
-    y: Any, rows: int, task: str | None, classes: Any, parts: np.ndarray | None, name: str = "y"
-) -> tuple[np.ndarray, tuple[Any, ...] | None]:
-    """The target as a `Federation` holds it, and its classes. Test rows have no say in the task."""
-    if task not in (None, "classification", "regression"):
-        raise InputError(f'task cannot be "{task}". Choose from classification, regression.')
-    if task == "regression" and classes is not None:
-        raise InputError("classes cannot be given for a regression.")
-    column = as_column(y, name, rows)
-    if column.dtype.kind == "O" and not any(isinstance(cell, str | bytes) for cell in column):
-        column = as_column(
-            [float(cell) if isinstance(cell, Decimal) else cell for cell in column], name, rows
-        )
-    if column.dtype.kind == "f" and not np.isfinite(column).all():
-        row = np.argmin(np.isfinite(column))
-        raise InputError(f"{name} is {column[row]} in row {row}. Leave such rows out.")
-    steering = column if parts is None else column[parts != TEST]
-    if task == "regression" or (task is None and classes is None and _is_quantity(steering)):
-        if column.dtype.kind not in "biuf":
-            raise InputError(f"A regression needs numbers, but {name} holds other values.")
-        return column.astype(np.float64), None
-    values, index = distinct(column, name)
-    if classes is None:
-        if len(values) > MOST_CLASSES:
-            raise InputError(f"{name} has {len(values):,} classes, and the limit is {MOST_CLASSES:,}.")
-        labels, target = sorted_codes(one_type(values), index)
-        return target, labels
-    stated = classes if hasattr(classes, "shape") or not isinstance(classes, Iterable) else list(classes)
-    labels = tuple(sorted(set(one_type(distinct(as_column(stated, "classes"), "classes")[0]))))
-    found = positions(map(as_text, values), map(as_text, labels))
-    if (found < 0).any():
-        strays = some_names(as_text(values[position]) for position in np.flatnonzero(found < 0))
-        raise InputError(f"{name} has {strays}, which classes does not list.")
-    return found[index], labels
-
-
-def _is_quantity(column: np.ndarray) -> bool:
-    """Fractions are a quantity, and so are many whole numbers unless they look like numbered classes."""
-    if column.dtype.kind not in "iuf" or not len(column):
-        return False
-    if column.dtype.kind == "f" and (column != np.round(column)).any():
-        return True
-    values = np.unique(column)
-    numbered = values[0] >= 0 and values[-1] < 2 * len(values) and 2 * len(values) <= len(column)
-    from_start = values[0] <= 1 or column.dtype.kind != "f"
-    return len(values) > _FEW_VALUES and not (numbered and from_start)

@@ -1,0 +1,1 @@
+"""What is predicted. Only this package knows one task from another."""

@@ -1,0 +1,96 @@
+"""Losses, in NumPy. Back ends have tuned code for these three, and call any other as it is written."""
+
+import math
+from abc import ABC, abstractmethod
+
+import numpy as np
+
+UNKNOWN_CLASS_LOSS = -math.log(1e-15)  # of a row whose class the model does not know
+
+
+class Loss(ABC):
+    """A function of a model's outputs, (rows, width), and the encoded target.
+
+    It is never negative, since q-FFL takes powers of it.
+    """
+
+    max_hessian = 1.0  # bounds the local step
+    typical_hessian = 1.0  # at a fitted model; scales the solver's first step
+    bounded_gradient = False
+    gives_probabilities = False  # the softmax of the outputs
+
+    def width(self, outputs: int) -> int:
+        """How many of the task's outputs a linear model needs weights for."""
+        return outputs
+
+    @abstractmethod
+    def value(self, outputs: np.ndarray, target: np.ndarray) -> np.ndarray:
+        """Each row's loss."""
+
+    @abstractmethod
+    def gradient(self, outputs: np.ndarray, target: np.ndarray) -> np.ndarray:
+        """Its derivative in each output."""
+
+    @abstractmethod
+    def hessian(self, outputs: np.ndarray, target: np.ndarray) -> np.ndarray:
+        """Its second derivative in each output."""
+
+
+class SquaredError(Loss):
+    """Half of it, so that the gradient is the error."""
+
+    def value(self, outputs: np.ndarray, target: np.ndarray) -> np.ndarray:
+        return (outputs[:, 0] - target) ** 2 / 2
+
+    def gradient(self, outputs: np.ndarray, target: np.ndarray) -> np.ndarray:
+        return outputs - target[:, None]
+
+    def hessian(self, outputs: np.ndarray, target: np.ndarray) -> np.ndarray:
+        return np.ones_like(outputs)
+
+
+class CrossEntropy(Loss):
+    max_hessian, typical_hessian = 0.5, 0.15
+    bounded_gradient = gives_probabilities = True
+
+    def value(self, outputs: np.ndarray, target: np.ndarray) -> np.ndarray:
+        losses = np.logaddexp.reduce(outputs, axis=1) - outputs[np.arange(len(target)), target]
+        return np.where(target < 0, UNKNOWN_CLASS_LOSS, losses)
+
+    def gradient(self, outputs: np.ndarray, target: np.ndarray) -> np.ndarray:
+        return softmax(outputs) - (target[:, None] == np.arange(outputs.shape[1]))
+
+    def hessian(self, outputs: np.ndarray, target: np.ndarray) -> np.ndarray:
+        probabilities = softmax(outputs)
+        return probabilities * (1 - probabilities)
+
+
+class Hinge(Loss):
+    """One class against the rest, summed over classes. Two classes share an output, the second's."""
+
+    typical_hessian = CrossEntropy.typical_hessian
+    bounded_gradient = True
+
+    def width(self, outputs: int) -> int:
+        return 1 if outputs == 2 else outputs
+
+    def value(self, outputs: np.ndarray, target: np.ndarray) -> np.ndarray:
+        return np.maximum(1 - _signs(outputs, target) * outputs, 0).sum(axis=1)
+
+    def gradient(self, outputs: np.ndarray, target: np.ndarray) -> np.ndarray:
+        signs = _signs(outputs, target)
+        return -signs * (signs * outputs < 1)
+
+    def hessian(self, outputs: np.ndarray, target: np.ndarray) -> np.ndarray:
+        return np.zeros_like(outputs)
+
+
+def softmax(outputs: np.ndarray) -> np.ndarray:
+    """Probabilities from each row's class scores."""
+    masses = np.exp(outputs.astype(np.float64) - outputs.max(axis=1, keepdims=True))
+    return masses / masses.sum(axis=1, keepdims=True)
+
+
+def _signs(outputs: np.ndarray, target: np.ndarray) -> np.ndarray:
+    width = outputs.shape[1]
+    return np.where(target[:, None] == np.arange(width) + (width == 1), 1.0, -1.0)

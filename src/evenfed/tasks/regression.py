@@ -1,0 +1,46 @@
+"""A number, by least squares."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from evenfed.moments import Moments, too_large
+from evenfed.tasks.losses import Loss, SquaredError
+from evenfed.tasks.task import ClassCounts, Task
+
+
+@dataclass(frozen=True)
+class Regression(Task):
+    """The loss sees a standardised target, and metrics see its own units."""
+
+    name = "regression"
+    metrics = ("rmse", "mae", "loss")
+    losses: ClassVar[dict[str, Loss]] = {"linear": SquaredError()}
+
+    target_mean: float = 0.0
+    target_scale: float = 1.0
+
+    @classmethod
+    def fit(cls, counts: ClassCounts, moments: Moments) -> Self:
+        if not np.isfinite(moments.squares).all():
+            raise too_large("the target")
+        return cls(float(moments.mean[0]), float(moments.spread()[0]) or 1.0)
+
+    def encode(self, truth: np.ndarray) -> np.ndarray:
+        with np.errstate(over="ignore"):
+            return super().encode((truth - self.target_mean) / self.target_scale)
+
+    def decode(self, outputs: np.ndarray) -> np.ndarray:
+        return outputs[:, 0].astype(np.float64) * self.target_scale + self.target_mean
+
+    def no_skill(self, target: np.ndarray) -> np.ndarray:
+        return target.mean(dtype=np.float64, keepdims=True)
+
+    @classmethod
+    def read_predictions(cls, columns: Any, metric: str | None) -> Any:
+        def losses(predicted: np.ndarray, truth: np.ndarray) -> np.ndarray:
+            known = truth[~np.isnan(truth)]
+            return (predicted - truth) ** 2 / (2 * ((known.var() if len(known) else 0) or 1))
+
+        return columns.numbers(cls, metric, losses)
