@@ -1,25 +1,24 @@
 """A text file's bytes as blocks of whole lines, whatever its packing, encoding and line ends."""
 
-import codecs
 import gzip
 import io
+import math
+import re
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO, TextIO, cast
+
+from charset_normalizer import from_bytes
 
 from evenfed.data.tables import limits
 from evenfed.data.tables.cells import shown
 from evenfed.errors import InputError
 
 BLOCK = 2_000_000
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
-_CONTROLS = bytes([*range(1, 9), *range(14, 26)])
+_UNMARKED = ["utf_16_le", "utf_16_be"]
+_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252", *_UNMARKED]  # a table has too few words to tell more
+_SEPARATOR = re.compile("[\r\n\t,;|][^\0]")
 
 
 def text_blocks(path: Path, encoding: str) -> Iterator[str]:
@@ -36,7 +35,7 @@ def text_blocks(path: Path, encoding: str) -> Iterator[str]:
                 yield block if block.endswith("\n") else block + "\n"
     except UnicodeError:
         raise InputError(
-            f"{path}, line {_first_bad_line(path, encoding)}: the text is not valid {encoding}. "
+            f"{path}, line {first_bad_line(path, encoding)}: the text is not valid {encoding}. "
             "Save the file as UTF-8, or pass --encoding."
         ) from None
 
@@ -54,44 +53,56 @@ def _opened(packed: BinaryIO, encoding: str, errors: str) -> TextIO:
         raise InputError(f"--encoding cannot be {shown(encoding)}. Try utf-8, utf-16 or cp1252.") from None
 
 
-def survey(path: Path) -> tuple[str, int]:
-    """The file's encoding and lines, from a pass that holds nothing and so refuses a huge file cheaply."""
-    decoder = codecs.getincrementaldecoder("utf-8")("replace")
-    size = lines = letters = errors = 0
-    wide = None
+def scan(path: Path) -> tuple[int, bytes]:
+    """The file's lines and a sample for `find_encoding`, from a pass that refuses a huge file cheaply.
+
+    The sample is the file's start and its first block that is not ASCII.
+    """
+    size = lines = 0
+    sample = bytearray()
     try:
         with path.open("rb") as packed, _unpacked(packed) as file:
             while block := file.read(BLOCK):
-                wide = wide if size else _wide_encoding(block[:4096], path)
                 size += len(block)
                 lines += block.count(b"\n") or block.count(b"\r")
                 limits.check_unpacked(str(path), packed.tell(), size)
                 limits.check_shape(str(path), lines - 1, 1)
-                if not block.isascii():
-                    text = decoder.decode(block)
-                    damaged = text.count("\ufffd") - block.count("\ufffd".encode())
-                    errors += damaged
-                    letters += len(text) - len(text.encode("ascii", "ignore")) - damaged
+                if sample.isascii():
+                    sample[4096:] = block
+                    # It must not end inside a character.
+                    while not sample[-2:].isascii() and len(sample) < 2 * BLOCK and (more := file.read(4)):
+                        sample += more
     except (EOFError, zlib.error, gzip.BadGzipFile):
         raise InputError(f"{path} is a damaged or unfinished gzip file. Copy or pack it again.") from None
-    # A few bad bytes among good UTF-8 are damage, which Windows-1252 would hide.
-    narrow = "cp1252" if errors + len(decoder.decode(b"", final=True)) > letters else "utf-8"
-    return wide or narrow, lines
+    return lines, bytes(sample)
 
 
-def _wide_encoding(start: bytes, path: Path) -> str | None:
-    for mark, encoding in _MARKS:
-        if start.startswith(mark):
-            return encoding
-    even, odd = start[0::2].count(0), start[1::2].count(0)
-    if max(even, odd) > len(start) / 4 and min(even, odd) < len(start) / 20:
-        return "utf-16-be" if even > odd else "utf-16-le"
-    if len(start.translate(None, _CONTROLS)) < 0.97 * len(start):
-        raise InputError(f"{path} is not text, Parquet or xlsx. Save the table in one of those forms.")
-    return None
+def find_encoding(sample: bytes, path: Path) -> str:
+    """Of the encodings that charset-normalizer finds possible, the one that gives the fewest characters."""
+    # Its scores are made for prose: they refuse some tables, and take others for Chinese in UTF-16.
+    matches = from_bytes(
+        sample,
+        cp_isolation=_ENCODINGS,
+        threshold=math.inf,
+        language_threshold=math.inf,
+        preemptive_behaviour=False,
+    )
+    texts = {name: sample.decode(name) for match in matches for name in match.could_be_from_charset}
+    tables = [name for name, text in texts.items() if name not in _UNMARKED or _SEPARATOR.search(text)]
+    if not tables:
+        raise not_text(str(path))
+    return min(tables, key=lambda name: len(texts[name])).replace("_", "-")
 
 
-def _first_bad_line(path: Path, encoding: str) -> int:
+def not_text(name: str) -> InputError:
+    return InputError(
+        f"{name} is not text in UTF-8, UTF-16 or Windows-1252, nor Parquet or xlsx. "
+        "Save the table in one of those forms, or pass --encoding."
+    )
+
+
+def first_bad_line(path: Path, encoding: str) -> int:
+    """The first line that is not valid in `encoding`."""
     line = 1
     try:
         with path.open("rb") as packed, _opened(packed, encoding, "replace") as file:

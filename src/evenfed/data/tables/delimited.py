@@ -10,7 +10,7 @@ import polars as pl
 
 from evenfed.data.tables import limits
 from evenfed.data.tables.cells import Mask, mask
-from evenfed.data.tables.decoding import survey, text_blocks
+from evenfed.data.tables.decoding import find_encoding, first_bad_line, not_text, scan, text_blocks
 from evenfed.data.tables.grid import plain_name
 from evenfed.data.tables.layout import HEAD_ROWS, Layout, Row, find_layout
 from evenfed.data.tables.records import Records, detect_delimiter, named_delimiter, split_records
@@ -26,12 +26,14 @@ def read_delimited(path: Path, options: FileOptions, expected: Collection[str]) 
     """The table in a text file, which is read a block at a time."""
     name = str(path)
     warnings: list[str] = []
-    encoding, line_count = survey(path)
+    line_count, sample = scan(path)
+    encoding = options.encoding or find_encoding(sample, path)
     if options.encoding is None and encoding == "cp1252":
         warnings.append(
-            f"{path} is not UTF-8, and was read as Windows-1252. If that is wrong, pass --encoding."
+            f"{path} is not UTF-8 (see line {first_bad_line(path, 'utf-8')}), and was read as Windows-1252. "
+            "If that is wrong, fix the line or pass --encoding."
         )
-    blocks = text_blocks(path, options.encoding or encoding)
+    blocks = text_blocks(path, encoding)
     start, delimiter = _delimiter(next(blocks, "\n"), options, expected, name)
     batches = split_records(chain([start], blocks), delimiter, name)
     first = next(batches, None)
@@ -53,6 +55,8 @@ def read_delimited(path: Path, options: FileOptions, expected: Collection[str]) 
 
 def _delimiter(start: str, options: FileOptions, expected: Collection[str], name: str) -> tuple[str, str]:
     """The first block without its `sep=` line, and the delimiter."""
+    if len(re.findall("[\x01-\x08\x0e-\x19]", start[:4096])) > 0.03 * len(start[:4096]):
+        raise not_text(name)
     if re.match(r'\s*(\{\s*"|\[\s*[\[{]|<(\?xml|!doctype|html|table))', start, re.IGNORECASE):
         raise InputError(f"{name} holds JSON, XML or HTML, not a table. Save it as CSV, Parquet or xlsx.")
     stated = re.match(r'"?sep=(.)"?[,;\t ]*(?=\n)', start, re.IGNORECASE)
