@@ -7,7 +7,6 @@ import pytest
 import xlsxwriter
 
 from evenfed.data.tables import limits
-from evenfed.data.tables.parquet_footer import unpacked_bytes
 from tests.data.tables.helpers import CLEAN, read, refusal, roles, save, with_column
 
 
@@ -53,14 +52,18 @@ def test_a_parquet_bomb_is_refused(tmp_path, dictionary):
     assert "unpacks to more than 100 times its size" in refusal(tmp_path / "t.parquet")
 
 
-def test_the_size_in_a_parquet_footer_is_the_one_that_pyarrow_reads(tmp_path):
-    path = tmp_path / "t.parquet"
-    frame = pl.concat([pl.read_csv(CLEAN.encode(), try_parse_dates=True)] * 20)
-    for with_pyarrow in (False, True):
-        frame.write_parquet(path, row_group_size=5, use_pyarrow=with_pyarrow)
-        footer = pq.read_metadata(path)
-        sizes = [footer.row_group(group).total_byte_size for group in range(footer.num_row_groups)]
-        assert unpacked_bytes(path) == sum(sizes) > 0
+@pytest.mark.parametrize("kind", [pl.String, pl.Binary, pl.List(pl.String)])
+def test_a_parquet_bomb_is_refused_by_its_first_rows_even_in_a_dropped_column(tmp_path, kind):
+    frame = pl.DataFrame({"site": "a", "x": ["x" * 30_000_000] * 2, "dose": [1, 2], "sick": [0, 1]})
+    frame = frame.with_columns(pl.concat_list("x") if kind == pl.List else pl.col("x").cast(kind))
+    frame.write_parquet(tmp_path / "t.parquet", statistics=False)
+    assert "unpacks to more than 100 times its size" in refusal(tmp_path / "t.parquet", drop="x")
+
+
+def test_parquet_of_ordinary_cells_may_pack_to_any_ratio(tmp_path):
+    frame = pl.select(sick=pl.int_range(600_000) % 2, site=pl.lit("a"), note=pl.lit("x" * 150))
+    frame.write_parquet(tmp_path / "t.parquet")
+    assert len(read(tmp_path / "t.parquet").owners) == 600_000
 
 
 def test_many_ids_are_categories_and_many_amounts_are_numbers():

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 import polars as pl
+import polars.selectors as cs
 
 from evenfed.data.tables import limits
 from evenfed.data.tables.cells import shown, trimmed
 from evenfed.data.tables.grid import name_columns
-from evenfed.data.tables.parquet_footer import unpacked_bytes
 from evenfed.data.tables.table import Table
 from evenfed.errors import InputError
 from evenfed.options.file import FileOptions
@@ -20,8 +20,7 @@ from evenfed.options.file import FileOptions
 FRAME = "the data frame"
 _CELLS_AT_ONCE = 2_000_000
 _TEXT_TYPES = (pl.String, pl.Categorical, pl.Enum)
-# Cells of ordinary size may pack to any ratio, as a sorted or constant column does.
-_USUAL_NUMBER_BYTES, _USUAL_TEXT_BYTES = 16, 200
+_USUAL_CELL_BYTES = 200  # cells of ordinary size may pack to any ratio, as a sorted or constant column does
 
 
 def read_parquet(path: Path, options: FileOptions) -> Table:
@@ -30,15 +29,19 @@ def read_parquet(path: Path, options: FileOptions) -> Table:
         scan = pl.scan_parquet(path.resolve(), glob=False, hive_partitioning=False)
         header = scan.collect_schema().names()
         height = scan.select(pl.len()).collect().item()
-        packed, unpacked = path.stat().st_size, unpacked_bytes(path)
-    limits.check_unpacked(str(path), packed, unpacked - _USUAL_NUMBER_BYTES * height * len(header))
-
+    packed = path.stat().st_size
     together = max(1, _CELLS_AT_ONCE // max(height, 1))  # each read parses the whole footer
 
     @lru_cache(1 if together > 1 else 0)
     def batch(first: int) -> pl.DataFrame:
+        columns = scan.select(pl.nth(range(first, min(first + together, len(header)))))
         with _reading(path):
-            return scan.select(pl.nth(range(first, min(first + together, len(header))))).collect()
+            # Polars does not tell a file's unpacked size, so longer and longer starts of it are measured.
+            for power in range(1, height.bit_length(), 2):
+                start = columns.select(~cs.numeric()).head(2**power).collect()
+                usual = _USUAL_CELL_BYTES * start.height * start.width
+                limits.check_unpacked(str(path), packed, int(start.estimated_size()) - usual)
+            return columns.collect()
 
     def read(index: int) -> pl.Series:
         cells = batch(index - index % together).to_series(index % together)
@@ -46,7 +49,7 @@ def read_parquet(path: Path, options: FileOptions) -> Table:
             raise _damaged(path)
         if cells.dtype in _TEXT_TYPES:  # a dictionary's one copy of a long text is about to become many
             lengths = cells.str.len_bytes() if cells.dtype == pl.String else cells.cat.len_bytes()
-            text_bytes = int(lengths.cast(pl.Int64).sum()) - _USUAL_TEXT_BYTES * height
+            text_bytes = int(lengths.cast(pl.Int64).sum()) - _USUAL_CELL_BYTES * height
             limits.check_unpacked(str(path), packed, text_bytes)
         return cells
 
