@@ -1,7 +1,7 @@
 """Delimited text as records of cells.
 
-Polars' CSV reader pads short rows in silence, has no line numbers and is undefined on a stray quote,
-so the cutting is done here, with its string functions.
+Polars' CSV reader pads short rows in silence, has no line numbers and fails on a stray quote. The csv module
+joins rows at a stray quote, or if strict refuses `"a" ; "b"`. So Polars' string functions do the cutting.
 """
 
 import csv
@@ -104,7 +104,7 @@ def split_records(blocks: Iterable[str], delimiter: str, name: str) -> Iterator[
             break
         written = mask(records.str.contains(r"\S"))
         if written.any():
-            yield _cut(records.filter(written), lines[written], delimiter, cell + mark, name, '"' in text)
+            yield _cut(records.filter(written), lines[written], delimiter, cell, name, '"' in text)
     if carried:
         raise InputError(
             f'{name}, line {line}: a quote (") opens a cell and is never closed. Remove or close it.'
@@ -117,7 +117,8 @@ def _cut(
     if delimiter == " ":
         rows = records.str.extract_all(rf"{_QUOTED}|\S+")
     elif quoted:
-        rows = (records + delimiter).str.extract_all(cell)
+        # With the delimiter alone at its end, this pattern loses cells in Polars 1.30.
+        rows = (records + delimiter).str.extract_all(rf"{cell}(?:\x{ord(delimiter):02x}|\z)")
     else:
         rows = records.str.split(delimiter)
     counts = rows.list.len().to_numpy().astype(np.int64)
