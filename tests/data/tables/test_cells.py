@@ -1,3 +1,5 @@
+from datetime import date
+
 import numpy as np
 import polars as pl
 import pytest
@@ -120,6 +122,19 @@ def test_dates_become_days_since_1970(tmp_path, cell, hours):
     np.testing.assert_array_equal(federation.features.values[:, 0], [LAST_OF_JANUARY + hours / 24, NAN])
 
 
+def test_short_years_leap_days_and_sept(tmp_path):
+    days = {
+        "31/12/49": date(2049, 12, 31),
+        "1 Jan 50": date(1950, 1, 1),
+        "29/02/00": date(2000, 2, 29),
+        "3 Sept 2024": date(2024, 9, 3),
+        "2024-Sep-3": date(2024, 9, 3),
+    }
+    assert values(with_column(tmp_path, days)).tolist() == [
+        (day - date(1970, 1, 1)).days for day in days.values()
+    ]
+
+
 def test_the_order_of_day_and_month_comes_from_the_file_or_the_option(tmp_path):
     assert values(with_column(tmp_path, ["01/02/1970", "13/01/1970"])).tolist() == [31, 12]
     assert values(with_column(tmp_path, ["01/02/1970", "01/13/1970"])).tolist() == [1, 12]
@@ -133,7 +148,7 @@ def test_the_order_of_day_and_month_comes_from_the_file_or_the_option(tmp_path):
     assert values(with_column(tmp_path, ["70-02-01", "70-01-02"]), date_order="ymd").tolist() == [31, 1]
 
 
-@pytest.mark.parametrize("cell", ["30/02/2024", "01/13/2024", "soon"])
+@pytest.mark.parametrize("cell", ["30/02/2024", "01/13/2024", "0001-01-01", "soon"])
 def test_a_stray_cell_among_dates_is_pointed_at(tmp_path, cell):
     assert f'line 4: "{cell}"' in refusal(with_column(tmp_path, ["13/01/2024", "14/01/2024", cell]))
 

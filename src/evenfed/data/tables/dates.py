@@ -1,4 +1,8 @@
-"""Dates and times in the usual spellings, as days since 1970."""
+"""Dates and times in the usual spellings, as days since 1970.
+
+Polars reads the dates. It cannot tell a cell's form or whether the day comes first, it takes 1.2.10 for a
+date and 55 for 2055, and its times stop at 24 hours.
+"""
 
 from dataclasses import dataclass
 
@@ -15,10 +19,6 @@ Days = NDArray[np.float64]
 _DAY_FIRST, _MONTH_FIRST = 1, -1
 _MICROSECONDS = 86_400e6
 _SERIAL_OF_1970 = 25_569
-_MONTHS = "january february march april may june july august september october november december"
-_MONTH_NUMBERS = {
-    name[:size]: str(number) for number, name in enumerate(_MONTHS.split(), start=1) for size in (3, 4, 9)
-}
 _CLOCK = (
     r"(?P<hour>[0-9]{1,3}):(?P<minute>[0-5][0-9])(?::(?P<second>[0-6][0-9](?:[.,][0-9]+)?))?"
     r" ?(?P<half>[ap]m)? ?(?:z|utc|gmt)?"
@@ -51,18 +51,15 @@ class Dates:
 def typed_dates(cells: pl.Series) -> Dates | None:
     """The days of a column whose type is date or datetime."""
     if cells.dtype == pl.Date:
-        return Dates(cells.cast(pl.Int32).cast(pl.Float64).to_numpy())
-    return (
-        Dates(cells.dt.epoch("us").cast(pl.Float64).to_numpy() / _MICROSECONDS)
-        if cells.dtype == pl.Datetime
-        else None
-    )
+        return Dates(_numbers(cells))
+    return Dates(_numbers(cells.dt.epoch("us")) / _MICROSECONDS) if cells.dtype == pl.Datetime else None
 
 
 def compact_dates(numbers: Days) -> Days:
     """The days of numbers such as 20240131; NaN for any other."""
-    known = np.where((numbers >= 1900_01_01) & (numbers < 2100_00_00) & (numbers % 1 == 0), numbers, np.nan)
-    return _days(known // 10_000, known // 100 % 100, known % 100)
+    known = np.where((numbers >= 1900_01_01) & (numbers < 2100_00_00) & (numbers % 1 == 0), numbers, 0)
+    digits = pl.Series(known).cast(pl.Int32).cast(pl.String)
+    return _numbers(digits.str.to_date("%Y%m%d", strict=False))
 
 
 def serial_dates(numbers: Days) -> Days:
@@ -144,15 +141,12 @@ def _readings(text: pl.Series, year_first: bool) -> tuple[Days, Days, Mask]:
     sure = np.where(mask(dates.text == ""), 0.0, np.nan)  # a time alone
     for form in _SURE_FORMS:
         parts = dates.text.str.extract_groups(f"^{form}$").struct.unnest()
-        month = parts["month"].replace(_MONTH_NUMBERS)
-        day = np.nan_to_num(_numbers(parts["day"]), nan=1)
-        sure = np.fmin(sure, _days(_full_year(parts["year"]), _numbers(month), day))
+        sure = np.fmin(
+            sure, _days(parts["year"], parts["month"], parts["day"].replace("", "1").fill_null("1"))
+        )
     ordered = mask(dates.text.str.contains(_OPEN_FORM))
     a, b, c = dates.text.str.extract_groups(r"^([0-9]+)\D+([0-9]+)\D+([0-9]+)$").struct.unnest()
-    day_first = _days(_full_year(c), _numbers(b), _numbers(a))
-    month_first = _days(_full_year(c), _numbers(a), _numbers(b))
-    if year_first:
-        day_first = month_first = _days(_full_year(a), _numbers(b), _numbers(c))
+    day_first, month_first = (_days(a, b, c),) * 2 if year_first else (_days(c, b, a), _days(c, a, b))
     clock = _clock(stamps)
     day_first, month_first = (
         (dates.spread(np.where(ordered, days, sure), np.nan) * _MICROSECONDS + clock) / _MICROSECONDS
@@ -172,19 +166,13 @@ def _clock(stamps: pl.DataFrame) -> Days:
     return (hour * 60 + minute - zone) * 60e6 + np.round(second * 1e6)
 
 
-def _numbers(text: pl.Series) -> Days:
-    return text.cast(pl.Float64, strict=False).to_numpy()
+def _numbers(cells: pl.Series) -> Days:
+    return cells.cast(pl.Float64, strict=False).to_numpy()
 
 
-def _full_year(text: pl.Series) -> Days:
-    """Years of two digits are 1950 to 2049."""
-    year = _numbers(text)
-    return np.where(mask(text.str.len_bytes() == 2), year + np.where(year < 50, 2000, 1900), year)
-
-
-def _days(year: Days, month: Days, day: Days) -> Days:
-    """Days since 1970, or NaN where there is no such date."""
-    possible = (year >= 1000) & (year <= 9999) & (month >= 1) & (month <= 12) & (day >= 1)
-    months = np.where(possible, (year - 1970) * 12 + month - 1, 0).astype(np.int64).astype("M8[M]")
-    first, following = (start.astype("M8[D]").astype(np.int64) for start in (months, months + 1))
-    return np.where(possible & (day <= following - first), first + day - 1, np.nan)
+def _days(year: pl.Series, month: pl.Series, day: pl.Series) -> Days:
+    """Days since 1970, or NaN where there is no such date. Years of two digits are 1950 to 2049."""
+    year = year.str.replace("^[0-4][0-9]$", "20${0}").str.replace("^[5-9][0-9]$", "19${0}")
+    text = year.str.extract("^([1-9][0-9]{3})$") + " " + month.replace("sept", "sep") + " " + day
+    numbered, named = (text.str.to_date(form, strict=False) for form in ("%Y %m %d", "%Y %B %d"))
+    return _numbers(numbered.fill_null(named))
