@@ -137,7 +137,7 @@ def test_test_rows_steer_nothing(tmp_path):
         ("bill", BASE["sick"] * 10 + BASE["x"], "number", "gives the target away"),
     ],
 )
-def test_a_suspect_column_is_named(name, cells, role, words):
+def test_a_column_that_would_mislead_is_named(name, cells, role, words):
     federation = read(BASE.with_columns(pl.Series(name, cells)))
     (warning,) = federation.warnings
     assert roles(federation)[name] == role

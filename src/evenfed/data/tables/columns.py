@@ -4,9 +4,9 @@ import numpy as np
 import polars as pl
 
 from evenfed.data.tables.cells import Distinct, Mask
-from evenfed.data.tables.dates import Calendar, Dates, compact_dates, may_be_dates, typed_dates
+from evenfed.data.tables.dates import DateParser, Dates, compact_dates, may_be_dates, typed_dates
 from evenfed.data.tables.grid import Grid
-from evenfed.data.tables.numbers import Numbers, Spellings, plain_numbers
+from evenfed.data.tables.numbers import NumberParser, Numbers, plain_numbers
 
 _SAMPLE = 2000
 
@@ -22,22 +22,19 @@ def read_values(table: Grid, column: str, steering: Mask, remedy: str) -> Number
     seen = distinct.text.filter(distinct.counts(steering) > 0)
     if not seen.str.contains(r"\d").any():
         return distinct
-    if (
-        may_be_dates(seen)
-        and (calendar := Calendar(distinct, steering, table.options.date_order)).are_dates()
-    ):
-        return calendar.read(table, column, remedy)
+    if may_be_dates(seen) and (dates := DateParser(distinct, steering, table.options.date_order)).are_dates():
+        return dates.read(table, column, remedy)
     if len(seen) > 10 * _SAMPLE and _mostly_words(seen.gather_every(len(seen) // _SAMPLE)):
         return distinct
-    if (spellings := Spellings(distinct, steering)).are_numbers():
-        numbers = spellings.read(table, column, remedy)
+    if (parser := NumberParser(distinct, steering)).are_numbers():
+        numbers = parser.read(table, column, remedy)
         return _compact_dates(numbers, steering) or numbers
     return distinct
 
 
 def _mostly_words(text: pl.Series) -> bool:
     """A quick look at some distinct cells, which spares a column of ids the full reading."""
-    return bool(Spellings(Distinct.of(text), np.ones(len(text), bool)).stray.mean() > 0.75)
+    return bool(NumberParser(Distinct.of(text), np.ones(len(text), bool)).invalid.mean() > 0.75)
 
 
 def _compact_dates(numbers: Numbers, steering: Mask) -> Dates | None:

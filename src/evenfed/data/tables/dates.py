@@ -10,23 +10,23 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from evenfed.data.tables.ambiguity import Evidence, resolve
 from evenfed.data.tables.cells import NO_VALUE, Distinct, Mask, is_one_of, mask, shown
 from evenfed.data.tables.grid import Grid
-from evenfed.data.tables.votes import Leanings, settle
 
 Days = NDArray[np.float64]
 
 _DAY_FIRST, _MONTH_FIRST = 1, -1
 _MICROSECONDS = 86_400e6
 _SERIAL_OF_1970 = 25_569
-_CLOCK = (
+_TIME = (
     r"(?P<hour>[0-9]{1,3}):(?P<minute>[0-5][0-9])(?::(?P<second>[0-6][0-9](?:[.,][0-9]+)?))?"
     r" ?(?P<half>[ap]m)? ?(?:z|utc|gmt)?"
     r"(?:(?P<zone_sign>[+-])(?P<zone_hour>[0-9]{2}):?(?P<zone_minute>[0-9]{2})?)?"
 )
-_STAMP = rf"^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?(?P<date>.*?)(?:(?:^|t|:|,? (?:at )?){_CLOCK})?$"
+_TIMESTAMP = rf"^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?(?P<date>.*?)(?:(?:^|t|:|,? (?:at )?){_TIME})?$"
 _DAY, _YEAR, _NAME, _GAP = "[0-9]{1,2}", "[0-9]{4}|[0-9]{2}", "[a-z]{3,9}", "[-/., ]{0,2}"
-_SURE_FORMS = (
+_UNAMBIGUOUS_FORMS = (
     rf"(?P<year>[0-9]{{4}})[-/.年] ?(?P<month>{_DAY}|{_NAME})[-/.月] ?(?P<day>{_DAY})[日.]?",
     r"(?P<year>(?:19|20)[0-9]{2})[-/](?P<month>[0-9]{2})(?P<day>)",
     r"(?P<month>[0-9]{2})[-/](?P<year>(?:19|20)[0-9]{2})(?P<day>)",
@@ -35,7 +35,7 @@ _SURE_FORMS = (
     rf"(?P<month>{_NAME}){_GAP}(?P<day>{_DAY})[-/, ]{{1,2}}(?P<year>[0-9]{{2}})",
 )
 # With points and a short year, only 01.02.03 is a date; 1.2.10 is a version.
-_OPEN_FORM = (
+_AMBIGUOUS_FORM = (
     rf"^(?:{_DAY}[-/]{_DAY}[-/](?:{_YEAR})|{_DAY}\. ?{_DAY}\. ?[0-9]{{4}}|(?:[0-9]{{2}}\.){{2}}[0-9]{{2}})$"
 )
 
@@ -75,19 +75,19 @@ def may_be_dates(text: pl.Series) -> bool:
     )
 
 
-class Calendar:
+class DateParser:
     """The distinct cells of a text column, each read with the day first and with the month first."""
 
     def __init__(self, distinct: Distinct, steering: Mask, order: str | None) -> None:
         self.distinct, self.steering = distinct, steering
         self.blank = is_one_of(distinct.text, NO_VALUE)
         self.day_first, self.month_first, self.ordered = _readings(distinct.text, year_first=order == "ymd")
-        self.stray = ~self.blank & np.isnan(self.day_first) & np.isnan(self.month_first)
+        self.invalid = ~self.blank & np.isnan(self.day_first) & np.isnan(self.month_first)
 
     def are_dates(self) -> bool:
         """Whether the column is meant as dates."""
         counts = self.distinct.counts(self.steering) * ~self.blank
-        dates, words = counts[~self.stray], counts[self.stray]
+        dates, words = counts[~self.invalid], counts[self.invalid]
         return bool(
             dates.sum() > words.sum() or np.count_nonzero(dates) > max(20, int(np.count_nonzero(words)))
         )
@@ -99,25 +99,25 @@ class Calendar:
         orders = self._orders(table, column, usual)
         values = np.where(orders == _MONTH_FIRST, month_first, day_first)
         values = np.where((orders == 0) & np.isnan(values), month_first, values)
-        if (stray := np.isnan(values) & ~spread(self.blank, True)).any():
-            raise table.refusal(column, stray, f"is not a date like the others. {remedy}")
+        if (invalid := np.isnan(values) & ~spread(self.blank, True)).any():
+            raise table.refusal(column, invalid, f"is not a date like the others. {remedy}")
         used = orders[spread(self.ordered, False) & self.steering]
         return Dates(values, {_DAY_FIRST: "dmy", _MONTH_FIRST: "mdy"}.get(int(np.sign(used.sum())), ""))
 
-    def _orders(self, table: Grid, column: str, usual: str) -> Leanings:
+    def _orders(self, table: Grid, column: str, usual: str) -> Evidence:
         known = {"dmy": _DAY_FIRST, "mdy": _MONTH_FIRST, "ymd": _DAY_FIRST}
         if table.options.date_order:
             return np.full(len(table), known[table.options.date_order], np.int8)
-        unsure = self.distinct.spread(np.abs(self.day_first - self.month_first) > 0, False)
-        leanings = self.distinct.spread(_leanings(self.day_first, self.month_first), 0)
-        orders = settle(table, leanings, unsure, self.steering, _lean)
+        ambiguous = self.distinct.spread(np.abs(self.day_first - self.month_first) > 0, False)
+        evidence = self.distinct.spread(_evidence(self.day_first, self.month_first), 0)
+        orders = resolve(table, evidence, ambiguous, self.steering, _text_evidence)
         dotted = self.distinct.spread(mask(self.distinct.text.str.contains(r"^[0-9]{1,2}\.")), False)
         orders[dotted & (orders == 0)] = _DAY_FIRST  # nobody writes month.day.year by custom
-        if (unsettled := unsure & (orders == 0)).any():
+        if (unresolved := ambiguous & (orders == 0)).any():
             if not usual:
                 problem = "may have the day or the month first. Pass --date-order dmy or --date-order mdy."
-                raise table.refusal(column, unsettled, problem)
-            orders[unsettled] = known[usual]
+                raise table.refusal(column, unresolved, problem)
+            orders[unresolved] = known[usual]
             table.warn(
                 f"Dates in column {shown(column)} were read in the order {usual}, as in training. "
                 "If that is wrong, pass --date-order."
@@ -125,29 +125,29 @@ class Calendar:
         return orders
 
 
-def _leanings(day_first: Days, month_first: Days) -> Leanings:
+def _evidence(day_first: Days, month_first: Days) -> Evidence:
     return np.isnan(month_first).astype(np.int8) - np.isnan(day_first).astype(np.int8)
 
 
-def _lean(text: pl.Series) -> Leanings:
-    return _leanings(*_readings(text, False)[:2]) if may_be_dates(text) else np.zeros(len(text), np.int8)
+def _text_evidence(text: pl.Series) -> Evidence:
+    return _evidence(*_readings(text, False)[:2]) if may_be_dates(text) else np.zeros(len(text), np.int8)
 
 
 def _readings(text: pl.Series, year_first: bool) -> tuple[Days, Days, Mask]:
     """Days with the day first and with the month first, and the cells whose form leaves the order open."""
     tidy = text.str.normalize("NFKC").str.to_lowercase()
-    stamps = tidy.str.extract_groups(_STAMP).struct.unnest()
+    stamps = tidy.str.extract_groups(_TIMESTAMP).struct.unnest()
     dates = Distinct.of(stamps["date"])  # far fewer than the moments
     sure = np.where(mask(dates.text == ""), 0.0, np.nan)  # a time alone
-    for form in _SURE_FORMS:
+    for form in _UNAMBIGUOUS_FORMS:
         parts = dates.text.str.extract_groups(f"^{form}$").struct.unnest()
         sure = np.fmin(
             sure, _days(parts["year"], parts["month"], parts["day"].replace("", "1").fill_null("1"))
         )
-    ordered = mask(dates.text.str.contains(_OPEN_FORM))
+    ordered = mask(dates.text.str.contains(_AMBIGUOUS_FORM))
     a, b, c = dates.text.str.extract_groups(r"^([0-9]+)\D+([0-9]+)\D+([0-9]+)$").struct.unnest()
     day_first, month_first = (_days(a, b, c),) * 2 if year_first else (_days(c, b, a), _days(c, a, b))
-    clock = _clock(stamps)
+    clock = _time_of_day(stamps)
     day_first, month_first = (
         (dates.spread(np.where(ordered, days, sure), np.nan) * _MICROSECONDS + clock) / _MICROSECONDS
         for days in (day_first, month_first)
@@ -155,7 +155,7 @@ def _readings(text: pl.Series, year_first: bool) -> tuple[Days, Days, Mask]:
     return day_first, month_first, dates.spread(ordered, False)
 
 
-def _clock(stamps: pl.DataFrame) -> Days:
+def _time_of_day(stamps: pl.DataFrame) -> Days:
     """Microseconds from midnight, in UTC where a zone is given."""
     hour, minute, second, zone_hour, zone_minute = (
         np.nan_to_num(_numbers(stamps[part].str.replace(",", ".")))

@@ -9,23 +9,24 @@ from numpy.typing import NDArray
 from evenfed.data.schema import Column, Features
 from evenfed.data.tables import limits
 from evenfed.data.tables.cells import MISSING, Distinct, Mask, is_one_of, shown
+from evenfed.data.tables.column_checks import ColumnChecks, has_id_name, is_saved_index, missing_sentinel
 from evenfed.data.tables.columns import read_values
 from evenfed.data.tables.dates import Dates
 from evenfed.data.tables.labels import Labels, read_levels
 from evenfed.data.tables.numbers import Numbers
-from evenfed.data.tables.suspects import Suspects, code_for_missing, has_id_name, is_saved_index
 from evenfed.data.tables.table import Table
 from evenfed.errors import counted
 
-_SLAB = 20_000
+_CHUNK_ROWS = 20_000
 _PERSON_ID = re.compile(r"(?:^|[\W_])(?i:id|mrn)$|[a-z]I[Dd]$")
 
 
 def stack_features(numbers: list[NDArray[np.float64]], categories: list[Labels], height: int) -> Features:
-    """Columns as rows. Copying a slab at a time keeps both sides in the cache."""
+    """Columns as rows. Copying a chunk at a time keeps both sides in the cache."""
     values = np.empty((height, len(numbers)))
-    for start in range(0, height if numbers else 0, _SLAB):
-        values[start : start + _SLAB] = np.array([column[start : start + _SLAB] for column in numbers]).T
+    for start in range(0, height if numbers else 0, _CHUNK_ROWS):
+        rows = slice(start, start + _CHUNK_ROWS)
+        values[rows] = np.array([column[rows] for column in numbers]).T
     codes = np.empty((height, len(categories)), np.int32)
     for index, labels in enumerate(categories):
         codes[:, index] = labels.codes
@@ -41,8 +42,8 @@ def typical_size(values: NDArray[np.float64]) -> float:
 class FeatureReader:
     """Reads columns one by one, and keeps those that a model can use."""
 
-    def __init__(self, table: Table, steering: Mask, suspects: Suspects) -> None:
-        self.table, self.steering, self.suspects = table, steering, suspects
+    def __init__(self, table: Table, steering: Mask, checks: ColumnChecks) -> None:
+        self.table, self.steering, self.checks = table, steering, checks
         self.numbers: list[NDArray[np.float64]] = []
         self.categories: list[Labels] = []
         self.constant: list[str] = []
@@ -53,7 +54,7 @@ class FeatureReader:
         table = self.table
         if categorical:
             return self._category(column, Distinct.of(table.read(column)), asked=True)
-        if self._is_margin(column):
+        if self._holds_side_notes(column):
             return self._left_out(column, "notes beside the table")
         remedy = f"Fix the cell, name it in --missing, or pass --categorical {shown(column)}."
         found = read_values(table, column, self.steering, remedy)
@@ -64,14 +65,14 @@ class FeatureReader:
         )
 
     def _number(self, column: str, found: Numbers | Dates) -> Column:
-        values, suspects = found.values, self.suspects
+        values, checks = found.values, self.checks
         known = ~np.isnan(values)
         if not (known & self.steering).any():
             return self._empty(column)
         if isinstance(found, Numbers):
-            if self._lacks_name(column) and is_saved_index(values[suspects.sample]):
+            if self._lacks_name(column) and is_saved_index(values[checks.sample]):
                 return self._left_out(column, "a saved index")
-            if suspects.numbers_rows(values, has_id_name(column)):
+            if checks.is_row_number(values, has_id_name(column)):
                 if has_id_name(column):
                     return self._left_out(column, "a row id")
                 self.table.warn(
@@ -79,24 +80,24 @@ class FeatureReader:
                 )
             elif _PERSON_ID.search(column):
                 count = pl.Series(values).filter(known & self.steering).n_unique()
-                self.ids += [column] * suspects.are_thinly_shared(count, known)
-            if code := code_for_missing(values[suspects.sample]):
+                self.ids += [column] * checks.has_high_cardinality(count, known)
+            if code := missing_sentinel(values[checks.sample]):
                 self.table.warn(
                     f"Column {shown(column)} has {code:.0f} far from its other values. "
                     f"If that means missing, pass --missing={code:.0f}."
                 )
-        self._judge(column, suspects.is_constant(values, known), suspects.number_gives_away(values))
+        self._flag(column, checks.is_constant(values, known), checks.number_leaks_target(values))
         self.numbers.append(values)
         if isinstance(found, Dates):
             return Column(column, "date", _note(found.order, known), found.order)
         unit = f"in {found.unit}" if found.unit else ""
-        return Column(column, "number", _note(unit, known), found.unit, typical_size(values[suspects.sample]))
+        return Column(column, "number", _note(unit, known), found.unit, typical_size(values[checks.sample]))
 
     def _category(self, column: str, distinct: Distinct, asked: bool) -> Column:
         counts = distinct.counts(self.steering) * ~is_one_of(distinct.text, MISSING)
         if not counts.any():
             return self._empty(column)
-        if self.suspects.names_rows(counts):
+        if self.checks.is_nearly_unique(counts):
             if not asked:
                 return self._left_out(column, "a row id or free text")
             self.table.warn(
@@ -108,22 +109,22 @@ class FeatureReader:
         )
         labels = read_levels(self.table, column, distinct, self.steering)
         known = labels.codes >= 0
-        if not asked and self.suspects.are_thinly_shared(int(np.count_nonzero(counts)), known):
+        if not asked and self.checks.has_high_cardinality(int(np.count_nonzero(counts)), known):
             self.ids.append(column)
-        self._judge(
+        self._flag(
             column,
-            self.suspects.is_constant(labels.codes, known),
-            self.suspects.category_gives_away(labels.codes),
+            self.checks.is_constant(labels.codes, known),
+            self.checks.category_leaks_target(labels.codes),
         )
         self.categories.append(labels)
         return Column(column, "category", _note(counted(len(labels.names), "value"), known))
 
-    def _is_margin(self, column: str) -> bool:
+    def _holds_side_notes(self, column: str) -> bool:
         """Whether a column has no name and next to no cells."""
         if not self._lacks_name(column):
             return False
         filled = self.table.read(column).filter(self.steering).count()
-        return 0 < filled <= self.suspects.count / 20
+        return 0 < filled <= self.checks.count / 20
 
     def _lacks_name(self, column: str) -> bool:
         return column in self.table.unnamed and not self.table.headerless
@@ -136,10 +137,10 @@ class FeatureReader:
         self.table.warn(f"Column {shown(column)} looks like {kind}, and was left out.")
         return Column(column, "dropped", kind.removeprefix("a "))
 
-    def _judge(self, column: str, constant: bool, gives_away: bool) -> None:
+    def _flag(self, column: str, constant: bool, leaks: bool) -> None:
         if constant:
             self.constant.append(column)
-        elif gives_away:
+        elif leaks:
             self.table.warn(
                 f"Column {shown(column)} gives the target away. "
                 f"If it is not known when a prediction is needed, pass --drop {shown(column)}."

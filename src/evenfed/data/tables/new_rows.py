@@ -9,12 +9,12 @@ from numpy.typing import NDArray
 
 from evenfed.data.schema import Column, Features, Role, Schema
 from evenfed.data.tables.cells import Distinct, shown
-from evenfed.data.tables.dates import Calendar, compact_dates, serial_dates, typed_dates
+from evenfed.data.tables.dates import DateParser, compact_dates, serial_dates, typed_dates
 from evenfed.data.tables.features import stack_features, typical_size
 from evenfed.data.tables.folder import STEM
 from evenfed.data.tables.labels import read_levels
 from evenfed.data.tables.loading import load_every_row, without_empty_rows
-from evenfed.data.tables.numbers import Spellings, plain_numbers, read_numbers
+from evenfed.data.tables.numbers import NumberParser, plain_numbers, read_numbers
 from evenfed.data.tables.table import Table
 from evenfed.errors import InputError, did_you_mean, some_names
 from evenfed.options.file import FileOptions
@@ -119,9 +119,9 @@ def _dates(table: Table, own: str, column: Column) -> NDArray[np.float64]:
     if typed := typed_dates(cells):
         return typed.values
     distinct, rows = Distinct.of(cells), table.every_row()
-    calendar = Calendar(distinct, rows, table.options.date_order)
-    if calendar.stray.any() and not (spellings := Spellings(distinct, rows)).stray.any():
-        numbers = (plain_numbers(table, own, cells) or spellings.read(table, own, _REMEDY)).values
+    date_parser = DateParser(distinct, rows, table.options.date_order)
+    if date_parser.invalid.any() and not (number_parser := NumberParser(distinct, rows)).invalid.any():
+        numbers = (plain_numbers(table, own, cells) or number_parser.read(table, own, _REMEDY)).values
         compact = compact_dates(numbers)
         days = np.fmin(compact, serial_dates(numbers))
         if (np.isnan(days) == np.isnan(numbers)).all():
@@ -130,4 +130,4 @@ def _dates(table: Table, own: str, column: Column) -> NDArray[np.float64]:
                     f"Numbers in column {shown(own)} were read as a spreadsheet's dates: 45292 is 2024-01-01."
                 )
             return days
-    return calendar.read(table, own, _REMEDY, usual=column.form).values
+    return date_parser.read(table, own, _REMEDY, usual=column.form).values

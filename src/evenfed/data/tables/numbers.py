@@ -6,9 +6,9 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from evenfed.data.tables.ambiguity import Evidence, resolve
 from evenfed.data.tables.cells import NO_VALUE, Distinct, Mask, is_one_of, mask, shown
 from evenfed.data.tables.grid import Grid
-from evenfed.data.tables.votes import Leanings, settle
 
 _POINT, _COMMA = 1, -1
 _FEW = 20  # different numbers, up to which they can be codes
@@ -20,7 +20,7 @@ _DECORATED = (
 )
 _SINGULAR = r"^(minute|hour|hr|day|night|week|month|year|yr|lb)$"
 _SURELY_DECIMAL = r"^[+-]?(?:0|[0-9]{4,})?\.[0-9]|\.(?:[0-9]{1,2}|[0-9]{4,})$"
-EITHER = r"^[+-]?[1-9][0-9]{0,2}\.[0-9]{3}$"
+AMBIGUOUS_POINT = r"^[+-]?[1-9][0-9]{0,2}\.[0-9]{3}$"
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class Numbers:
 def read_numbers(table: Grid, column: str, steering: Mask, remedy: str) -> Numbers:
     """A column that must hold numbers. Only the `steering` rows decide how it is read."""
     cells = table.read(column)
-    return plain_numbers(table, column, cells) or Spellings(Distinct.of(cells), steering).read(
+    return plain_numbers(table, column, cells) or NumberParser(Distinct.of(cells), steering).read(
         table, column, remedy
     )
 
@@ -61,7 +61,7 @@ def _may_hold_thousands(table: Grid, cells: pl.Series, numbers: pl.Series) -> bo
     if not (table.files or table.is_sheet) and cells.head(100).str.contains(_SURELY_DECIMAL).any():
         return False
     return bool((numbers != numbers.round()).any() or cells.str.contains(".", literal=True).any()) and bool(
-        cells.str.contains(EITHER).any()
+        cells.str.contains(AMBIGUOUS_POINT).any()
     )
 
 
@@ -71,7 +71,7 @@ def _finite(table: Grid, column: str, values: NDArray[np.float64]) -> NDArray[np
     return values
 
 
-class Spellings:
+class NumberParser:
     """The distinct cells of a text column, each read with a decimal point and with a decimal comma."""
 
     def __init__(self, distinct: Distinct, steering: Mask) -> None:
@@ -84,12 +84,12 @@ class Spellings:
         self.unit, agrees = _common_unit(
             units, self.counts * numeric, np.abs(np.fmin(self.point, self.comma))
         )
-        self.stray = ~self.blank & ~(numeric & agrees)
+        self.invalid = ~self.blank & ~(numeric & agrees)
 
     def are_numbers(self) -> bool:
         """Whether the column is meant as numbers, and not as codes of which some are words."""
         seen = (self.counts > 0) & ~self.blank
-        good, words = seen & ~self.stray, seen & self.stray
+        good, words = seen & ~self.invalid, seen & self.invalid
         values = np.unique(np.fmin(self.point, self.comma)[good])
         if not words.any() and not _is_word(self.unit):
             return bool(good.any())
@@ -105,32 +105,32 @@ class Spellings:
     def read(self, table: Grid, column: str, remedy: str) -> Numbers:
         """Each row's number."""
         spread = self.distinct.spread
-        if (stray := spread(self.stray, False)).any():
+        if (invalid := spread(self.invalid, False)).any():
             kind = f"a number in {self.unit}" if self.unit else "a number"
-            raise table.refusal(column, stray, f"is not {kind}. {remedy}")
+            raise table.refusal(column, invalid, f"is not {kind}. {remedy}")
         values = spread(np.where(np.isnan(self.point), self.comma, self.point), np.nan)
         two_ways = (self.point != self.comma) & ~np.isnan(self.point) & ~np.isnan(self.comma)
-        if (unsure := spread(two_ways, False)).any():
-            commas = self._marks(table, column, unsure, two_ways) == _COMMA
-            values = np.where(unsure & commas, spread(self.comma, np.nan), values)
+        if (ambiguous := spread(two_ways, False)).any():
+            commas = self._marks(table, column, ambiguous, two_ways) == _COMMA
+            values = np.where(ambiguous & commas, spread(self.comma, np.nan), values)
         return Numbers(_finite(table, column, values), self.unit)
 
-    def _marks(self, table: Grid, column: str, unsure: Mask, two_ways: Mask) -> Leanings:
+    def _marks(self, table: Grid, column: str, ambiguous: Mask, two_ways: Mask) -> Evidence:
         """Each row's decimal mark."""
-        lean = _lean_of_text if table.is_sheet else _lean
-        own = lean(self.distinct.text) if table.is_sheet else _leanings(self.point, self.comma)
-        leanings = self.distinct.spread(own, 0)
+        evidence_of = _sheet_evidence if table.is_sheet else _text_evidence
+        own = evidence_of(self.distinct.text) if table.is_sheet else _evidence(self.point, self.comma)
+        evidence = self.distinct.spread(own, 0)
         given = {"point": _POINT, "comma": _COMMA, None: 0}[table.options.decimal]
-        if given and not (leanings * self.steering == -given).any():
+        if given and not (evidence * self.steering == -given).any():
             return np.full(len(table), given, np.int8)
-        marks = settle(table, leanings, unsure, self.steering, lean)
-        unsettled = unsure & (marks == 0)
-        if unsettled.any() and table.delimiter != ",":
+        marks = resolve(table, evidence, ambiguous, self.steering, evidence_of)
+        unresolved = ambiguous & (marks == 0)
+        if unresolved.any() and table.delimiter != ",":
             has_comma = self.distinct.spread(two_ways & mask(self.distinct.text.str.contains(",")), False)
-            if (unsettled & has_comma).any():
+            if (unresolved & has_comma).any():
                 problem = "has a comma that may mark decimals or thousands."
                 raise table.refusal(
-                    column, unsettled & has_comma, f"{problem} Pass --decimal comma or --decimal point."
+                    column, unresolved & has_comma, f"{problem} Pass --decimal comma or --decimal point."
                 )
             if table.delimiter == ";" or table.is_sheet:
                 table.warn(
@@ -175,17 +175,17 @@ def _readings(digits: pl.Series) -> tuple[NDArray[np.float64], NDArray[np.float6
     return readings[0], readings[1]
 
 
-def _leanings(point: NDArray[np.float64], comma: NDArray[np.float64]) -> Leanings:
+def _evidence(point: NDArray[np.float64], comma: NDArray[np.float64]) -> Evidence:
     return np.isnan(comma).astype(np.int8) - np.isnan(point).astype(np.int8)
 
 
-def _lean(text: pl.Series) -> Leanings:
-    return _leanings(*_readings(_undecorated(text)[0]))
+def _text_evidence(text: pl.Series) -> Evidence:
+    return _evidence(*_readings(_undecorated(text)[0]))
 
 
-def _lean_of_text(cells: pl.Series) -> Leanings:
+def _sheet_evidence(cells: pl.Series) -> Evidence:
     """In a sheet, 12.5 may be a typed number, which tells nothing of how its text was written."""
-    return _lean(cells) * mask(cells.cast(pl.Float64, strict=False).is_null())
+    return _text_evidence(cells) * mask(cells.cast(pl.Float64, strict=False).is_null())
 
 
 def _common_unit(units: pl.Series, counts: NDArray[np.int64], sizes: NDArray[np.float64]) -> tuple[str, Mask]:

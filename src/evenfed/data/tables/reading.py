@@ -8,12 +8,12 @@ from evenfed.data.federation import Federation
 from evenfed.data.parts import TEST, TRAIN
 from evenfed.data.schema import Column, Role, Schema
 from evenfed.data.tables.cells import Mask, shown
+from evenfed.data.tables.column_checks import ColumnChecks
 from evenfed.data.tables.features import FeatureReader, stack_features
 from evenfed.data.tables.folder import STEM
 from evenfed.data.tables.labels import Labels, read_clients
 from evenfed.data.tables.loading import load_table
 from evenfed.data.tables.roles import NO_PART, given_roles, read_groups, read_parts
-from evenfed.data.tables.suspects import Suspects
 from evenfed.data.tables.table import Table
 from evenfed.data.tables.targets import TableTarget, warn_of_odd_classes
 from evenfed.errors import InputError, counted, some_names
@@ -56,7 +56,7 @@ def read_table(source: Any, options: DataOptions) -> Federation:
         _check_parts(table, named["split"], parts)
 
     warn_of_odd_classes(table, named["target"], task.classes or (), values, steering)
-    reader = FeatureReader(table, steering, Suspects(values, target.is_labels, steering))
+    reader = FeatureReader(table, steering, ColumnChecks(values, target.is_labels, steering))
     notes = {"client": counted(len(clients.names), "client"), "target": task.note}
     columns = tuple(
         Column(

@@ -15,7 +15,7 @@ from evenfed.data.tables import limits
 from evenfed.data.tables.cells import as_text, shown, trimmed
 from evenfed.data.tables.grid import plain_name
 from evenfed.data.tables.layout import HEAD_ROWS, find_layout
-from evenfed.data.tables.numbers import EITHER
+from evenfed.data.tables.numbers import AMBIGUOUS_POINT
 from evenfed.data.tables.table import Table
 from evenfed.data.tables.tidying import tidy_table
 from evenfed.errors import InputError, did_you_mean, some_names
@@ -87,7 +87,7 @@ def _columns(book: fastexcel.ExcelReader, sheet: str) -> list[pl.Series]:
         # fastexcel writes numbers as text with nine decimals, and gives a time alone a date in 1899.
         rounded = (text.cast(pl.Float64, strict=False) != number).fill_null(False) & number.is_not_nan()
         exact = as_text(number).zip_with(rounded.fill_null(False), text)
-        if (unsure := exact.str.contains(EITHER).fill_null(False)).any():
+        if (unsure := exact.str.contains(AMBIGUOUS_POINT).fill_null(False)).any():
             # As text, 1.234 may be a thousand; as a number it never is. Only numbers load as booleans.
             exact = (exact + "0").zip_with(unsure & load("boolean")[text.name].is_not_null(), exact)
         columns.append(

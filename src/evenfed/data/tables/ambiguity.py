@@ -1,4 +1,4 @@
-"""Settling cells that can be read in two ways, such as 1,234 or 01/02/2024, by the cells that cannot."""
+"""Resolving cells that can be read in two ways, such as 1,234 or 01/02/2024, by the cells that cannot."""
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -11,28 +11,28 @@ from evenfed.data.tables.cells import Mask
 from evenfed.data.tables.grid import Grid
 from evenfed.errors import InputError
 
-_ROWS_ASKED = 2000
-_COLUMNS_ASKED = 200
+_SAMPLE_ROWS = 2000
+_SAMPLE_COLUMNS = 200
 
-Leanings = NDArray[np.int8]  # for each cell: 1 or -1 if it can be read in only that way, and else 0
+Evidence = NDArray[np.int8]  # for each cell: 1 or -1 if it can be read in only that way, and else 0
 
 
-def settle(
-    table: Grid, leanings: Leanings, unsure: Mask, steering: Mask, lean: Callable[[pl.Series], Leanings]
-) -> Leanings:
+def resolve(
+    table: Grid, own: Evidence, ambiguous: Mask, steering: Mask, evidence_of: Callable[[pl.Series], Evidence]
+) -> Evidence:
     """Each row's reading: that of its column in its own file, or else of that file's other columns; or 0.
 
-    `unsure` marks the rows that need one, and `lean` gives the leanings of any text.
+    `own` is the column's evidence, `ambiguous` marks the rows in need, and `evidence_of` judges any text.
     """
     files = np.zeros(len(table), np.int32) if table.file_of_row is None else table.file_of_row
     count = len(table.files) or 1
-    votes = np.bincount(files, leanings * steering, count)
-    if not votes[files[unsure]].all():
+    votes = np.bincount(files, own * steering, count)
+    if not votes[files[ambiguous]].all():
         others = np.zeros(count)
         rows = np.flatnonzero(steering)
-        rows = rows[:: len(rows) // _ROWS_ASKED + 1]
+        rows = rows[:: len(rows) // _SAMPLE_ROWS + 1]
         for cells in _text_columns(table):
-            others += np.bincount(files[rows], lean(cells.gather(rows)), count)
+            others += np.bincount(files[rows], evidence_of(cells.gather(rows)), count)
         votes = np.where(votes != 0, votes, others)
         if (votes >= 0).all() or (votes <= 0).all():  # the files that can tell agree
             votes[:] = votes.sum()
@@ -40,7 +40,7 @@ def settle(
 
 
 def _text_columns(table: Grid) -> Iterator[pl.Series]:
-    for column in table.columns[:_COLUMNS_ASKED]:
+    for column in table.columns[:_SAMPLE_COLUMNS]:
         with suppress(InputError):  # a column that cannot be read may be a dropped one
             if (cells := table.read(column)).dtype == pl.String:
                 yield cells

@@ -1,4 +1,4 @@
-"""Columns that would mislead a model: row ids, constants, and those that give the target away."""
+"""Checks for columns that would mislead a model: row ids, constants and target leakage."""
 
 import re
 
@@ -20,7 +20,7 @@ def is_saved_index(values: NDArray[np.float64]) -> bool:
     return bool((values == np.round(values)).all() and (values >= 0).all())
 
 
-def code_for_missing(values: NDArray[np.float64]) -> float | None:
+def missing_sentinel(values: NDArray[np.float64]) -> float | None:
     """A value such as -999 that several rows have, far outside the range of all others."""
     values = values[~np.isnan(values)]
     for code in {values.min(initial=0), values.max(initial=0)} & _NINES:
@@ -34,7 +34,7 @@ def has_id_name(name: str) -> bool:
     return bool(_ID_NAME.search(name))
 
 
-class Suspects:
+class ColumnChecks:
     """Judges columns on the rows that may steer, and on an even sample of them where that is enough."""
 
     def __init__(self, target: np.ndarray, is_classes: bool, steering: Mask) -> None:
@@ -52,7 +52,7 @@ class Suspects:
         same = (values[self.sample] == first).all()
         return bool(same and ((values == first) & known)[self.steering].all())
 
-    def numbers_rows(self, values: NDArray[np.float64], named_as_id: bool) -> bool:
+    def is_row_number(self, values: NDArray[np.float64], named_as_id: bool) -> bool:
         """Whether numbers are whole and all different; and, without a name to tell, dense or rising."""
         sample = values[self.sample]
         if (
@@ -63,16 +63,16 @@ class Suspects:
             return False
         return named_as_id or bool(np.ptp(sample) < 1.5 * len(values) or (np.diff(sample) > 0).all())
 
-    def names_rows(self, counts: NDArray[np.int64]) -> bool:
+    def is_nearly_unique(self, counts: NDArray[np.int64]) -> bool:
         """Whether nearly every row has a word of its own. `counts` are those of the distinct words."""
         return bool(counts.sum() >= _FEWEST_ROWS and np.count_nonzero(counts) > 0.95 * counts.sum())
 
-    def are_thinly_shared(self, values: int, known: Mask) -> bool:
+    def has_high_cardinality(self, values: int, known: Mask) -> bool:
         """Whether so many values have only a few rows each, as patients' numbers do in a table of visits."""
         rows = np.count_nonzero(known & self.steering)
         return bool(rows >= 5 * _FEWEST_ROWS and values > rows / 5)
 
-    def number_gives_away(self, values: NDArray[np.float64]) -> bool:
+    def number_leaks_target(self, values: NDArray[np.float64]) -> bool:
         """Whether the target can be read off a number, by a straight line or by separate ranges."""
         sample = values[self.sample]
         known = ~np.isnan(sample)
@@ -87,7 +87,7 @@ class Suspects:
         apart = (np.diff(sample[order])[changes] > 0).all()
         return bool(apart and changes.sum() == len(np.unique(target)) - 1) or self._determines(sample, target)
 
-    def category_gives_away(self, codes: NDArray[np.int32]) -> bool:
+    def category_leaks_target(self, codes: NDArray[np.int32]) -> bool:
         return self._can_tell(self.target) and self._determines(codes[self.sample], self.target)
 
     def _determines(self, values: np.ndarray, target: np.ndarray) -> bool:
