@@ -133,6 +133,7 @@ def test_a_damaged_file_gives_a_result_or_an_input_error(tmp_path, seed):
     with xlsxwriter.Workbook(tmp_path / "t.xlsx") as book:
         frame.write_excel(book)
     packed = [(tmp_path / name).read_bytes() for name in ("t.parquet", "t.xlsx")]
+    readable = 0
     for _ in range(60):
         rows = random_table(draw)
         dialect = in_random_dialect(rows, list(rows[0]), draw)[0]
@@ -147,6 +148,8 @@ def test_a_damaged_file_gives_a_result_or_an_input_error(tmp_path, seed):
             federation = read(path, **options)
             assert len(federation.owners) == len(federation.target) == len(federation.features.values) > 0
             assert not np.isinf(federation.features.values).any()
+            readable += 1
         with contextlib.suppress(InputError):
             new = read_new_rows(path, schema, FileOptions())
             assert new.features.values.shape == (len(new.table), 2)
+    assert readable  # or a reader that refuses everything would pass

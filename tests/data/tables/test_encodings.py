@@ -75,7 +75,13 @@ def test_a_file_padded_with_nuls_is_not_taken_for_utf16(tmp_path, padding):
 
 
 def test_a_title_that_names_an_encoding_is_not_believed(tmp_path):
-    assert_is_the_table(read(save(tmp_path, "# encoding: cp1252\n" + CLEAN)))
+    path = save(tmp_path, "# encoding: cp1252\nsite,x,sick\nKöln,1,no\nPorto,2,yes\n")
+    assert read(path).clients == ("Köln", "Porto")
+
+
+def test_a_last_block_of_one_letter_is_judged_with_the_files_start(tmp_path, monkeypatch):
+    monkeypatch.setattr(decoding, "BLOCK", 12)
+    assert cells(tmp_path, "1,a\n2,€".encode("utf-16-le")) == [["1", "a"], ["2", "€"]]
 
 
 def test_a_damaged_byte_in_utf8_is_named_by_its_line(tmp_path, monkeypatch):
