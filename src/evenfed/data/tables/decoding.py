@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO, TextIO, cast
 
+import numpy as np
 from charset_normalizer import from_bytes
 
 from evenfed.data.tables import limits
@@ -64,7 +65,9 @@ def scan(path: Path) -> tuple[int, bytes]:
         with path.open("rb") as packed, _unpacked(packed) as file:
             while block := file.read(BLOCK):
                 size += len(block)
-                lines += block.count(b"\n") or block.count(b"\r")
+                lines += int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n"))) or block.count(
+                    b"\r"
+                )
                 limits.check_unpacked(str(path), packed.tell(), size)
                 limits.check_shape(str(path), lines - 1, 1)
                 if sample.isascii():
