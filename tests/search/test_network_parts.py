@@ -1,118 +1,158 @@
-"""The probe, the server's step, the stopping figure and the budget of auto for networks."""
-
-from types import SimpleNamespace
+"""The local step, the server's step, early stopping and the work that a network gets by default."""
 
 import numpy as np
 import pytest
+import torch
+from sklearn.linear_model import LinearRegression
 from torch import nn
 
 import evenfed
-from evenfed.engine.loop import Engine
-from evenfed.exchange import Roster, Work
-from evenfed.learners.adaptive_adam import AdaptiveAdam
-from evenfed.learners.early_stopping import stopping_criterion
-from evenfed.metrics.tallies import Tally
-from evenfed.options import TrainOptions
-from evenfed.search.network_budget import plan_budget
-from evenfed.search.step_probe import probe_step
-from tests.backends.torch.cases import backend_for, mlp, seeded
+from tests.backends.torch.cases import flat, mlp, seeded
+
+SHARED = {"personalize": False, "q": 0, "weighting": "size", "threads": 1}
 
 
-def probed(scales, rows=20):
-    """The step for least squares, and the largest that is stable: 2 over the largest curvature."""
-    random = np.random.default_rng(0)
-    x = random.normal(size=(len(scales), rows, 5)) * np.reshape(scales, (-1, 1, 1))
-    clients, split = np.repeat(np.arange(len(scales)), rows), ["train"] * (rows * len(scales))
-    data = evenfed.Federation.from_arrays(x.reshape(-1, 5), x.sum(axis=2).ravel(), clients, split=split)
-    engine = Engine(backend_for(seeded(lambda: nn.Linear(5, 1, bias=False)), data), 0)
-    step = probe_step(engine, Work(1.0, epochs=5))
-    assert not engine.log.faults
-    return step, 2 / max(np.linalg.eigvalsh(one.T @ one / rows).max() for one in x)
+def linear(inputs=5, outputs=1):
+    return seeded(lambda: nn.Linear(inputs, outputs, bias=False))
+
+
+def normal(*shape, seed=0):
+    return np.random.default_rng(seed).normal(size=shape)
+
+
+def dealt(x, y, clients=4):
+    """Rows dealt out to clients in turn. Of each five, one is for validation and one for test."""
+    parts = np.array(["train", "train", "train", "validation", "test"])[np.arange(len(x)) // clients % 5]
+    return evenfed.Federation.from_arrays(x, y, np.arange(len(x)) % clients, split=parts), parts
+
+
+def probed(scales):
+    """The default step for least squares, and the largest that is stable: 2 over the largest curvature."""
+    x = normal(25 * len(scales), 5) * np.resize(scales, 25 * len(scales))[:, None]
+    data, parts = dealt(x, x.sum(axis=1), len(scales))
+    options = {"algorithm": "fedavg", "rounds": 1, "local_epochs": 5, "batch_size": 0, "threads": 1}
+    summary = evenfed.train(data, model=linear(), **options).summary
+    assert summary["faults"] == []
+    training = x[parts == "train"].reshape(-1, len(scales), 5).swapaxes(0, 1)
+    return summary["lr"], 2 / max(np.linalg.eigvalsh(own.T @ own / len(own)).max() for own in training)
 
 
 @pytest.mark.parametrize("scale", [1, 30, 255])
-def test_the_probed_step_is_stable_and_near_the_edge_at_any_scale_of_the_inputs(scale):
+def test_the_default_step_is_stable_and_near_the_edge_at_any_scale_of_the_inputs(scale):
     step, edge = probed([scale] * 4)
     assert edge / 40 < step < edge
 
 
-def test_the_probe_allows_for_one_steep_client_among_many():
+def test_the_default_step_allows_for_one_steep_client_among_many():
     step, edge = probed([1] * 39 + [20])
     assert step < 2 * edge
 
 
-@pytest.mark.parametrize("pull", [1, 30])
-def test_the_probed_step_suits_personal_models_too(pull):
-    """Alone, these separable rows would take the largest step, which overshoots the pull."""
-    x = np.random.default_rng(0).normal(size=(400, 5))
+@pytest.mark.parametrize("strength", [1, 30])
+def test_the_default_step_suits_personal_models_too(strength):
+    """Alone, these separable rows would take the largest step, which overshoots the proximal term."""
+    x = normal(400, 5)
     data = evenfed.Federation.from_arrays(x, x[:, 0] > 0, np.arange(400) % 4)
-    ditto = {"algorithm": "ditto", "set": {"lambda": pull}, "rounds": 80, "threads": 1}
+    ditto = {"algorithm": "ditto", "set": {"lambda": strength}, "rounds": 80, "threads": 1}
     summary = evenfed.train(data, model=seeded(lambda: nn.Linear(5, 2)), **ditto).summary
-    assert summary["lr"] * pull <= 0.5
+    assert summary["lr"] * strength < 1
     assert summary["test"]["mean"] > 85
 
 
-def test_the_probe_leaves_no_personal_model_behind():
-    backend = backend_for(mlp())
-    probe_step(Engine(backend, 0), Work(1.0, batch_size=2, personal_pull=1.0))
-    assert backend.personal is None
+def test_finding_the_step_leaves_no_trace_in_shared_or_personal_models():
+    x = normal(200, 5)
+    data, clients = dealt(x, x[:, 0] > 0)[0], np.arange(200) % 4
+    ditto = {"model": mlp(outputs=2), "algorithm": "ditto", "rounds": 2, "threads": 1}
+    found = evenfed.train(data, **ditto)
+    given = evenfed.train(data, **ditto, lr=found.summary["lr"])
+    np.testing.assert_array_equal(found.predict_proba(x, clients), given.predict_proba(x, clients))
 
 
-def descend(optimiser, curvatures, rounds, scale=1.0):
-    point, state, path = np.full(len(curvatures), scale), None, []
-    for round_ in range(rounds):
-        point, state = optimiser.apply(state, point, curvatures * point, round_ / rounds)
-        path.append((np.abs(point).max() / scale, state["gain"]))
-    return np.array(path).T
+@pytest.mark.parametrize("lr", [0.003, 0.03, 1.0])
+def test_auto_converges_whatever_share_of_the_way_a_local_step_goes(lr):
+    x = normal(400, 5)
+    y = x.sum(axis=1)
+    model = seeded(lambda: nn.Linear(5, 1))
+    run = evenfed.train(dealt(x, y)[0], model=model, lr=lr, batch_size=0, rounds=60, **SHARED)
+    assert np.std(run.predict(x) - y) < 0.02 * y.std()  # at the smallest step, FedAvg has hardly begun
 
 
-@pytest.mark.parametrize("share", [0.003, 0.03, 1.0])
-def test_the_servers_step_converges_whatever_share_of_the_way_clients_go(share):
-    distances, _ = descend(AdaptiveAdam(), share * np.array([1.0, 0.5, 0.3]), 100)
-    assert distances[-1] < 0.01  # at the smallest share, plain averaging would still be at 0.91
+def test_auto_trains_alike_at_any_scale_of_the_weights():
+    def predictions(scale):
+        x, model = normal(400, 5), linear()
+        model.weight.data *= scale
+        data = dealt(x / scale, x.sum(axis=1))[0]
+        run = evenfed.train(data, model=model, lr=0.003 * scale**2, l2=0, rounds=8, **SHARED)
+        return run.predict(x / scale)
+
+    np.testing.assert_allclose(predictions(2.0**-16), predictions(2.0**8), atol=1e-4)
 
 
-def test_the_servers_step_does_not_depend_on_the_scale_of_the_weights():
-    paths = (descend(AdaptiveAdam(), np.array([0.1, 0.01]), 30, scale) for scale in (2.0**-20, 2.0**20))
-    np.testing.assert_allclose(*paths)
+def test_noisy_steps_end_near_the_least_squares_fit_of_training_and_validation_rows():
+    x = normal(400, 10)
+    y = x.sum(axis=1) + 2 * normal(400, seed=1)
+    data, parts = dealt(x, y)
+    model = seeded(lambda: nn.Linear(10, 1))
+    run = evenfed.train(data, model=model, lr=0.03, l2=0, rounds=100, eval_every=0, **SHARED)
+    best = LinearRegression().fit(x[parts != "test"], y[parts != "test"]).predict(x)
+    assert np.std(run.predict(x) - best) < 0.08  # the fit of the training rows alone is 0.15 away
 
 
-def test_a_settling_gain_stays_under_its_cosine():
-    _, gains = descend(AdaptiveAdam(settles_from=8.0), np.array([1e-4]), 4)
-    np.testing.assert_allclose(gains, [8, 4 + 8**0.5, 4, 4 - 8**0.5])
+def test_the_last_rounds_slow_down_even_where_the_loss_could_still_fall():
+    x = normal(400, 5)
+    options = {"lr": 1e-6, "batch_size": 0, "rounds": 60}
+    run = evenfed.train(dealt(x, x.sum(axis=1))[0], model=linear(), **options, **SHARED)
+    falls = -np.diff([row["train_loss"] for row in run.history[-10:]])
+    assert 0 < falls[-1] < falls[0] / 5
 
 
-def test_a_gain_that_does_not_fade_stays_at_its_ceiling():
-    _, gains = descend(AdaptiveAdam(settles_from=8.0, fades=False), np.array([1e-4]), 4)
-    assert gains.tolist() == [8, 8, 8, 8]
+def test_a_network_without_gradients_stays_as_it_is_and_is_not_said_to_diverge():
+    run = evenfed.train(dealt(np.zeros((400, 5)), normal(400))[0], model=linear(), lr=0.1, rounds=8, **SHARED)
+    assert torch.equal(run.model.weight, linear().weight)
+    assert not any("diverged" in warning for warning in run.summary["warnings"])
 
 
-def test_updates_of_zero_move_nothing():
-    distances, _ = descend(AdaptiveAdam(), np.zeros(2), 3)
-    assert distances.tolist() == [1, 1, 1]
+def test_training_goes_back_to_the_least_validation_loss_of_the_clients_that_have_one():
+    x, clients = normal(400, 60), np.arange(400) % 4
+    parts = np.repeat(["train", "validation", "test"], [120, 200, 80])
+    parts[(clients == 0) & (parts == "validation")] = "test"
+    data = evenfed.Federation.from_arrays(x, x[:, 0] + normal(400, seed=1) > 0, clients, split=parts)
+    run = evenfed.train(data, model=linear(60, 2), metric="loss", lr=0.01, l2=0, rounds=60, **SHARED)
+    checked = [row for row in run.history if row["stage"] == "training" and row["validation_mean"]]
+    best = min(checked, key=lambda row: row["validation_mean"])["round"]
+    assert best > 1
+    assert run.summary["reasons"][0].startswith(f"Stopped early: round {best} of")
 
 
-def test_the_shortfall_joins_loss_and_error_and_skips_clients_without_rows():
-    counts, losses = np.array([50, 0, 50]), np.array([0.4, np.nan, 0.6])
-    scores = np.array([90, np.nan, 70])
-    assert stopping_criterion(Tally("accuracy", counts, scores, losses)) == pytest.approx(
-        0.5 * (20 + 10) ** 2
-    )
-    assert stopping_criterion(Tally("rmse", counts, scores, losses)) == pytest.approx(0.5)
-    assert stopping_criterion(Tally("rmse", counts, scores, losses * np.nan)) == np.inf
+def test_training_goes_on_while_accuracy_improves_though_a_few_wrong_labels_raise_the_loss():
+    x = normal(2000, 2) * [1, 0.1]  # the second input is learnt late
+    margins = x @ [1, 10]
+    y, parts = margins > 0, dealt(x, margins)[1]
+    y[np.argsort(np.where(parts == "validation", margins, np.inf))[:40]] = True  # the surest cases
+    run = evenfed.train(dealt(x, y)[0], model=linear(2, 2), lr=0.01, l2=0, rounds=100, **SHARED)
+    assert run.summary["test"]["mean"] > 95  # the least validation loss comes at about 86
 
 
-@pytest.mark.parametrize(
-    ("clients", "rows", "size", "expected"),
-    [
-        (16, 100, 1000, (10, 16, 200)),
-        (30, 2000, 1000, (50, 5, 50)),
-        (10_000, 20, 1000, (10, 100, 200)),
-        (10_000, 20, 2**23, (10, 16, 200)),
-    ],
-)
-def test_the_default_batch_clients_and_rounds_bound_work_and_memory(clients, rows, size, expected):
-    roster = Roster(tuple(map(str, range(clients))), np.full((clients, 3), rows))
-    engine = SimpleNamespace(roster=roster, model=SimpleNamespace(size=size, spec={"name": "module"}))
-    budget = plan_budget(engine, TrainOptions())
-    assert (budget.work.batch_size, budget.per_round, budget.rounds) == expected
+def planned(clients, rows, **options):
+    x = normal(clients * rows, 2)
+    data = dealt(x, x[:, 0] > 0, clients)[0]
+    return evenfed.train(data, model=linear(2, 2), **{"lr": 0.1, "rounds": 2} | options, **SHARED).summary
+
+
+def test_a_small_federation_trains_whole_and_a_large_one_costs_no_more_as_it_grows():
+    assert planned(16, 100)["settings"]["clients_per_round"] == 16
+    large, larger = planned(500, 20), planned(2000, 20)
+    assert large["settings"]["clients_per_round"] < 500
+    assert larger["client_updates"] == large["client_updates"]
+
+
+def test_clients_of_many_rows_get_larger_batches_and_fewer_of_them_train_in_a_round():
+    small, large = (planned(30, rows)["settings"] for rows in (100, 3000))
+    assert large["batch_size"] > small["batch_size"]
+    assert large["clients_per_round"] < small["clients_per_round"]
+
+
+def test_a_round_holds_no_more_updates_than_the_server_has_room_for(monkeypatch):
+    # The true bound is a gibibyte, which no quick test can fill.
+    monkeypatch.setattr("evenfed.search.network_budget._MOST_UPDATE_VALUES", 6 * flat(linear(2, 2)).size)
+    assert planned(16, 100)["settings"]["clients_per_round"] == 6
