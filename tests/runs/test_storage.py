@@ -70,13 +70,21 @@ def test_no_flipped_bit_of_the_model_changes_a_prediction(folder, trained):
     assert all("model.safetensors" in message for message in caught)
 
 
-def test_a_summary_that_lacks_a_key_gives_a_result_or_is_named(cli, folder):
-    summary = json.loads((folder / "run.json").read_text())
+def test_a_summary_that_lacks_a_key_is_refused_by_name_or_predicts_as_the_intact_one(cli, folder):
+    needed = "format algorithm metric test clients warnings data seed model personalized stopped"
+    path, intact = folder / "run.json", cli("predict", folder, CLINICS)
+    summary = json.loads(path.read_text())
+    assert intact.status == 0 and set(needed.split()) < summary.keys()
     for key in summary:
-        for changed in ({name: summary[name] for name in summary if name != key}, summary | {key: [7]}):
-            (folder / "run.json").write_text(json.dumps(changed))
-            if (result := cli("predict", folder, CLINICS)).status:
-                refused(result, "run/run.json")
+        path.write_text(json.dumps({name: summary[name] for name in summary if name != key}))
+        lacking = cli("predict", folder, CLINICS)
+        path.write_text(json.dumps(summary | {key: 0.5}))  # the wrong type for all that are needed
+        mistyped = cli("predict", folder, CLINICS)
+        if key in needed.split():
+            refused(lacking, "run/run.json is damaged", f"it lacks '{key}'")
+            refused(mistyped, "run/run.json is damaged", key)
+        else:
+            assert lacking == mistyped == intact, key
 
 
 def test_a_summary_of_other_clients_is_refused(cli, folder):
