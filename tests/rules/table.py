@@ -48,7 +48,7 @@ ROOT_2 = math.sqrt(2)
 OUTER = (23 + 7 * (ROOT_2 - 1)) / 60
 
 TABLE = {
-    "fedavg": Row(FEDAVG, neutral={}, work={"loss_rows": 64}),
+    "fedavg": Row(FEDAVG, neutral={}),
     "fedsgd": Row(FEDAVG, work=ONE_STEP, neutral={}),
     "qfedavg": Row(Q_ONE, neutral={"q": 0}),
     "qfedsgd": Row(Q_ONE, work=ONE_STEP, neutral={"q": 0}),

@@ -44,7 +44,14 @@ def test_a_round_gives_the_step_worked_by_hand(name):
 @every_rule
 def test_the_local_work_is_the_published_one(name):
     rule, state = started(name, TABLE[name].settings)
-    assert rule.work(state, USUAL_WORK) == replace(USUAL_WORK, **TABLE[name].work)
+    assert replace(rule.work(state, USUAL_WORK), loss_rows=0) == replace(USUAL_WORK, **TABLE[name].work)
+
+
+@every_rule
+def test_a_rule_that_goes_by_the_losses_gets_them_from_all_rows(name):
+    rule, state = started(name, {})
+    one, other = (steps_of(name, {}, [reports_of(losses=losses)] * 2) for losses in ((1, 2, 4), (4, 2, 1)))
+    assert np.array_equal(one, other) or not rule.work(state, USUAL_WORK).loss_rows
 
 
 @every_rule

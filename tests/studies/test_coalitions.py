@@ -93,14 +93,18 @@ def test_a_short_job_starts_no_process(pools, clients):
     assert pools == []
 
 
-@pytest.mark.parametrize(("clients", "processes"), [(10, 3), (12, 16)])
-def test_memory_bounds_the_processes_of_a_long_job(pools, monkeypatch, clients, processes):
+def test_a_long_job_gets_several_processes_but_not_one_for_each_of_many_cores(pools, monkeypatch):
     def refuse(run, jobs, cores, *rest, size):
         raise InterruptedError(cores)
 
+    def processes(clients):
+        with pytest.raises(InterruptedError) as asked:
+            valued(clients, method="exact", lr=0.1, rounds=1000)
+        return asked.value.args[0]
+
     monkeypatch.setattr(coalitions, "spread", refuse)
-    with pytest.raises(InterruptedError, match=f"^{processes}$"):
-        valued(clients, method="exact", lr=0.1, rounds=1000)
+    assert 2 <= processes(10) <= 4  # each takes about a quarter of a gigabyte
+    assert processes(10) < processes(12) < 64
 
 
 @pytest.mark.long

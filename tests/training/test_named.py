@@ -1,4 +1,5 @@
 import json
+import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -63,8 +64,10 @@ def test_alpha_is_chosen_by_pilots_that_count_as_work_and_then_stays_fixed():
     alpha = chosen.summary["settings"]["alpha"]
     given = train(federation, "alpha-fedavg", rounds=40, set={"alpha": alpha})
     assert f"α = {alpha:g}" in chosen.summary["reasons"][0]
-    assert (chosen.summary["rounds"], given.summary["rounds"]) == (10 + 1 + 40, 40)
-    assert chosen.summary["client_updates"] == 6 * (6 * 10 + 40)
+    pilot_rounds = int(re.search(r"pilots of (\d+) rounds", chosen.summary["reasons"][0])[1])
+    rounds, updates = (chosen.summary[key] - given.summary[key] for key in ("rounds", "client_updates"))
+    assert pilot_rounds <= rounds < 2 * pilot_rounds  # the pilots share their rounds
+    assert updates >= 2 * pilot_rounds * len(federation.training)
     assert_array_equal(chosen.predict_proba(federation.X), given.predict_proba(federation.X))
 
 

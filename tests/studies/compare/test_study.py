@@ -201,10 +201,12 @@ def test_a_metric_that_no_client_has_is_refused_before_any_run():
 
 
 def test_a_generated_set_is_generated_anew_for_each_seed():
-    summary = evenfed.compare(
-        "synthetic", algorithms="fedsgd", **QUICK | {"seeds": 3, "trials": 1, "l2": 1}
-    ).summary
+    given = {"q": 0, "l2": 1, "weighting": "size", "personalize": False, "rounds": 10, "threads": 1}
+    summary = evenfed.compare("synthetic", algorithms="auto", seeds=3, trials=1, **given).summary
     assert summary["noise"] == "fresh data"
+    for run in summary["methods"][0]["runs"][1:]:
+        alone = evenfed.train("synthetic", seed=run["seed"], **given).summary
+        assert run["test_loss"] == pytest.approx(alone["test_loss"])
 
 
 def test_two_processes_give_the_results_of_one(clinics):
