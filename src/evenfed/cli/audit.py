@@ -5,7 +5,7 @@ from typing import Annotated, Any
 import typer
 
 from evenfed.cli.flags import AsJson, with_flags
-from evenfed.cli.screen import console, print_json, say, warn
+from evenfed.cli.screen import console, print_summary, say, warn
 from evenfed.options.audit import AuditOptions
 from evenfed.options.fields import sort_keywords
 from evenfed.options.output import FolderOptions
@@ -27,11 +27,9 @@ def audit(
 
     found = audit_source(data, auditing)
     folder = write_audit(found, output)
-    if as_json:
-        print_json(found.summary)
-    else:
+    if not as_json:
         print_data(console(), found.summary["data"])
-        print_results(console(), found.summary)
+    print_summary(found.summary, as_json, print_results)
     warn(found.summary["warnings"])
     say(f"Saved the audit in {folder}." + f" Open {folder}/report.html for more." * output.report)
     for entry in found.summary["requirements"]:

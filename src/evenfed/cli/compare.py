@@ -5,7 +5,7 @@ from typing import Any
 import typer
 
 from evenfed.cli.flags import AsJson, Data, with_flags
-from evenfed.cli.screen import console, data_shower, print_json, progress_bar, say, warn
+from evenfed.cli.screen import data_printer, print_summary, progress_bar, say, warn
 from evenfed.options import DataOptions, sort_keywords
 from evenfed.options.compare import CompareOptions
 from evenfed.options.output import FolderOptions
@@ -20,13 +20,10 @@ def compare(data: Data = None, as_json: AsJson = False, **options: Any) -> None:
     from evenfed.report.comparison.views import print_comparison
 
     with progress_bar() as progress:
-        show_data = data_shower(progress, as_json)
+        show_data = data_printer(progress, as_json)
         found, folder = compare_source(data, reading, comparing, output, progress, show_data)
     standings = Standings(found.summary)
-    if as_json:
-        print_json(found.summary)
-    else:
-        print_comparison(console(), found.summary)
+    print_summary(found.summary, as_json, print_comparison)
     warn(standings.warnings() + standings.failures() * as_json)
     say(f"Saved the comparison in {folder}." + f" Open {folder}/report.html for more." * output.report)
     if not standings.ranked:

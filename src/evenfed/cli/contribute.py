@@ -3,7 +3,7 @@
 from typing import Any
 
 from evenfed.cli.flags import AsJson, Data, with_flags
-from evenfed.cli.screen import console, data_shower, print_json, progress_bar, say, warn
+from evenfed.cli.screen import data_printer, print_summary, progress_bar, say, warn
 from evenfed.options import DataOptions, sort_keywords
 from evenfed.options.contribute import ContributeOptions
 from evenfed.options.output import FolderOptions
@@ -17,11 +17,8 @@ def contribute(data: Data = None, as_json: AsJson = False, **options: Any) -> No
     from evenfed.report.contribution.views import print_contributions
 
     with progress_bar() as progress:
-        found = contribute_source(data, reading, valuing, output, progress, data_shower(progress, as_json))
-    if as_json:
-        print_json(found.summary)
-    else:
-        print_contributions(console(), found.summary)
+        found = contribute_source(data, reading, valuing, output, progress, data_printer(progress, as_json))
+    print_summary(found.summary, as_json, print_contributions)
     warn(found.summary["warnings"])
     folder = found.run._folder
     served = " evenfed predict serves each client's reward from there." * (valuing.method == "cgsv")

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 import typer
 
 from evenfed.cli.flags import AsJson, with_flags
-from evenfed.cli.screen import console, print_json, progress_bar, say
+from evenfed.cli.screen import console, print_summary, progress_bar, say
 from evenfed.options import sort_keywords
 from evenfed.options.reproduce import ReproduceOptions
 
@@ -28,17 +28,13 @@ def reproduce(names: Names = None, as_json: AsJson = False, **options: Any) -> N
     from evenfed.studies.paper import study, views
     from evenfed.studies.paper.results import SetResults
 
-    screen = console()
     with progress_bar() as progress:
 
         def show_set(results: SetResults) -> None:
             if not as_json:
                 progress.pause()
-                views.print_set(screen, results)
+                views.print_set(console(), results)
 
         summary, folder = study.reproduce(names or [], chosen, progress, show_set)
-    if as_json:
-        print_json(summary)
-    else:
-        views.print_ending(screen, summary)
+    print_summary(summary, as_json, views.print_ending)
     say(f"Saved the results in {folder}." + f" Open {folder}/report.html for the figures." * chosen.report)

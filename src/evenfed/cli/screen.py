@@ -33,7 +33,7 @@ def console() -> "Console":
     return Console(markup=False, highlight=False, emoji=False)
 
 
-def data_shower(progress: Progress, quiet: bool) -> Callable[[dict[str, Any]], None]:
+def data_printer(progress: Progress, quiet: bool) -> Callable[[dict[str, Any]], None]:
     """A function that says how the data was understood, unless `quiet`."""
     from evenfed.report.terminal import print_data
 
@@ -45,14 +45,19 @@ def data_shower(progress: Progress, quiet: bool) -> Callable[[dict[str, Any]], N
     return show_data
 
 
-def print_json(summary: dict[str, Any]) -> None:
-    from evenfed.runs.storage import summary_text
+def print_summary(summary: Any, as_json: bool, print_tables: Callable[["Console", Any], None]) -> None:
+    """The results as JSON, or else as `print_tables` shows them."""
+    if as_json:
+        from evenfed.runs.storage import summary_text
 
-    sys.stdout.write(summary_text(summary))
+        sys.stdout.write(summary_text(summary))
+    else:
+        print_tables(console(), summary)
 
 
 class _Notes(Progress):
     def note(self, text: str) -> None:
+        self.pause()
         say(text)
 
 
@@ -85,10 +90,6 @@ class _Bar(_Notes):
         if monotonic() > self._drawn + _REDRAW_SECONDS:  # an update costs more than a fast round
             self._drawn = monotonic()
             self._bar.update(self._task, completed=self._done)
-
-    def note(self, text: str) -> None:
-        self.pause()
-        say(text)
 
     def pause(self) -> None:
         self._bar.stop()

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from evenfed.cli.flags import AsJson, Data, with_flags
-from evenfed.cli.screen import console, data_shower, print_json, progress_bar, say, warn
+from evenfed.cli.screen import data_printer, print_summary, progress_bar, say, warn
 from evenfed.options import DataOptions, OutputOptions, TrainOptions, sort_keywords
 from evenfed.progress import Progress
 
@@ -30,11 +30,8 @@ def show_training(
     from evenfed.report.terminal import print_results
 
     with progress_bar() as progress:
-        run = training(progress, data_shower(progress, as_json))
-    if as_json:
-        print_json(run.summary)
-    else:
-        print_results(console(), run.summary)
+        run = training(progress, data_printer(progress, as_json))
+    print_summary(run.summary, as_json, print_results)
     warn(run.summary["warnings"])
     page = Path(run._folder or "", "report.html")
     say(f"Saved the run in {run._folder}." + (f" Open {page} for more." if page.exists() else ""))
