@@ -43,11 +43,11 @@ def scores(found: Findings) -> Chart | None:
         )
         return Chart(title, "clients, from worst served to best (%)", found.scale.axis, series, caption)
     clients, ticks = _by_name(found, found.scored)
-    rows, names = list(ticks), _column(clients, "client")
-    series = [Series("ranges", _column(clients, "low"), rows, INTERVAL, "sky", ends=_column(clients, "high"))]
+    rows, names = list(ticks), column(clients, "client")
+    series = [Series("ranges", column(clients, "low"), rows, INTERVAL, "sky", ends=column(clients, "high"))]
     if found.is_changed:
-        series.append(Series("rings", _column(clients, "baseline"), rows, found.baseline_name, "grey", names))
-    series.append(Series("dots", _column(clients, "score"), rows, found.model_name, names=names))
+        series.append(Series("rings", column(clients, "baseline"), rows, found.baseline_name, "grey", names))
+    series.append(Series("dots", column(clients, "score"), rows, found.model_name, names=names))
     caption = "A gap between clients means little where their intervals overlap widely."
     return Chart(title, found.scale.axis, "", series, caption, y_ticks=ticks)
 
@@ -59,7 +59,7 @@ def changes(found: Findings) -> Chart | None:
     title = "Who gained and who lost"
     axis = "gain (points)" if found.scale.metric.percent else f"gain (fall in {found.scale.label})"
     if len(found.scored) > MOST_NAMED:
-        before = np.array(_column(found.paired, "baseline"))
+        before = np.array(column(found.paired, "baseline"))
         points, note = _points(found, found.paired, before, found.gains, _CHANGES)
         level = Series("dashed", [before.min(), before.max()], [0, 0], colour="grey")
         caption = f"Above the line, a client scored better than before.{note}"
@@ -67,7 +67,7 @@ def changes(found: Findings) -> Chart | None:
     clients, ticks = _by_name(found, found.paired)
     rows = np.array(list(ticks))
     after, before, low, high = (
-        found.sign * np.array(_column(clients, key), float)
+        found.sign * np.array(column(clients, key), float)
         for key in ("score", "baseline", "change_low", "change_high")
     )
     series = [
@@ -87,7 +87,7 @@ def sizes(found: Findings) -> Chart | None:
     rows = np.array(
         [client.get("train", 0) + client.get("validation", 0) + client["test"] for client in clients]
     )
-    measured = np.array(_column(clients, "score"))
+    measured = np.array(column(clients, "score"))
     points, note = _points(
         found, clients, rows, measured, _STANDING, annotate=_have_room(np.log(rows), measured)
     )
@@ -155,7 +155,7 @@ def validation(found: Findings, history: History) -> Chart | None:
     return Chart("Validation during training", "round", found.scale.axis, series, caption)
 
 
-def _column(clients: Sequence[Client], key: str) -> list[Any]:
+def column(clients: Sequence[Client], key: str) -> list[Any]:
     return [client[key] for client in clients]
 
 
@@ -181,7 +181,7 @@ def _thinned(count: int, most: int) -> np.ndarray:
 
 
 def _curve(found: Findings, key: str, kind: Kind, label: str, colour: str) -> Series:
-    ordered = np.sort([value for value in _column(found.scored, key) if value is not None])[:: found.sign]
+    ordered = np.sort([value for value in column(found.scored, key) if value is not None])[:: found.sign]
     shown = _thinned(len(ordered), MOST_STEPS)
     return Series(kind, 100 * shown / max(len(ordered) - 1, 1), ordered[shown], label, colour)
 
@@ -189,7 +189,7 @@ def _curve(found: Findings, key: str, kind: Kind, label: str, colour: str) -> Se
 def _steps(history: History, key: str) -> tuple[list[int], list[float]]:
     rows = [row for row in history if row.get(key) is not None]
     rows = [rows[index] for index in _thinned(len(rows), MOST_STEPS)]
-    return _column(rows, "round"), _column(rows, key)
+    return column(rows, "round"), column(rows, key)
 
 
 def _points(
@@ -201,7 +201,7 @@ def _points(
     annotate: bool = False,
 ) -> tuple[list[Series], str]:
     """Clients as points in the style of their finding, and a note if there were too many to draw."""
-    names = _column(clients, "client")
+    names = column(clients, "client")
     groups = np.zeros(len(names), int)
     for group, finding in enumerate(marks):
         if marked := found.marked.get(finding):

@@ -26,10 +26,10 @@ def fill(template: str, **values: Any) -> str:
     return environment.get_template(template).render(values)
 
 
-def framed(page: str, height: int = 720) -> str:
+def framed(page: str) -> str:
     """A page for a notebook, in a frame that keeps their styles and scripts apart."""
     frame = Markup('<iframe title="evenfed" sandbox="allow-scripts" srcdoc="{}" style="{}"></iframe>')
-    return str(frame.format(page, f"width:100%;height:{height}px;border:0;resize:vertical"))
+    return str(frame.format(page, "width:100%;height:720px;border:0;resize:vertical"))
 
 
 def _shown(value: Any) -> Any:

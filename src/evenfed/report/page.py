@@ -35,9 +35,7 @@ def render(summary: Summary, history: History = (), most_clients: int = MOST_CLI
         changes=charts.changes(found),
         sizes=charts.sizes(found),
         tradeoff=charts.tradeoff(found),
-        training=[
-            chart for chart in (charts.training_loss(history), charts.validation(found, history)) if chart
-        ],
+        training=[charts.training_loss(history), charts.validation(found, history)],
     )
 
 

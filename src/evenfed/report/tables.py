@@ -1,7 +1,8 @@
 """Tables as plain cells, for the terminal and the page alike."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from functools import partial
 
 from evenfed.metrics.fairness import KEYS
 from evenfed.report.findings import FIGURE_LABELS, Client, Findings
@@ -23,15 +24,14 @@ class Table:
 
     headings: Sequence[str]
     rows: Sequence[Sequence[Cell]]
-    words: Sequence[str] = field(default=())
+    words: Sequence[str] = ()
 
     def is_text(self, column: int) -> bool:
         return column == 0 or self.headings[column] in self.words
 
 
-def figure_text(scale: Scale, key: str, value: float | None, signed: bool = False) -> str:
-    """One of the fairness figures, with the decimals that suit it."""
-    return number(value, like=_like(scale, key, value), signed=signed)
+def number_cell(value: float | None, like: float | None = None, signed: bool = False) -> Cell:
+    return Cell(number(value, like=like, signed=signed), value)
 
 
 def figures_table(found: Findings, *, full: bool) -> Table:
@@ -46,7 +46,7 @@ def figures_table(found: Findings, *, full: bool) -> Table:
     rows = []
     for key in KEYS if len(found.scored) > 1 else ["mean"]:
         value = found.test[key]
-        like = _like(scale, key, max(value or 0, ((baseline or {}).get(key) or 0) / 10))
+        like = scale.like_for(key, max(value or 0, ((baseline or {}).get(key) or 0) / 10))
         texts = [FIGURE_LABELS[key], number(value, like=like)]
         texts.append(interval((found.uncertainty["test"] or {}).get(key), like))
         if baseline:
@@ -55,7 +55,7 @@ def figures_table(found: Findings, *, full: bool) -> Table:
             texts.append(interval((found.uncertainty["change"] or {}).get(key), like, signed=True))
         texts += [number(figures[key], like=like) for figures in others.values()]
         if loss["mean"] is not None:
-            texts.append(figure_text(Scale("loss", loss["mean"]), key, loss[key]))
+            texts.append(number(loss[key], like=Scale("loss", loss["mean"]).like_for(key, loss[key])))
         rows.append([Cell(text) for text in texts])
     return Table(headings, rows)
 
@@ -66,9 +66,7 @@ def clients_rows(found: Findings, clients: Sequence[Client], *, full: bool) -> T
     others = _other_models(found.summary) if full else []
     limits = [client[key] for client in clients for key in ("low", "high") if client[key] is not None]
     least, most = (min(limits), max(limits)) if limits else (0, 0)
-
-    def score(value: float | None, signed: bool = False) -> Cell:
-        return Cell(scale.number(value, signed), value)
+    score = partial(number_cell, like=scale.like)
 
     def row(client: Client) -> list[Cell]:
         points = client["low"], client["score"], client["high"]
@@ -105,25 +103,19 @@ def candidates_table(found: Findings) -> Table:
     def setting(value: float | None) -> Cell:
         return Cell(MISSING if value is None else f"{float(f'{value:.3g}'):g}", value)
 
-    rows = [
-        [
+    def row(candidate: Summary) -> list[Cell]:
+        validation = candidate["validation"]
+        return [
             Cell(candidate["kind"]),
             setting(candidate["q"]),
             Cell(candidate["weighting"]),
-            setting(candidate["l2"]),
-            setting(candidate["strength"]),
-            setting(candidate.get("anchor")),
+            *(setting(candidate.get(key)) for key in ("l2", "strength", "anchor")),
             Cell(number(candidate["figure"], digits=4), candidate["figure"]),
-            *(
-                Cell(
-                    figure_text(found.scale, key, candidate["validation"][key]), candidate["validation"][key]
-                )
-                for key in keys
-            ),
+            *(number_cell(validation[key], found.scale.like_for(key, validation[key])) for key in keys),
             Cell("chosen" if candidate["chosen"] else ""),
         ]
-        for candidate in found.summary["candidates"]
-    ]
+
+    rows = [row(candidate) for candidate in found.summary["candidates"]]
     settings = ["model", "q", "weighting", "l2", "strength", "anchor", "stressed loss"]
     return Table([*settings, *(FIGURE_LABELS[key] for key in keys), "choice"], rows, ["weighting", "choice"])
 
@@ -132,11 +124,3 @@ def _other_models(summary: Summary) -> list[tuple[str, str]]:
     differs = summary.get("shared") not in (None, summary["test"], summary["baseline"])
     shared = [("shared", "shared model")] if differs else []
     return shared + ([("alone", "alone")] if summary.get("alone") else [])
-
-
-def _like(scale: Scale, key: str, value: float | None) -> float | None:
-    if key in ("gini", "jain", "entropy"):
-        return 0.1
-    if key == "variance":
-        return max(value or 0, 10) if scale.metric.percent else value
-    return scale.like

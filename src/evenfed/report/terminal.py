@@ -6,6 +6,7 @@ import numpy as np
 from rich import box
 from rich.console import Console
 from rich.padding import Padding
+from rich.table import Column
 from rich.table import Table as Grid
 from rich.text import Text
 
@@ -23,9 +24,7 @@ BAR_WIDTH = 20
 def print_data(console: Console, data: Summary) -> None:
     """Say how the data was understood: its size, its task and each column's role."""
     _print(console, text(console, data_line(data), "bold"))
-    grid = Grid.grid(padding=(0, 2))
-    grid.add_column(style="dim", no_wrap=True)
-    grid.add_column(overflow="fold")
+    grid = _hanging(gap=2)
     for role, columns in columns_by_role(data).items():
         shown = columns if len(columns) <= COLUMNS_SHOWN else columns[: COLUMNS_SHOWN // 2]
         names = [
@@ -34,9 +33,9 @@ def print_data(console: Console, data: Summary) -> None:
         more = f" and {len(columns) - len(shown):,} more" * (len(shown) < len(columns))
         grid.add_row(role, text(console, ", ".join(names) + more))
     if grid.row_count:
-        _print(console, Padding(grid, (0, 0, 0, 2), expand=False))
+        _print(console, Padding.indent(grid, 2))
     for note in data.get("notes") or ():
-        _print(console, Padding(text(console, note, "dim"), (0, 0, 0, 2), expand=False))
+        _print(console, Padding.indent(text(console, note, "dim"), 2))
 
 
 def print_results(console: Console, summary: Summary) -> None:
@@ -47,14 +46,11 @@ def print_results(console: Console, summary: Summary) -> None:
         print_table(console, figures_table(found, full=False), bold=("mean client", "worst tenth"))
     if len(found.scored) > 1:
         print_heading(console, f"Number of clients by {found.scale.label}, worst first")
-        _print(console, Padding(_histogram(console, found), (0, 0, 0, 2), expand=False))
+        _print(console, Padding.indent(_histogram(console, found), 2))
         print_heading(console, "Worst served, allowing for the luck of few rows")
         print_table(console, clients_rows(found, found.worst(WORST_SHOWN), full=False))
-    if summary.get("reasons"):
-        print_heading(console, "What auto chose, and why")
-        print_sentences(console, summary["reasons"])
-    print_heading(console, "Verdict")
-    print_sentences(console, summary["verdict"])
+    print_section(console, "What auto chose, and why", summary.get("reasons", ()))
+    print_section(console, "Verdict", summary["verdict"])
 
 
 def text(console: Console, words: str, style: str = "") -> Text:
@@ -68,13 +64,18 @@ def print_heading(console: Console, words: str) -> None:
     _print(console, text(console, words, "bold"))
 
 
+def print_section(console: Console, heading: str, sentences: Sequence[str]) -> None:
+    """Sentences under a heading, or nothing if there are none."""
+    if sentences:
+        print_heading(console, heading)
+        print_sentences(console, sentences)
+
+
 def print_sentences(console: Console, sentences: Sequence[str]) -> None:
-    grid = Grid.grid(padding=(0, 1))
-    grid.add_column(style="dim")
-    grid.add_column(overflow="fold")
+    grid = _hanging(gap=1)
     for sentence in sentences:
         grid.add_row("-", text(console, sentence))
-    _print(console, Padding(grid, (0, 0, 0, 2), expand=False))
+    _print(console, Padding.indent(grid, 2))
 
 
 def print_table(console: Console, table: Table, bold: Sequence[str] = ()) -> None:
@@ -92,7 +93,12 @@ def print_table(console: Console, table: Table, bold: Sequence[str] = ()) -> Non
     for row in table.rows:
         cells = (text(console, shortened(cell.text, 60)) for cell in row)
         grid.add_row(*cells, style="bold" if row[0].text in bold else None)
-    _print(console, Padding(grid, (0, 0, 0, 2), expand=False))
+    _print(console, Padding.indent(grid, 2))
+
+
+def _hanging(gap: int) -> Grid:
+    """A dim label, and beside it text that folds."""
+    return Grid.grid(Column(style="dim", no_wrap=True), Column(overflow="fold"), padding=(0, gap))
 
 
 def _histogram(console: Console, found: Findings) -> Grid:

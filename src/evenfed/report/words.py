@@ -56,6 +56,14 @@ class Scale:
     def of(cls, summary: Summary) -> "Scale":
         return cls(summary["metric"], summary["test"]["mean"])
 
+    def like_for(self, key: str, variance: float | None) -> float | None:
+        """A number whose three significant digits suit a fairness metric, given a typical `variance`."""
+        if key in ("gini", "jain", "entropy"):
+            return 0.1
+        if key == "variance":
+            return max(variance or 0, 10) if self.metric.percent else variance
+        return self.like
+
     def number(self, value: float | None, signed: bool = False) -> str:
         return number(value, like=self.like, signed=signed)
 

@@ -2,12 +2,13 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from functools import partial
 from statistics import median
 from typing import Any
 
 from evenfed.errors import counted
 from evenfed.report.findings import FIGURE_LABELS
-from evenfed.report.tables import Cell, Table
+from evenfed.report.tables import Cell, Table, number_cell
 from evenfed.report.words import INTERVAL, MISSING, Scale, Summary, interval, number
 
 MARKED = ("mean", "worst10", "variance")
@@ -28,17 +29,12 @@ class Standings:
         self.summary = summary
         finished = [one for one in summary["methods"] if one["test"] and one["test"]["mean"] is not None]
         self.unfinished = [method for method in summary["methods"] if method["status"] != "done"]
-        self.scale = Scale(summary["metric"], median(one["test"]["mean"] for one in finished or [_NOBODY]))
+        self.scale = Scale(summary["metric"], median([one["test"]["mean"] for one in finished] or [0.0]))
         self.ranked = sorted(finished, key=lambda one: -self.scale.metric.sign * one["test"]["mean"])
         kinds = {kind: [one for one in self.ranked if one["personal"] == kind] for kind in KINDS}
         self.kinds = {kind: methods for kind, methods in kinds.items() if methods}
-        self._variance = median(one["test"]["variance"] or 0.0 for one in finished or [_NOBODY])
-
-    def like(self, key: str) -> float | None:
-        """A number whose three significant digits suit the figure."""
-        if key != "variance":
-            return self.scale.like
-        return max(self._variance, 10) if self.scale.metric.percent else self._variance
+        variance = median([one["test"]["variance"] or 0.0 for one in finished] or [0.0])
+        self.like = partial(self.scale.like_for, variance=variance)
 
     def value(self, method: Summary, key: str) -> tuple[str, str]:
         """A figure, and its standard error or nothing."""
@@ -60,9 +56,8 @@ class Standings:
 
         def cell(method: Summary, key: str) -> Cell:
             mean, error = self.value(method, key)
-            mark = f" {self.mark(method, key) or chr(0xA0)}" * (
-                key in MARKED
-            )  # the blank keeps digits in line
+            # A no-break space stands in for a missing mark, to keep digits in line.
+            mark = f" {self.mark(method, key) or chr(0xA0)}" if key in MARKED else ""
             return Cell(mean + f" ±{error}" * bool(error) + mark, method["test"][key])
 
         rows = [[Cell(one["algorithm"]), *(cell(one, key) for key in keys), *costs(one)] for one in methods]
@@ -75,7 +70,7 @@ class Standings:
                 Cell(method["algorithm"]),
                 Cell(FIGURE_LABELS[key]),
                 Cell(found["against"]),
-                Cell(number(found["difference"], like=self.like(key), signed=True), found["difference"]),
+                number_cell(found["difference"], self.like(key), signed=True),
                 Cell(interval((found["low"], found["high"]), self.like(key), signed=True), found["low"]),
                 Cell(found["finding"]),
             ]
@@ -119,9 +114,6 @@ class Standings:
         return [*self.summary["warnings"], *own]
 
 
-_NOBODY = {"test": {"mean": 0.0, "variance": 0.0}}
-
-
 def costs(method: Summary) -> list[Cell]:
     """Rounds, client updates and time."""
     counts = (method["rounds"], method["client_updates"])
@@ -136,11 +128,11 @@ def costs(method: Summary) -> list[Cell]:
 def _usual(runs: Sequence[Summary]) -> str:
     """Each setting's range over the seeds, or its most frequent word."""
 
-    def told(values: list[Any]) -> str:
+    def described(values: list[Any]) -> str:
         if not all(isinstance(value, int | float) and not isinstance(value, bool) for value in values):
             return str(Counter(values).most_common(1)[0][0])
         return " to ".join(dict.fromkeys(f"{value:.3g}" for value in (min(values), max(values))))
 
     names = dict.fromkeys(name for run in runs for name in run["settings"])
     chosen = {name: [run["settings"][name] for run in runs if name in run["settings"]] for name in names}
-    return ", ".join(f"{name} {told(values)}" for name, values in chosen.items())
+    return ", ".join(f"{name} {described(values)}" for name, values in chosen.items())

@@ -9,7 +9,7 @@ from evenfed.report.comparison.charts import trade_offs
 from evenfed.report.comparison.tables import KINDS, MARKED, Standings
 from evenfed.report.html import fill
 from evenfed.report.tables import Table
-from evenfed.report.terminal import WIDEST, print_heading, print_sentences, print_table
+from evenfed.report.terminal import WIDEST, print_heading, print_section, print_sentences, print_table
 from evenfed.report.words import Summary
 
 
@@ -21,11 +21,8 @@ def print_comparison(console: Console, summary: Summary) -> None:
         print_table(console, _narrowed(standings.table(methods), min(console.width, WIDEST)))
     console.print()
     print_sentences(console, standings.legend())
-    if standings.unfinished:
-        print_heading(console, "Without a result")
-        print_sentences(console, standings.failures())
-    print_heading(console, "Verdict")
-    print_sentences(console, summary["verdict"])
+    print_section(console, "Without a result", standings.failures())
+    print_section(console, "Verdict", summary["verdict"])
 
 
 def _narrowed(table: Table, width: int) -> Table:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from evenfed.errors import counted, some_names
-from evenfed.report.contribution.accounts import Accounts, money, percent
+from evenfed.report.contribution.ranking import Ranking, money, percent
 from evenfed.report.findings import Client
 from evenfed.report.words import Summary, shortened
 
@@ -19,12 +19,12 @@ _NOTHING_OF = {"loo": " that the others do not already bring", "cgsv": " that ag
 
 def verdict(summary: Summary) -> list[str]:
     """Who adds most, who harms or adds nothing, and what joining is worth."""
-    accounts = Accounts(summary)
-    return [*_who_adds(accounts), *_who_does_not(accounts), *_joining(accounts)]
+    ranking = Ranking(summary)
+    return [*_who_adds(ranking), *_who_does_not(ranking), *_joining(ranking)]
 
 
-def _who_adds(accounts: Accounts) -> Iterator[str]:
-    summary, top = accounts.summary, accounts.ranked[0]
+def _who_adds(ranking: Ranking) -> Iterator[str]:
+    summary, top = ranking.summary, ranking.ranked[0]
     budget = summary["budget"]
     if not top["share"]:
         split = f" The budget of {money(budget)} is split evenly, for want of shares." if budget else ""
@@ -35,46 +35,46 @@ def _who_adds(accounts: Accounts) -> Iterator[str]:
             "Nobody clearly adds anything: on validation rows, the model of all clients together "
             "does not beat an untrained one beyond chance. The shares may be noise."
         )
-    first = [client for client in accounts.ranked if percent(client["share"]) == percent(top["share"])]
+    first = [client for client in ranking.ranked if percent(client["share"]) == percent(top["share"])]
     paid = f" ({money(top['payout'])} of {money(budget)})" if budget and len(first) == 1 else ""
     share = percent(top["share"]) + " each" * (len(first) > 1)
     yield f"{_named(first, 'adds', 'add')} the most, with a share of {share}{paid}."
 
 
-def _who_does_not(accounts: Accounts) -> Iterator[str]:
-    harmful, idle, unclear = map(accounts.those, ("harms", "nothing", "unclear"))
-    method = accounts.summary["method"]
+def _who_does_not(ranking: Ranking) -> Iterator[str]:
+    harmful, idle, unclear = map(ranking.those, ("harms", "nothing", "unclear"))
+    method = ranking.summary["method"]
     if harmful:
         how = _HOW_IT_HARMS[method].format("it" if len(harmful) == 1 else "each")
         yield f"{_named(harmful, 'harms', 'harm')} the model: {how}."
     if idle:
         yield f"{_named(idle, 'adds', 'add')} nothing{_NOTHING_OF.get(method, '')}."
     if unclear:
-        more = 4 * accounts.summary["settings"]["orders"]
+        more = 4 * ranking.summary["settings"]["orders"]
         yield (
             f"For {counted(len(unclear), 'client')}, the interval leaves open whether anything is added. "
             f"Narrow it with --method shapley --orders {more}."
         )
-    if not (harmful or idle or unclear or accounts.summary["beats_untrained"] is False):
+    if not (harmful or idle or unclear or ranking.summary["beats_untrained"] is False):
         yield "Every client adds something."
 
 
-def _joining(accounts: Accounts) -> Iterator[str]:
-    joining, scale = accounts.joining, accounts.scale
+def _joining(ranking: Ranking) -> Iterator[str]:
+    joining, scale = ranking.joining, ranking.scale
     if joining["gain"] is None:
         yield "No client has a test score, so gains by joining are not measured."
         return
-    gains = [client["gain"] for client in accounts.ranked if client["gain"] is not None]
-    models = "its reward" if accounts.by_cosine else "the model that evenfed train gives it"
+    gains = [client["gain"] for client in ranking.ranked if client["gain"] is not None]
+    models = "its reward" if ranking.by_cosine else "the model that evenfed train gives it"
     yield (
         f"The mean client's {scale.label} is {scale.score(joining['alone'])} alone and "
         f"{scale.score(joining['score'])} with {models}; {sum(gain > 0 for gain in gains):,} of "
         f"{counted(len(gains), 'client')} would gain by joining."
     )
     if names := set(joining["better_alone"]):
-        loners = [client for client in accounts.ranked if client["client"] in names]
+        loners = [client for client in ranking.ranked if client["client"] in names]
         yield f"{_named(loners, 'does', 'do')} clearly better alone, and may leave unless paid to stay."
-    if accounts.by_cosine and joining["correlation"] is not None:
+    if ranking.by_cosine and joining["correlation"] is not None:
         change = "gain" if joining["gain"] >= 0 else "loss"
         yield (
             f"Rewarded scores have a correlation of {joining['correlation']:.2f} with scores alone, for a "

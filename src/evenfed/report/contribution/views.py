@@ -3,11 +3,11 @@
 import polars as pl
 from rich.console import Console
 
-from evenfed.report.contribution.accounts import Accounts, money
+from evenfed.report.contribution.ranking import Ranking, money
 from evenfed.report.html import fill
 from evenfed.report.page import MOST_CLIENTS
 from evenfed.report.tables import Cell, Table
-from evenfed.report.terminal import print_heading, print_sentences, print_table, text
+from evenfed.report.terminal import print_heading, print_section, print_table, text
 from evenfed.report.words import Summary, number
 from evenfed.spreadsheet import csv_text
 
@@ -22,23 +22,22 @@ METHODS = {
 
 def print_contributions(console: Console, summary: Summary) -> None:
     """Show the largest and smallest contributions, and the verdict."""
-    accounts = Accounts(summary)
-    table = accounts.table(accounts.ends(TERMINAL_CLIENTS), full=False)
-    if hidden := len(accounts.ranked) - len(table.rows):
+    ranking = Ranking(summary)
+    table = ranking.table(ranking.ends(TERMINAL_CLIENTS), full=False)
+    if hidden := len(ranking.ranked) - len(table.rows):
         gap = [Cell(f"({hidden:,} more)"), *[Cell("")] * (len(table.headings) - 1)]
         half = len(table.rows) // 2
         table = Table(table.headings, [*table.rows[:half], gap, *table.rows[half:]], table.words)
     print_heading(console, f"{METHODS[summary['method']]} (--method {summary['method']})")
-    total = "" if accounts.by_cosine else f", {number(summary['total'])} for all together"
+    total = "" if ranking.by_cosine else f", {number(summary['total'])} for all together"
     for line in (
-        f"contribution: {accounts.unit}{total}",
-        f"gain: over training alone, in test {accounts.scale.label}",
+        f"contribution: {ranking.unit}{total}",
+        f"gain: over training alone, in test {ranking.scale.label}",
     ):
         console.print(text(console, f"  {line}", "dim"))
     console.print()
     print_table(console, table)
-    print_heading(console, "Verdict")
-    print_sentences(console, summary["verdict"])
+    print_section(console, "Verdict", summary["verdict"])
 
 
 def clients_csv(summary: Summary) -> str:
@@ -51,29 +50,29 @@ def clients_csv(summary: Summary) -> str:
 
 def render(summary: Summary, most_clients: int = MOST_CLIENTS) -> str:
     """The text of report.html."""
-    accounts = Accounts(summary)
+    ranking = Ranking(summary)
     return fill(
         "contribution.html",
         summary=summary,
-        accounts=accounts,
+        ranking=ranking,
         method=METHODS[summary["method"]],
-        headline=_headline(accounts),
-        clients=accounts.table(accounts.ends(most_clients), full=True),
+        headline=_headline(ranking),
+        clients=ranking.table(ranking.ends(most_clients), full=True),
     )
 
 
-def _headline(accounts: Accounts) -> list[tuple[str, str, str]]:
-    summary, joining, scale = accounts.summary, accounts.joining, accounts.scale
-    paid = sum(client["share"] > 0 for client in accounts.ranked)
-    tiles = [("clients with a share", f"{paid:,}", f"of {len(accounts.ranked):,}")]
-    if not accounts.by_cosine:
-        tiles.insert(0, ("value of all clients", number(summary["total"]), accounts.unit))
+def _headline(ranking: Ranking) -> list[tuple[str, str, str]]:
+    summary, joining, scale = ranking.summary, ranking.joining, ranking.scale
+    paid = sum(client["share"] > 0 for client in ranking.ranked)
+    tiles = [("clients with a share", f"{paid:,}", f"of {len(ranking.ranked):,}")]
+    if not ranking.by_cosine:
+        tiles.insert(0, ("value of all clients", number(summary["total"]), ranking.unit))
     if summary["budget"] is not None:
         tiles.append(("budget", money(summary["budget"]), "paid out to the cent"))
     if joining["gain"] is not None:
         alone, joined = scale.score(joining["alone"]), scale.score(joining["score"])
-        note = f"{scale.label} {alone} alone, {joined} {accounts.joined}"
+        note = f"{scale.label} {alone} alone, {joined} {ranking.joined}"
         tiles.append(("mean gain by joining", scale.number(joining["gain"], signed=True), note))
-    if accounts.by_cosine and joining["correlation"] is not None:
+    if ranking.by_cosine and joining["correlation"] is not None:
         tiles.append(("correlation", f"{joining['correlation']:.2f}", "of rewarded scores with scores alone"))
     return tiles

@@ -11,7 +11,7 @@ from rich.console import Console
 from evenfed.errors import counted
 from evenfed.metrics.fairness import KEYS
 from evenfed.report.html import fill
-from evenfed.report.terminal import print_heading, print_sentences, print_table
+from evenfed.report.terminal import print_heading, print_section, print_sentences, print_table
 from evenfed.spreadsheet import csv_text
 from evenfed.studies.paper import curves, tables
 from evenfed.studies.paper.experiments import EXPERIMENTS
@@ -73,8 +73,7 @@ def about(results: SetResults) -> list[str]:
 
 
 def print_set(console: Console, results: SetResults) -> None:
-    print_heading(console, f"== {results.setup.source} ==")
-    print_sentences(console, [*cautions(results), *about(results)])
+    print_section(console, f"== {results.setup.source} ==", [*cautions(results), *about(results)])
     for name, section in sections(results).items():
         print_heading(console, _title(results, name))
         print_table(console, section.table)
@@ -83,11 +82,8 @@ def print_set(console: Console, results: SetResults) -> None:
 
 
 def print_ending(console: Console, summary: Mapping[str, Any]) -> None:
-    if summary["skipped"]:
-        print_heading(console, "Skipped")
-        print_sentences(console, _skipped(summary))
-    print_heading(console, "How to read this")
-    print_sentences(console, _READING)
+    print_section(console, "Skipped", _skipped(summary))
+    print_section(console, "How to read this", _READING)
 
 
 def page(finished: Sequence[SetResults], summary: Mapping[str, Any]) -> str:

@@ -5,10 +5,10 @@ from typing import Any
 
 from evenfed.registry import METRICS
 from evenfed.report.chart import Chart, Series
-from evenfed.report.charts import MOST_NAMED, MOST_POINTS
+from evenfed.report.charts import MOST_NAMED, MOST_POINTS, column
 from evenfed.report.findings import Client
-from evenfed.report.tables import Cell, Table
-from evenfed.report.words import INTERVAL, Scale, Summary, interval, number, printable, shortened
+from evenfed.report.tables import Cell, Table, number_cell
+from evenfed.report.words import INTERVAL, Scale, Summary, interval, printable, shortened
 
 FINDINGS = {"adds": "", "harms": "harms", "nothing": "adds nothing", "unclear": "unclear"}
 
@@ -21,7 +21,7 @@ def percent(share: float) -> str:
     return f"{share:.1%}"
 
 
-class Accounts:
+class Ranking:
     """The clients of a summary, the largest contribution first."""
 
     def __init__(self, summary: Summary) -> None:
@@ -42,9 +42,6 @@ class Accounts:
         metric = METRICS[self.summary["valued_by"]]
         return f"{'points of' if metric.percent else 'fall in'} validation {metric.label}"
 
-    def value(self, amount: float) -> str:
-        return number(amount, like=self._like)
-
     def those(self, finding: str) -> list[Client]:
         """Clients with a finding, the smallest contribution first."""
         return [client for client in reversed(self.ranked) if client["finding"] == finding]
@@ -58,21 +55,18 @@ class Accounts:
         """A row for each of `clients`. A column with nothing to say is left out."""
 
         def cells(client: Client) -> dict[str, Cell]:
-            def score(key: str) -> Cell:
-                return Cell(self.scale.number(client[key], signed=key == "gain"), client[key])
-
             limits = (client["low"], client["high"]) if self.is_sampled else None
             payout = client["payout"]
             return {
                 "client": Cell(client["client"]),
                 "training rows": Cell(f"{client['train']:,}" * full, client["train"]),
-                "contribution": Cell(self.value(client["contribution"]), client["contribution"]),
+                "contribution": number_cell(client["contribution"], self._like),
                 INTERVAL: Cell(interval(limits, self._like), client["low"]),
                 "share": Cell(percent(client["share"]), client["share"]),
                 "payout": Cell("" if payout is None else money(payout), payout),
-                "alone": score("alone"),
-                self.joined: score("score"),
-                "gain": score("gain"),
+                "alone": number_cell(client["alone"], self.scale.like),
+                self.joined: number_cell(client["score"], self.scale.like),
+                "gain": number_cell(client["gain"], self.scale.like, signed=True),
                 "finding": Cell(FINDINGS[client["finding"]]),
             }
 
@@ -89,11 +83,11 @@ class Accounts:
         places = {client["client"]: place for place, client in enumerate(clients)}
         series = []
         if self.is_sampled:
-            low, high = _column(clients, "low"), _column(clients, "high")
+            low, high = column(clients, "low"), column(clients, "high")
             series.append(Series("ranges", low, range(len(clients)), INTERVAL, "sky", ends=high))
         for finding, colour in (("adds", "blue"), ("unclear", "grey"), ("nothing", "grey"), ("harms", "red")):
             if some := [client for client in clients if client["finding"] == finding]:
-                names, values = _column(some, "client"), _column(some, "contribution")
+                names, values = column(some, "client"), column(some, "contribution")
                 rows, label = [places[name] for name in names], FINDINGS[finding] or "adds"
                 if named and not self.is_sampled:
                     series.append(Series("bars", [0] * len(some), rows, label, colour, names, values))
@@ -117,7 +111,7 @@ class Accounts:
         if not clients:
             return None
         clients = clients[:: 1 + len(clients) // MOST_POINTS]
-        alone, scores, names = (_column(clients, key) for key in ("alone", "score", "client"))
+        alone, scores, names = (column(clients, key) for key in ("alone", "score", "client"))
         limits = [min(alone + scores), max(alone + scores)]
         series = [
             Series("dashed", limits, limits, "no gain", "grey"),
@@ -129,7 +123,3 @@ class Accounts:
         return Chart(
             "What each gains by joining", f"alone: {axis}", f"{self.joined}: {axis}", series, caption
         )
-
-
-def _column(clients: Sequence[Client], key: str) -> list[Any]:
-    return [client[key] for client in clients]
