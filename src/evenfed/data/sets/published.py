@@ -27,10 +27,10 @@ class Published:
             return self.kept() or self._fetched()
         if data_dir is not None and (folder := self.within(data_dir)):
             return folder
-        missing = "has no plain download" if data_dir is None else f"is not in {data_dir}"
-        raise InputError(
-            f"The data set {self.name} {missing}. {self._remedy(data_dir and self._own_folder(data_dir))}"
-        )
+        if data_dir is None:
+            raise InputError(f"The data set {self.name} has no plain download. {self._remedy(None)}")
+        own = data_dir if data_dir.name == self.name else data_dir / self.name
+        raise InputError(f"The data set {self.name} is not in {data_dir}. {self._remedy(own)}")
 
     def within(self, data_dir: Path) -> Path | None:
         """`data_dir` or its folder of the set's name, whichever has any of the set's files."""
@@ -61,9 +61,6 @@ class Published:
                 f"The data set {self.name} in {folder} is damaged or incomplete ({str(cause).rstrip('.')}). "
                 f"{self._remedy(folder)}"
             ) from error
-
-    def _own_folder(self, data_dir: Path) -> Path:
-        return data_dir if data_dir.name == self.name else data_dir / self.name
 
     def _remedy(self, folder: Path | None) -> str:
         files = ", ".join(self.downloads) or "its LEAF JSON files"

@@ -11,11 +11,11 @@ from evenfed.data.schema import Schema
 from evenfed.data.text import character_features
 
 TEXTS = ("tinyshakespeare.txt", "input.txt")
-SPEAKERS, WIDTH = 31, 80
+SPEAKERS, WIDTH, STRIDE = 31, 80, 5
 
 
-def from_play_text(path: Path, stride: int = 5) -> Federation:
-    """The speakers who say most, with a window of 80 characters starting at every `stride`-th."""
+def from_play_text(path: Path) -> Federation:
+    """The speakers who say most, with a window of 80 characters starting at every fifth."""
     speeches: dict[str, list[str]] = defaultdict(list)
     for block in path.read_text(encoding="utf-8-sig").split("\n\n"):
         speaker, _, lines = block.strip().partition("\n")
@@ -23,7 +23,7 @@ def from_play_text(path: Path, stride: int = 5) -> Federation:
             speeches[speaker[:-1]] += lines.split()
     texts = {speaker: " ".join(words) for speaker, words in speeches.items()}
     ranked = sorted(texts, key=lambda speaker: (-len(texts[speaker]), speaker))[:SPEAKERS]
-    rows = [(name, start) for name in ranked for start in range(0, len(texts[name]) - WIDTH, stride)]
+    rows = [(name, start) for name in ranked for start in range(0, len(texts[name]) - WIDTH, STRIDE)]
     if not rows:
         raise ValueError(f'{path.name} has no blocks of "Speaker:" and lines')
     features = character_features([texts[name][start : start + WIDTH] for name, start in rows], WIDTH)

@@ -1,7 +1,7 @@
 """Who takes part in a comparison, from the options."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 from evenfed.errors import InputError, did_you_mean
@@ -20,7 +20,7 @@ class Entry:
 
     name: str
     rule: Rule | None = None
-    fixed: frozenset[str] = field(default=frozenset())  # the rule's fields that the user gave
+    fixed: frozenset[str] = frozenset()  # the rule's fields that the user gave
 
 
 def entries_of(options: CompareOptions) -> list[Entry]:
@@ -102,18 +102,18 @@ def _label(method: Any, everyone: list[Any], taken: Mapping[str, Any]) -> str:
 
 
 def _settings_by_method(options: CompareOptions, names: list[str]) -> dict[str, dict[str, Any]]:
-    """`--q` and `--set` dealt out: a bare setting goes to every method that has it."""
+    """`--q` and `--set` by method: a bare setting goes to every method that has it."""
     valid = {name: setting_fields(name) for name in names if name in RULES}
-    dealt: dict[str, dict[str, Any]] = {name: {} for name in valid}
+    settings: dict[str, dict[str, Any]] = {name: {} for name in valid}
     given = {**({} if options.q is None else {"q": options.q}), **(options.set or {})}
     for key, value in sorted(given.items(), key=lambda pair: "." in str(pair[0])):
         method, _, setting = str(key).rpartition(".")
-        takers = [name for name in valid if setting in valid[name] and method in ("", name)]
-        for name in takers:
-            dealt[name][setting] = value
-        if not takers and not (key == "q" and options.q is not None and {AUTO, AUTO_SHARED} & set(names)):
+        targets = [name for name in valid if setting in valid[name] and method in ("", name)]
+        for name in targets:
+            settings[name][setting] = value
+        if not targets and not (key == "q" and options.q is not None and {AUTO, AUTO_SHARED} & set(names)):
             known = [f"{name}.{setting}" for name in valid for setting in valid[name]]
             offer = f"Their settings are: {', '.join(known)}." if known else "They have no settings."
             hint = did_you_mean(str(key), known if method else [one.partition(".")[2] for one in known])
             raise InputError(f'None of the named methods has a setting "{key}".{hint} {offer}')
-    return dealt
+    return settings

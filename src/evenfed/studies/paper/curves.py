@@ -1,7 +1,6 @@
 """The experiments that are pictures: histograms, accuracy by round, and the sweep of q."""
 
 from collections.abc import Sequence
-from functools import partial
 from itertools import pairwise
 
 import numpy as np
@@ -10,7 +9,7 @@ from evenfed.report.chart import Chart, Kind, Series
 from evenfed.report.findings import FIGURE_LABELS
 from evenfed.studies.paper.reported import FASTER
 from evenfed.studies.paper.results import SetResults, Spread
-from evenfed.studies.paper.runs import Method, Outcome
+from evenfed.studies.paper.runs import Method
 from evenfed.studies.paper.section import Section, shown, table, with_spread
 
 _EDGES = np.arange(0, 101, 10)
@@ -21,11 +20,12 @@ _MOST_DROP = 1.0  # in points: the paper's allowance when it chooses q
 
 
 def histograms(results: SetResults, methods: Sequence[Method]) -> Section:
-    def count(place: int, outcome: Outcome) -> float:
-        return int(np.histogram(np.round(list(outcome.scores.values()), 6), _EDGES)[0][place])
+    def bins(method: Method) -> list[Spread]:
+        runs = results.finished(method)
+        counts = [np.histogram(np.round(list(run.scores.values()), 6), _EDGES)[0].tolist() for run in runs]
+        return [Spread.of(row[place] for row in counts) for place in range(len(_EDGES) - 1)]
 
-    places = range(len(_EDGES) - 1)
-    columns = [[results.spread(method, partial(count, place)) for place in places] for method in methods]
+    columns = [bins(method) for method in methods]
     rows = [
         [f"{low} to {high}", *map(with_spread, counts)]
         for (low, high), *counts in zip(pairwise(_EDGES), *columns, strict=True)
@@ -41,11 +41,8 @@ def histograms(results: SetResults, methods: Sequence[Method]) -> Section:
 
 
 def efficiency(results: SetResults, methods: Sequence[Method]) -> Section:
-    def accuracy(round_: int, outcome: Outcome) -> float | None:
-        return outcome.curve.get(round_)
-
     rounds = sorted({at for method in methods for run in results.outcomes[method] for at in run.curve})
-    columns = [[results.spread(method, partial(accuracy, at)) for at in rounds] for method in methods]
+    columns = [[results.spread(method, at, "curve") for at in rounds] for method in methods]
     rows = [[f"{at:,}", *map(with_spread, spreads)] for at, *spreads in zip(rounds, *columns, strict=True)]
     series = [
         *_with_range(rounds, columns[0], _SOLVERS[0], "dots", "blue"),
@@ -61,12 +58,12 @@ def efficiency(results: SetResults, methods: Sequence[Method]) -> Section:
 
 def sweep(results: SetResults, methods: Sequence[Method]) -> Section:
     keys = ("pooled", "worst10", "variance")
-    columns = {key: [results.figure(method, key) for method in methods] for key in keys}
+    columns = {key: [results.spread(method, key) for method in methods] for key in keys}
     rows = [
         [
             f"{method.q:g}",
             *(with_spread(columns[key][place], key) for key in keys),
-            *(shown(results.figure(method, key, "validation").mean, key) for key in keys[::2]),
+            *(shown(results.spread(method, key, "validation").mean, key) for key in keys[::2]),
         ]
         for place, method in enumerate(methods)
     ]
@@ -115,7 +112,7 @@ def _leader(rounds: Sequence[int], lead: np.ndarray) -> list[str]:
 def _choice(results: SetResults, methods: Sequence[Method]) -> list[str]:
     """The paper's rule for q, on validation figures averaged over seeds. The first method has q = 0."""
     accuracy, variance = (
-        _means([results.figure(method, key, "validation") for method in methods])
+        _means([results.spread(method, key, "validation") for method in methods])
         for key in ("pooled", "variance")
     )
     allowed = np.flatnonzero(accuracy >= accuracy[0] - _MOST_DROP)

@@ -1,20 +1,20 @@
-"""The paper's experiments: the methods that each one sets side by side."""
+"""The paper's experiments: the methods that each one sets side by side, and how it shows them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from evenfed.studies.paper import curves, tables
 from evenfed.studies.paper.recipes import Recipe
+from evenfed.studies.paper.results import SetResults, plain_and_fair
 from evenfed.studies.paper.runs import Job, Method, Setup
+from evenfed.studies.paper.section import Section
 
 
 @dataclass(frozen=True)
 class Experiment:
     title: str
     methods: Callable[[Recipe], list[Method]]
-
-
-def plain_and_fair(recipe: Recipe) -> list[Method]:
-    return [Method(recipe.algorithm, 0), Method(recipe.algorithm, recipe.q)]
+    section: Callable[[SetResults, Sequence[Method]], Section]
 
 
 def _with_uniform(recipe: Recipe) -> list[Method]:
@@ -35,14 +35,18 @@ def _with_afl(recipe: Recipe) -> list[Method]:
     return [*(Method(recipe.algorithm, q, by) for by in weightings for q in (0, recipe.q)), Method("afl")]
 
 
+def _with_untrained(recipe: Recipe) -> list[Method]:
+    return [Method(None), *plain_and_fair(recipe)]
+
+
 EXPERIMENTS = {
-    "fairness": Experiment("Fairness", plain_and_fair),
-    "uniform": Experiment("Against uniform sampling", _with_uniform),
-    "histograms": Experiment("Histograms", plain_and_fair),
-    "efficiency": Experiment("q-FedAvg against q-FedSGD", _solvers),
-    "sweep": Experiment("The sweep of q", _grid),
-    "afl": Experiment("Against AFL", _with_afl),
-    "qmaml": Experiment("q-MAML on held-out tasks", lambda recipe: [Method(None), *plain_and_fair(recipe)]),
+    "fairness": Experiment("Fairness", plain_and_fair, tables.fairness),
+    "uniform": Experiment("Against uniform sampling", _with_uniform, tables.uniform),
+    "histograms": Experiment("Histograms", plain_and_fair, curves.histograms),
+    "efficiency": Experiment("q-FedAvg against q-FedSGD", _solvers, curves.efficiency),
+    "sweep": Experiment("The sweep of q", _grid, curves.sweep),
+    "afl": Experiment("Against AFL", _with_afl, tables.afl),
+    "qmaml": Experiment("q-MAML on held-out tasks", _with_untrained, tables.qmaml),
 }
 
 

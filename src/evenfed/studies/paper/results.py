@@ -1,16 +1,18 @@
 """All the runs on one data set, and their spread over seeds."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
-from operator import attrgetter
 from statistics import fmean, stdev
 from typing import Any
 
 from evenfed.metrics.fairness import KEYS
-from evenfed.studies.paper.experiments import plain_and_fair
-from evenfed.studies.paper.recipes import departures
+from evenfed.studies.paper.recipes import Recipe, departures
 from evenfed.studies.paper.reported import REPORTED
 from evenfed.studies.paper.runs import Job, Method, Outcome, Setup
+
+
+def plain_and_fair(recipe: Recipe) -> list[Method]:
+    return [Method(recipe.algorithm, 0), Method(recipe.algorithm, recipe.q)]
 
 
 @dataclass(frozen=True)
@@ -52,12 +54,13 @@ class SetResults:
         """Whether a run is the paper's, in data and settings, however many of them there are."""
         return self.is_whole and self.departures.keys() <= {"seeds", "grid"}
 
-    def spread(self, method: Method, value: Callable[[Outcome], float | None]) -> Spread:
-        """Over the seeds that did not diverge."""
-        return Spread.of(value(outcome) for outcome in self.outcomes[method] if not outcome.failure)
+    def finished(self, method: Method) -> list[Outcome]:
+        """The seeds that did not diverge."""
+        return [outcome for outcome in self.outcomes[method] if not outcome.failure]
 
-    def figure(self, method: Method, key: str, part: str = "test") -> Spread:
-        return self.spread(method, lambda outcome: attrgetter(part)(outcome).get(key))
+    def spread(self, method: Method, key: str | int, part: str = "test") -> Spread:
+        """One entry of a part of the outcomes: a metric, a client's score, or a round of the curve."""
+        return Spread.of(getattr(outcome, part).get(key) for outcome in self.finished(method))
 
     def reported(self, method: Method) -> dict[str, float]:
         """The paper's figures for the method, where we have any."""
@@ -80,7 +83,7 @@ class SetResults:
         }
 
     def _method_summary(self, method: Method) -> dict[str, Any]:
-        spreads = {key: self.figure(method, key) for key in KEYS}
+        spreads = {key: self.spread(method, key) for key in KEYS}
         return {
             **asdict(method),
             "test": {key: spread.mean for key, spread in spreads.items()},

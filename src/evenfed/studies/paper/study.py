@@ -16,7 +16,7 @@ from evenfed.studies.paper import views
 from evenfed.studies.paper.experiments import jobs_for
 from evenfed.studies.paper.recipes import RECIPES
 from evenfed.studies.paper.results import SetResults
-from evenfed.studies.paper.runs import Setup, run_all
+from evenfed.studies.paper.runs import run_all
 from evenfed.studies.paper.selection import select
 
 _FILES = (
@@ -51,7 +51,9 @@ def reproduce(
         files: dict[str, bytes | str | None] = dict.fromkeys(_FILES)
         try:
             for setup in setups:
-                finished.append(_run_set(setup, options.threads, progress))
+                jobs, started = jobs_for(setup), perf_counter()
+                outcomes = run_all(jobs, options.threads, progress)
+                finished.append(SetResults(jobs, outcomes, perf_counter() - started))
                 summary["sets"].append(finished[-1].summary())
                 files |= views.pictures(finished[-1])
                 files["results.json"], files["results.csv"] = summary_text(summary), views.runs_table(summary)
@@ -63,12 +65,6 @@ def reproduce(
                 progress.note(f"The sets that finished are saved in {folder}.")
             raise
     return summary, folder
-
-
-def _run_set(setup: Setup, threads: int | None, progress: Progress) -> SetResults:
-    jobs, started = jobs_for(setup), perf_counter()
-    outcomes = run_all(jobs, threads, progress)
-    return SetResults(jobs, outcomes, perf_counter() - started)
 
 
 def _command(names: Sequence[str], options: ReproduceOptions) -> str:

@@ -1,7 +1,6 @@
 """The experiments that are tables: fairness, uniform sampling, AFL and q-MAML."""
 
 from collections.abc import Sequence
-from operator import methodcaller
 
 from evenfed.errors import counted
 from evenfed.report.findings import FIGURE_LABELS
@@ -39,11 +38,10 @@ def qmaml(results: SetResults, methods: Sequence[Method]) -> Section:
 
 def afl(results: SetResults, methods: Sequence[Method]) -> Section:
     clients = sorted({name for runs in results.outcomes.values() for run in runs for name in run.scores})
-    score = {name: methodcaller("score", name) for name in clients}
     rows, gaps = [], []
     for method in methods:
-        ours = {name: results.spread(method, score[name]) for name in clients}
-        rows.append([method.label, *map(with_spread, [results.figure(method, "pooled"), *ours.values()])])
+        ours = {name: results.spread(method, name, "scores") for name in clients}
+        rows.append([method.label, *map(with_spread, [results.spread(method, "pooled"), *ours.values()])])
         if theirs := results.reported(method):
             rows.append([_paper(results), shown(None), *(shown(theirs.get(name)) for name in clients)])
         for name, value in theirs.items():
@@ -56,7 +54,7 @@ def afl(results: SetResults, methods: Sequence[Method]) -> Section:
 def _figures(results: SetResults, methods: Sequence[Method]) -> Table:
     rows = []
     for method in methods:
-        rows.append([method.label, *(with_spread(results.figure(method, key), key) for key in _KEYS)])
+        rows.append([method.label, *(with_spread(results.spread(method, key), key) for key in _KEYS)])
         if theirs := results.reported(method):
             rows.append([_paper(results), *(shown(theirs.get(key), key) for key in _KEYS)])
     return table(["", *(FIGURE_LABELS[key] for key in _KEYS)], rows)
@@ -89,7 +87,7 @@ def _against_paper(results: SetResults, methods: Sequence[Method]) -> list[str]:
     total, outside = 0, []
     for method in methods:
         for key, theirs in results.reported(method).items():
-            ours = results.figure(method, key)
+            ours = results.spread(method, key)
             if ours.low is None or ours.high is None:
                 continue
             total += 1

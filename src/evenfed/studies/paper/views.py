@@ -13,22 +13,12 @@ from evenfed.metrics.fairness import KEYS
 from evenfed.report.html import fill
 from evenfed.report.terminal import print_heading, print_section, print_sentences, print_table
 from evenfed.spreadsheet import csv_text
-from evenfed.studies.paper import curves, tables
 from evenfed.studies.paper.experiments import EXPERIMENTS
 from evenfed.studies.paper.reported import SECOND_HAND
 from evenfed.studies.paper.results import SetResults
 from evenfed.studies.paper.section import Section
 
 PICTURED = ("histograms", "efficiency", "sweep")
-_BUILDERS = {
-    "fairness": tables.fairness,
-    "uniform": tables.uniform,
-    "histograms": curves.histograms,
-    "efficiency": curves.efficiency,
-    "sweep": curves.sweep,
-    "afl": tables.afl,
-    "qmaml": tables.qmaml,
-}
 _READING = (
     "Figures are test accuracy in percent, or its variance over clients in %². After ± is the standard "
     'deviation over seeds. The paper\'s "average" is our "all rows".',
@@ -39,7 +29,7 @@ _READING = (
 def sections(results: SetResults) -> dict[str, Section]:
     """What each of the set's experiments shows, by the experiment's name."""
     return {
-        name: _BUILDERS[name](results, EXPERIMENTS[name].methods(results.recipe))
+        name: EXPERIMENTS[name].section(results, EXPERIMENTS[name].methods(results.recipe))
         for name in results.setup.experiments
     }
 
@@ -103,9 +93,8 @@ def pictures(results: SetResults) -> dict[str, bytes]:
     """A PNG for each experiment that has charts. A picture travels alone, so it carries the set's label."""
     from evenfed.report.figure import figure
 
-    label = results.setup.source + ", not at the paper's settings" * (
-        results.is_whole > results.is_comparable
-    )
+    has_other_settings = results.is_whole and not results.is_comparable
+    label = results.setup.source + ", not at the paper's settings" * has_other_settings
     files = {}
     for name, section in sections(results).items():
         if name in PICTURED:
