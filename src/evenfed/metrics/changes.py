@@ -8,7 +8,7 @@ from evenfed.metrics.noise import Noise, Z
 from evenfed.metrics.scoring import Vector, ratio
 from evenfed.registry import METRICS
 
-FEWEST_DISPUTED = 6  # rows: five that all favour one model do so by chance in over 2.5% of cases
+FEWEST_DISCORDANT = 6  # rows: five that all favour one model do so by chance in over 2.5% of cases
 
 
 class Change:
@@ -20,7 +20,7 @@ class Change:
         self.differences = after.measured - before.measured
         self.percent = METRICS[after.metric].percent
         if paired is None:
-            variances = after.cautious + before.cautious
+            variances = after.smoothed + before.smoothed
         elif after.metric == "rmse":  # the delta method, from squared errors to their root
             one, other = ratio(0.5, after.measured), ratio(0.5, before.measured)
             shared = (after.own + before.own - paired) * one * other
@@ -33,11 +33,11 @@ class Change:
         )
         # What one more row could do, since a few rows may hold none on which the models disagree.
         usual = float(np.sqrt((self.variances * self.sizes).mean()))
-        self.step = after.mistake if self.percent else max(usual, after.mistake / 4)
+        self.step = after.error_cost if self.percent else max(usual, after.error_cost / 4)
 
     def client_limits(self) -> tuple[Vector, Vector]:
-        reach = self._reach(self.variances + self.differences**2 / self.sizes**2, 1 / self.sizes)
-        low, high = self.differences - reach, self.differences + reach
+        margin = self._margin(self.variances + self.differences**2 / self.sizes**2, 1 / self.sizes)
+        low, high = self.differences - margin, self.differences + margin
         return (low.clip(min=-100), high.clip(max=100)) if self.percent else (low, high)
 
     def gains(self) -> Vector:
@@ -48,35 +48,35 @@ class Change:
         """
         under_none = self.variances * (1 - 1 / self.sizes).clip(min=0.5) + self.differences**2 / self.sizes
         if self.after.metric == "accuracy":
-            disputed = under_none * (self.sizes / 100) ** 2
-            under_none = np.where(disputed > FEWEST_DISPUTED - 0.5, under_none, 0)
+            discordant = under_none * (self.sizes / 100) ** 2
+            under_none = np.where(discordant > FEWEST_DISCORDANT - 0.5, under_none, 0)
         return ratio(self.after.sign * self.differences, np.sqrt(under_none), np.nan)
 
     def mean_interval(self) -> Interval:
         centre = float((self.after.scores - self.before.scores).mean())
-        reach = self._mean_reach(np.full(len(self.sizes), 1 / len(self.sizes)))
-        return centre - reach, centre + reach
+        margin = self._mean_margin(np.full(len(self.sizes), 1 / len(self.sizes)))
+        return centre - margin, centre + margin
 
     def variance_interval(self) -> Interval:
         centre = true_variance(self.after) - true_variance(self.before)
-        doubt = (self.after.doubt - self.before.doubt).mean()
-        reach = Z * np.sqrt(self._variance_spread()[2]) + abs(doubt) + self._unshared_doubt()
-        return float(centre - reach), float(centre + reach)
+        variance_bias = (self.after.variance_bias - self.before.variance_bias).mean()
+        margin = Z * np.sqrt(self._variance_errors()[2]) + abs(variance_bias) + self._second_order_error()
+        return float(centre - margin), float(centre + margin)
 
     def tail_interval(self, after: Tail, before: Tail, random: np.random.Generator) -> Interval:
         """Noise exaggerates both tenths, and maybe not alike: span three ways of allowing for that."""
         shares = (after.shares + before.shares) / 2
         # A client in only one model's tenth brings all of its noise, not only that of its change.
-        apart = (after.shares - before.shares) ** 2 * (self.after.cautious + self.before.cautious) / 2
+        apart = (after.shares - before.shares) ** 2 * (self.after.smoothed + self.before.smoothed) / 2
         count = tenth(len(shares))
-        reach = float(np.hypot(self._mean_reach(np.sqrt(shares / count)), Z * np.sqrt(apart.sum())))
-        measured, fair = after.measured - before.measured, after.fair - before.fair
+        margin = float(np.hypot(self._mean_margin(np.sqrt(shares / count)), Z * np.sqrt(apart.sum())))
+        measured, debiased = after.measured - before.measured, after.debiased - before.debiased
         low, high = self._shrunk_interval(after, before, random)
-        return min(measured - reach, fair - reach, low), max(measured + reach, fair + reach, high)
+        return min(measured - margin, debiased - margin, low), max(measured + margin, debiased + margin, high)
 
     def _shrunk_interval(self, after: Tail, before: Tail, random: np.random.Generator) -> Interval:
         """The change if true scores are the measured ones, drawn in to their true variance."""
-        one, other, apart = self._variance_spread()
+        one, other, apart = self._variance_errors()
         shared = (one + other - apart) / 2
         first, second = random.standard_normal((2, 2000))
         along = shared / np.sqrt(one) if one > 0 else 0.0
@@ -94,10 +94,10 @@ class Change:
         lows, highs = np.quantile(tenths[0] - tenths[1], [0.15, 0.85], axis=1)
         return float(lows.min()), float(highs.max())
 
-    def _variance_spread(self) -> tuple[float, float, float]:
+    def _variance_errors(self) -> tuple[float, float, float]:
         """The sampling variances of the two models' variances, and of their difference."""
         one, other = (noise.scores - noise.scores.mean() for noise in (self.after, self.before))
-        own, theirs = self.after.cautious, self.before.cautious
+        own, theirs = self.after.smoothed, self.before.smoothed
         paired = self.variances + (self.step / self.sizes) ** 2 / len(own)
         most = np.sqrt(own * theirs)
         shared = ((own + theirs - paired) / 2).clip(-most, most)
@@ -105,17 +105,17 @@ class Change:
         first, second, third = (4 * max(float(term.sum()), 0) / len(own) ** 2 for term in terms)
         return first, second, third
 
-    def _unshared_doubt(self) -> float:
+    def _second_order_error(self) -> float:
         """The square of the noise, which the linear terms miss when there are few clients."""
         paired = self.variances + (self.step / self.sizes) ** 2
-        return float(np.sqrt((paired * (self.after.cautious + self.before.cautious)).sum()) / len(paired))
+        return float(np.sqrt((paired * (self.after.smoothed + self.before.smoothed)).sum()) / len(paired))
 
-    def _mean_reach(self, shares: Vector) -> float:
+    def _mean_margin(self, shares: Vector) -> float:
         weights = shares / self.sizes
-        drift = abs((shares * (self.after.drift - self.before.drift)).sum() / shares.sum())
+        bias = abs((shares * (self.after.bias - self.before.bias)).sum() / shares.sum())
         return float(
-            self._reach((shares**2 * self.variances).sum(), (weights**2).sum() / weights.sum()) + drift
+            self._margin((shares**2 * self.variances).sum(), (weights**2).sum() / weights.sum()) + bias
         )
 
-    def _reach(self, variance: Vector, weight: Vector) -> Vector:
+    def _margin(self, variance: Vector, weight: Vector) -> Vector:
         return Z * np.sqrt(variance + (1.5 if self.percent else 4) * (weight * self.step) ** 2)

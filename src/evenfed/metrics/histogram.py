@@ -37,13 +37,13 @@ def histogram(probabilities: np.ndarray, positive: np.ndarray) -> Histogram:
         bits = (np.log(shares) - np.log1p(-shares)).view(np.int64)
     # Flipping a negative float's lower bits makes integers sort as the floats do.
     bins = (bits ^ ((bits >> 63) & np.iinfo(np.int64).max)) >> FINEST_SHIFT
-    return _fitted(FINEST_SHIFT, bins, positive, ~positive)
+    return _coarsened(FINEST_SHIFT, bins, positive, ~positive)
 
 
 def merge(parts: Sequence[Histogram]) -> Histogram:
     """The histogram that the parts' rows would have given together."""
     shift = max(part.shift for part in parts)
-    return _fitted(
+    return _coarsened(
         shift,
         np.concatenate([part.bins >> (shift - part.shift) for part in parts]),
         np.concatenate([part.positives for part in parts]),
@@ -51,7 +51,7 @@ def merge(parts: Sequence[Histogram]) -> Histogram:
     )
 
 
-def _fitted(shift: int, bins: np.ndarray, positives: np.ndarray, negatives: np.ndarray) -> Histogram:
+def _coarsened(shift: int, bins: np.ndarray, positives: np.ndarray, negatives: np.ndarray) -> Histogram:
     order = np.argsort(bins)
     bins = bins[order]
     differing = bins.view(np.uint64)[1:] ^ bins.view(np.uint64)[:-1]

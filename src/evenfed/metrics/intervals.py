@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from evenfed.metrics.fairness import tenth
-from evenfed.metrics.noise import Noise, Z, gamma_quantile, solve
+from evenfed.metrics.noise import Noise, Z, bisect, gamma_quantile
 from evenfed.metrics.scoring import Vector
 
 Interval = tuple[float, float]
@@ -23,8 +23,8 @@ class Tail:
     """A tenth of the clients."""
 
     measured: float
-    fair: float  # unbiased for the true mean of the clients that look like the tenth
-    fair_variance: float  # what drawing and picking add to the variance of `fair`
+    debiased: float  # unbiased for the true mean of the clients that look like the tenth
+    debiased_variance: float  # what drawing and picking add to the variance of `debiased`
     shares: Vector  # each client's part in it, summing to 1
     interval: Interval
 
@@ -50,7 +50,7 @@ def variance_interval(noise: Noise) -> Interval:
     clients = len(noise.scores)
     if clients == 1:
         return 0.0, 0.0
-    estimate, doubt = true_variance(noise), noise.doubt.mean()
+    estimate, bias = true_variance(noise), noise.variance_bias.mean()
     squares = (noise.scores - noise.scores.mean()) ** 2
     if_alike = noise.variances_at(noise.scores.mean())
     pairs = noise.sizes / np.maximum(noise.sizes - 1, 1)
@@ -61,35 +61,35 @@ def variance_interval(noise: Noise) -> Interval:
             return max(seen, 0)
         # Noise adds to the measured variance through its square, and through its product with true gaps.
         constant = 2 * (1 - 1 / clients) * (variances**2 * pairs).sum() / clients**2
-        in_gaps = (squares * noise.cautious).sum() / squares.sum() if squares.any() else 0
-        slope = 4 * max(variances.mean(), in_gaps) / clients
+        in_gaps = (squares * noise.smoothed).sum() / squares.sum() if squares.any() else 0
+        linear = 4 * max(variances.mean(), in_gaps) / clients
 
-        def surprise(true: float) -> float:
+        def excess(true: float) -> float:
             total = true + floor
-            return total * gamma_quantile(min((constant + slope * true) / total**2, 2), z) - seen - floor
+            return total * gamma_quantile(min((constant + linear * true) / total**2, 2), z) - seen - floor
 
-        return solve(surprise, 0, 50 * (abs(seen) + floor + slope))
+        return bisect(excess, 0, 50 * (abs(seen) + floor + linear))
 
-    return limit(estimate - doubt, if_alike, Z), limit(max(estimate + doubt, 0), noise.cautious, -Z)
+    return limit(estimate - bias, if_alike, Z), limit(max(estimate + bias, 0), noise.smoothed, -Z)
 
 
 def tail(noise: Noise, end: int, mean: Interval, variance: Interval, random: np.random.Generator) -> Tail:
     """The WORST or the BEST tenth, given the intervals of the mean and of the variance.
 
     The measured tenth is too extreme, which bounds the true one from outside. No set of clients is more
-    extreme than the true tenth, so a fair estimate for any set bounds it from inside.
+    extreme than the true tenth, so an unbiased estimate for any set bounds it from inside.
     """
     clients, count = len(noise.scores), tenth(len(noise.scores))
     outward = end * noise.sign  # +1 where the tenth has the highest scores
     outer, inner = (1, 0) if outward > 0 else (0, 1)
     values = outward * noise.scores
     measured = outward * extreme_mean(values, count)
-    deviations = np.sqrt(np.maximum(noise.variances, noise.cautious))
-    fair, drawn, shares = _set_aside(values, deviations, count, random)
+    deviations = np.sqrt(np.maximum(noise.variances, noise.smoothed))
+    debiased, drawn, shares = _data_fission(values, deviations, count, random)
     # Where membership is in doubt, which clients were picked is a second source of noise.
     unsure = 1 - count * (shares**2).sum()
-    fair_variance = drawn + (1 + 2 * unsure) * (shares * (1 / count - shares) * noise.cautious).sum()
-    fair = float(np.clip(outward * fair, noise.scores.min(), noise.scores.max()))
+    debiased_variance = drawn + (1 + 2 * unsure) * (shares * (1 / count - shares) * noise.smoothed).sum()
+    debiased = float(np.clip(outward * debiased, noise.scores.min(), noise.scores.max()))
 
     stretched = values + (outward * noise.client_limits()[outer] - values) / np.sqrt(count)
     furthest = outward * mean[outer] + np.sqrt(variance[1] * (clients - count) / count)  # Cantelli's bound
@@ -98,9 +98,9 @@ def tail(noise: Noise, end: int, mean: Interval, variance: Interval, random: np.
     if variance[0] > 0:
         # The splits are Gaussian and a few rows are not, so they count for less as noise takes over.
         trust = 1 - (noise_share(noise) or 0) ** 2
-        near += trust * max(outward * noise.mean_limits(fair, shares, fair_variance)[inner] - near, 0)
+        near += trust * max(outward * noise.mean_limits(debiased, shares, debiased_variance)[inner] - near, 0)
     low, high = sorted((outward * far, outward * near))
-    return Tail(measured, fair, fair_variance, shares, (low, high))
+    return Tail(measured, debiased, debiased_variance, shares, (low, high))
 
 
 def extreme_mean(values: Vector, count: int) -> float:
@@ -108,7 +108,7 @@ def extreme_mean(values: Vector, count: int) -> float:
     return float(np.partition(values, -count)[-count:].mean())
 
 
-def _set_aside(
+def _data_fission(
     values: Vector, deviations: Vector, count: int, random: np.random.Generator
 ) -> tuple[float, float, Vector]:
     """Pick the highest on one part of the data and score them on the other, over many splits.
@@ -117,10 +117,10 @@ def _set_aside(
     splitting the rows would. Returns the mean, the variance of that mean, and each client's share in it.
     """
     draws = int(np.clip(400_000 // len(values), 8, 400))
-    pushes = random.standard_normal((draws, len(values)), dtype=np.float32) * deviations
-    picked = np.argpartition(values + SPLIT * pushes, -count, axis=1)[:, -count:]
-    # Pushes have mean zero, so centring each client's takes out most of the luck of the draw.
-    centred = (np.take_along_axis(pushes, picked, axis=1) - pushes.mean(axis=0)[picked]) * draws / (draws - 1)
+    jitter = random.standard_normal((draws, len(values)), dtype=np.float32) * deviations
+    picked = np.argpartition(values + SPLIT * jitter, -count, axis=1)[:, -count:]
+    # The jitter has mean zero, so centring each client's takes out most of the luck of the draw.
+    centred = (np.take_along_axis(jitter, picked, axis=1) - jitter.mean(axis=0)[picked]) * draws / (draws - 1)
     means = (values[picked] - centred / SPLIT).mean(axis=1)
     shares = np.bincount(picked.ravel(), minlength=len(values)) / picked.size
     return float(means.mean()), float(means.var() / draws), shares

@@ -18,10 +18,10 @@ class Noise(ABC):
 
     scores: Vector  # unbiased for the true scores
     variances: Vector  # unbiased for their sampling variances, so often zero for a small client
-    cautious: Vector  # the sampling variances again, steadied and never zero by luck
-    doubt: Vector  # how far `variances` may be off where few rows cannot tell
-    drift: Vector  # how far `scores` may be off likewise
-    mistake = 0.0  # what a row costs that a small sample may well lack
+    smoothed: Vector  # the sampling variances again, smoothed so that luck never makes one zero
+    variance_bias: Vector  # how far `variances` may be off where few rows cannot tell
+    bias: Vector  # how far `scores` may be off likewise
+    error_cost = 0.0  # what a row costs that a small sample may well lack
 
     def __init__(self, tally: Tally, chosen: np.ndarray) -> None:
         assert tally.detail is not None, "intervals need a detailed tally"
@@ -33,7 +33,7 @@ class Noise(ABC):
         self.sizes = tally.detail.sizes[chosen]
         self.blind = tally.detail.blind[chosen]
         self.scores = self.measured
-        self.drift = np.zeros(len(self.scores))
+        self.bias = np.zeros(len(self.scores))
 
     @abstractmethod
     def client_limits(self) -> tuple[Vector, Vector]:
@@ -48,33 +48,33 @@ class Noise(ABC):
         """Each client's sampling variance if its true score were `level`."""
 
     @abstractmethod
-    def shortfall(self, level: float) -> Vector:
+    def z_scores(self, level: float) -> Vector:
         """By how many standard deviations each client is worse than `level`, right in the far tail too."""
 
     def mean_limits(self, mean: float, shares: Vector, extra: float = 0.0) -> tuple[float, float]:
         """An interval around a mean of clients' scores under `shares`, with `extra` variance."""
         weights = shares / self.sizes
-        variance = (shares**2 * self._summable()).sum() + extra
+        variance = (shares**2 * self._variances_for_mean()).sum() + extra
         low, high = self.limits(mean, variance, (weights**2).sum() / weights.sum())
-        drift = (shares * self.drift).sum()
-        return float(low - drift), float(high + drift)
+        bias = (shares * self.bias).sum()
+        return float(low - bias), float(high + bias)
 
-    def _summable(self) -> Vector:
-        return self.cautious
+    def _variances_for_mean(self) -> Vector:
+        return self.smoothed
 
 
 class BinomialNoise(Noise):
     """Percent metrics, which behave like a share of `sizes` coin tosses."""
 
-    mistake = 100.0
+    error_cost = 100.0
 
     def __init__(self, tally: Tally, chosen: np.ndarray) -> None:
         super().__init__(tally, chosen)
         mean = self.scores.mean()
         unseen = self.blind * mean * (100 - mean)
         self.variances = 1e4 * self.own + unseen
-        self.doubt = unseen * 0.7
-        self.cautious = self.variances_at((self.scores * self.sizes + 100) / (self.sizes + 2))
+        self.variance_bias = unseen * 0.7
+        self.smoothed = self.variances_at((self.scores * self.sizes + 100) / (self.sizes + 2))
 
     def client_limits(self) -> tuple[Vector, Vector]:
         return self.limits(self.scores, self.variances_at(self.scores), 1 / self.sizes)
@@ -84,19 +84,19 @@ class BinomialNoise(Noise):
         total = 1 + 4 * weight
         centre = (mean + 200 * weight) / total
         added = 2 * weight**2 * (centre**2 + (100 - centre) ** 2) + weight * (mean - centre) ** 2
-        reach = Z * np.sqrt(variance + added) / total
-        return np.clip(centre - reach, 0, mean), np.clip(centre + reach, mean, 100)
+        margin = Z * np.sqrt(variance + added) / total
+        return np.clip(centre - margin, 0, mean), np.clip(centre + margin, mean, 100)
 
     def variances_at(self, level: Any) -> Vector:
         return level * (100 - level) / self.sizes
 
-    def shortfall(self, level: float) -> Vector:
+    def z_scores(self, level: float) -> Vector:
         expected = np.clip(level / 100, 1e-12, 1 - 1e-12)
         seen = np.minimum(self.means + 0.5 / self.sizes, expected)  # half a row, as counts are whole
         divergence = seen * np.log(seen / expected) + (1 - seen) * np.log((1 - seen) / (1 - expected))
         return np.sqrt(2 * self.sizes * np.maximum(divergence, 0))
 
-    def _summable(self) -> Vector:
+    def _variances_for_mean(self) -> Vector:
         return self.variances
 
 
@@ -120,23 +120,23 @@ class GammaNoise(Noise):
             growth = np.sqrt(1 + spread / 4 + spread**2 / 32)
             self.scores = self.measured * growth
             self.variances = self.scores**2 - self.measured**2
-            self.drift = (self.scores - self.measured) / np.sqrt(sizes).clip(max=3)
-            self.doubt = 2 * self.drift * self.scores
+            self.bias = (self.scores - self.measured) / np.sqrt(sizes).clip(max=3)
+            self.variance_bias = 2 * self.bias * self.scores
         else:
             unseen = self.blind * self.means**2 * common / (1 + common)
-            self.variances, self.doubt = self.own + unseen, unseen * 0.7
-        self.cautious = self.variances_at(self.scores)
+            self.variances, self.variance_bias = self.own + unseen, unseen * 0.7
+        self.smoothed = self.variances_at(self.scores)
 
     def _common_dispersion(self, seen: Vector) -> float:
         """A row's variance over its squared mean, c. In n gamma rows it shows as only n c / (n + c)."""
-        telling = (self.sizes > 1) & (self.means != 0)
-        sizes, seen = self.sizes[telling], seen[telling]
+        informative = (self.sizes > 1) & (self.means != 0)
+        sizes, seen = self.sizes[informative], seen[informative]
         usual = 1.0 if self.metric == "mae" else 2.0
         if not len(sizes):
             return usual
         sizes, clients = np.unique(sizes, return_counts=True)
-        rows, target = clients * (sizes - 1), ((self.sizes[telling] - 1) * seen).sum()
-        fitted = solve(lambda c: (rows * sizes * c / (sizes + c)).sum() - target, 0, sizes.max())
+        rows, target = clients * (sizes - 1), ((self.sizes[informative] - 1) * seen).sum()
+        fitted = bisect(lambda c: (rows * sizes * c / (sizes + c)).sum() - target, 0, sizes.max())
         return float((rows.sum() * fitted + 4 * usual) / (rows.sum() + 4))
 
     def client_limits(self) -> tuple[Vector, Vector]:
@@ -151,7 +151,7 @@ class GammaNoise(Noise):
     def variances_at(self, level: Any) -> Vector:
         return level**2 * self.relative / (4 if self.metric == "rmse" else 1)
 
-    def shortfall(self, level: float) -> Vector:
+    def z_scores(self, level: float) -> Vector:
         expected = to_natural(self.metric, level)
         times = np.maximum(ratio(self.means, np.asarray(expected).repeat(len(self.means))), 1)
         gamma = np.sqrt(2 * ratio(times - 1 - np.log(times), self.relative))
@@ -167,20 +167,21 @@ class ClassifierLossNoise(GammaNoise):
         super().__init__(tally, chosen)
         squares = self.sizes * (self.means**2 + (self.sizes - 1) * self.own)
         # The loss of the row that a random unit of loss belongs to; a real mistake costs at least 1.
-        self.mistake = max(1.0, float(ratio(squares.sum(), (self.sizes * np.abs(self.means)).sum())))
-        self.cautious = np.minimum(self.cautious, 4 * self.variances) + (self.mistake / self.sizes) ** 2 / 2
+        self.error_cost = max(1.0, float(ratio(squares.sum(), (self.sizes * np.abs(self.means)).sum())))
+        floor = (self.error_cost / self.sizes) ** 2 / 2
+        self.smoothed = np.minimum(self.smoothed, 4 * self.variances) + floor
 
     def client_limits(self) -> tuple[Vector, Vector]:
         return self.limits(self.means, self.variances, 1 / self.sizes)
 
     def limits(self, mean: Any, variance: Any, weight: Any) -> tuple[Any, Any]:
         """Fay and Feuer's gamma interval: the upper end allows for one more mistake."""
-        step = weight * self.mistake
+        step = weight * self.error_cost
         raised, wider = mean + step, variance + step**2
         low = mean * gamma_quantile(np.minimum(ratio(variance + step**2 / 2, np.square(mean)), 1), -Z)
         return low, raised * gamma_quantile(np.minimum(ratio(wider, np.square(raised)), 4), Z)
 
-    def _summable(self) -> Vector:
+    def _variances_for_mean(self) -> Vector:
         return self.variances
 
 
@@ -198,7 +199,7 @@ def gamma_quantile(relative: Any, z: float) -> Any:
     return np.maximum(1 - relative / 9 + z * np.sqrt(relative) / 3, 0) ** 3
 
 
-def solve(rising: Callable[[float], float], low: float, high: float) -> float:
+def bisect(rising: Callable[[float], float], low: float, high: float) -> float:
     """Where a rising function passes zero, or the nearer end if it does not."""
     if rising(low) >= 0:
         return low

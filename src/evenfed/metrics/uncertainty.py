@@ -42,8 +42,8 @@ def assess(tally: Tally, seed: int) -> Assessment:
         return Assessment()
     noise = noise_of(tally, chosen)
     intervals, _ = _intervals(noise, seed)
-    low, high = (_spread_out(limit, chosen) for limit in noise.client_limits())
-    return Assessment(intervals, low, high, _spread_out(_behind(noise), chosen), None, noise_share(noise))
+    low, high = (_on_roster(limit, chosen) for limit in noise.client_limits())
+    return Assessment(intervals, low, high, _on_roster(_behind(noise), chosen), None, noise_share(noise))
 
 
 def assess_change(after: Tally, before: Tally, seed: int) -> Assessment:
@@ -62,8 +62,8 @@ def assess_change(after: Tally, before: Tally, seed: int) -> Assessment:
         floor, ceiling = new[key][0] - old[key][1], new[key][1] - old[key][0]
         intervals[key] = (min(max(least, floor), ceiling), max(min(most, ceiling), floor))
     gains = change.gains()
-    low, high = (_spread_out(limit, chosen) for limit in change.client_limits())
-    worse, better = (_spread_out(discoveries(side * gains), chosen) for side in (-1, 1))
+    low, high = (_on_roster(limit, chosen) for limit in change.client_limits())
+    worse, better = (_on_roster(discoveries(side * gains), chosen) for side in (-1, 1))
     return Assessment(intervals, low, high, worse, better)
 
 
@@ -72,9 +72,8 @@ def clearly_better(one: Tally, other: Tally) -> np.ndarray:
     chosen = np.isfinite(one.scores) & np.isfinite(other.scores)
     if not chosen.any():
         return chosen
-    return _spread_out(
-        discoveries(Change(noise_of(one, chosen), noise_of(other, chosen), None).gains()), chosen
-    )
+    change = Change(noise_of(one, chosen), noise_of(other, chosen), None)
+    return _on_roster(discoveries(change.gains()), chosen)
 
 
 def discoveries(deviations: Vector) -> np.ndarray:
@@ -102,13 +101,12 @@ def _intervals(noise: Noise, seed: int) -> tuple[dict[str, Interval], dict[str, 
 def _behind(noise: Noise) -> np.ndarray:
     clients, mean = len(noise.scores), float(noise.scores.mean())
     own = noise.variances_at(mean)
-    of_gap = (
-        own * (1 - 2 / clients) + own.sum() / clients**2
-    )  # the mean is measured too, partly on this client
-    return discoveries(noise.shortfall(mean) * np.sqrt(ratio(own, of_gap)))
+    # The mean is measured too, partly on this client.
+    of_gap = own * (1 - 2 / clients) + own.sum() / clients**2
+    return discoveries(noise.z_scores(mean) * np.sqrt(ratio(own, of_gap)))
 
 
-def _spread_out(values: np.ndarray, chosen: np.ndarray) -> np.ndarray:
+def _on_roster(values: np.ndarray, chosen: np.ndarray) -> np.ndarray:
     whole = np.zeros(len(chosen), bool) if values.dtype == bool else np.full(len(chosen), np.nan)
     whole[chosen] = values
     return whole

@@ -55,9 +55,9 @@ class AAggFF(Rule):
         mixture, count = state["mixture"], len(state["mixture"])
         everyone = np.full(count, responses.mean())  # stands in for a client that did not answer
         everyone[places] = responses
-        slope, beta = -everyone / (count + mixture @ everyone), count / 4
-        total = state["total"] + slope * (1 - beta * (slope @ mixture))
-        curvature = state["curvature"] + beta * np.outer(slope, slope)
+        gradient, beta = -everyone / (count + mixture @ everyone), count / 4
+        total = state["total"] + gradient * (1 - beta * (gradient @ mixture))
+        curvature = state["curvature"] + beta * np.outer(gradient, gradient)
         mixture = minimise(np.linalg.cholesky(curvature), total)
         return normalised(mixture[places]), {
             **state,

@@ -11,7 +11,7 @@ from evenfed.rules.rule import Search, State
 
 @dataclass(frozen=True, kw_only=True)
 class FedProx(FedAvg):
-    """FedAvg whose local gradient gains μ (w_k − w), which holds clients near the shared model.
+    """FedAvg with a proximal term: the local gradient gains μ (w_k − w), which holds clients near w.
 
     All clients do the same epochs: the paper's stragglers, who send partial work, are not simulated.
     """

@@ -49,8 +49,8 @@ def _by_active_set(hessian: Vector, linear: Vector, low: float, high: float) -> 
             break
         z = np.append(np.where(sides, np.where(sides < 0, low, high), 0.0), 0.0)  # and the sum's multiplier
         z[free] = np.linalg.solve(system[free][:, free], (np.append(-linear, 1) - system @ z)[free])
-        slope, z = system[:-1] @ z + linear, z[:-1]
-        wanted = np.where(sides, sides * (sides * slope <= 0), 1.0 * (z > high) - (z < low))
+        gradient, z = system[:-1] @ z + linear, z[:-1]
+        wanted = np.where(sides, sides * (sides * gradient <= 0), 1.0 * (z > high) - (z < low))
         if np.array_equal(wanted, sides):
             return z
         sides = wanted
@@ -64,20 +64,20 @@ def _by_interior_point(factor: Vector, linear: Vector, low: float, high: float) 
     solve, sides = _solver(factor), np.ones((count, 2))
     signs = np.array([[1.0], [-1.0]])
     slack = signs * (z - np.array([[low], [high]]))
-    prices, length = 1 / (count * slack), 1.0
+    duals, length = 1 / (count * slack), 1.0
     for _ in range(_MOST_STEPS):
-        gap = np.vdot(slack, prices) / (2 * count)
+        gap = np.vdot(slack, duals) / (2 * count)
         if gap < _GAP / count:
             break
         wanted = gap * (0.02 if length > 0.9 else 0.2) / slack  # a cut-off step calls for more centring
-        ratios = prices / slack
+        ratios = duals / slack
         sides[:, 0] = wanted[0] - wanted[1] - factor @ (z @ factor) - _RIDGE * z - linear
         free, shift = solve(ratios[0] + ratios[1] + _RIDGE, sides).T
         move = free - shift * (free.sum() / shift.sum())
         slack_move = signs * move
-        price_move = wanted - prices - ratios * slack_move
-        length = 1 / max(1.0, -min((slack_move / slack).min(), (price_move / prices).min()) / 0.995)
-        z, slack, prices = z + length * move, slack + length * slack_move, prices + length * price_move
+        dual_move = wanted - duals - ratios * slack_move
+        length = 1 / max(1.0, -min((slack_move / slack).min(), (dual_move / duals).min()) / 0.995)
+        z, slack, duals = z + length * move, slack + length * slack_move, duals + length * dual_move
     return z
 
 
