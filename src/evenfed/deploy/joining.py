@@ -21,12 +21,8 @@ from evenfed.sites.site import Site
 _POLL_SECONDS = 0.2
 _RETRY_SECONDS = 1.0
 _REFUSALS = 5  # a server that has just started may not have registered its keys yet
-_SHORT_LIFE_SECONDS = 30
-_SHORT_LIVES = 5
-
-
-def answer(site: Site, message: Message) -> Message:
-    return Message(as_content(site.reply(payload_of(message))), reply_to=message)
+_EARLY_EXIT_SECONDS = 30
+_MOST_EARLY_EXITS = 5
 
 
 def join(folder: SiteFolder, site: Site) -> None:
@@ -45,19 +41,23 @@ def join(folder: SiteFolder, site: Site) -> None:
             f"{folder.path} cannot be written ({error.strerror}), and the site's model goes there."
         ) from None
     with lock:
-        short_lives = 0
-        while short_lives < _SHORT_LIVES:
-            _be_admitted(folder, site.say)
+        early_exits = 0
+        while early_exits < _MOST_EARLY_EXITS:
+            _await_admission(folder, site.say)
             site.say(f'Joined {folder.server} as "{folder.name}". Waiting for a run; press Ctrl-C to leave.')
             started = monotonic()
-            last_words = _serve(folder, site)
-            short_lives = short_lives + 1 if monotonic() < started + _SHORT_LIFE_SECONDS else 0
+            last_error = _serve(folder, site)
+            early_exits = early_exits + 1 if monotonic() < started + _EARLY_EXIT_SECONDS else 0
             site.say("The connection to the server ended.")
-    raise TrainingError(f"Flower's SuperNode keeps stopping: {last_words}")
+    raise TrainingError(f"Flower's SuperNode keeps stopping: {last_error}")
 
 
 def _serve(folder: SiteFolder, site: Site) -> str:
     """Run one SuperNode until it stops or drops a message, and return the end of its log."""
+
+    def answer(message: Message) -> Message:
+        return Message(as_content(site.reply(payload_of(message))), reply_to=message)
+
     local = Address("127.0.0.1", free_port())
     arguments = [
         *(
@@ -74,14 +74,14 @@ def _serve(folder: SiteFolder, site: Site) -> str:
         node = Child("flower-supernode", arguments, folder.path, "supernode.log")
         try:
             while node.running:
-                if not inbox.answer_next(lambda message: answer(site, message)):
+                if not inbox.answer_next(answer):
                     sleep(_POLL_SECONDS)
         finally:
             node.stop()
     return node.last_words()
 
 
-def _be_admitted(folder: SiteFolder, say: Callable[[str], None]) -> None:
+def _await_admission(folder: SiteFolder, say: Callable[[str], None]) -> None:
     """Wait for the server, and find out in plain words if it will not have this site."""
     key, remembered, last_node = keys.read_private_key(folder.key), folder.path / ".node", None
     with suppress(OSError, ValueError):

@@ -108,7 +108,7 @@ class Control:
             # Flower would retry for ever, and answer a refusal by interrupting this process.
             grid._retry_invoker.max_tries = _TRIES
             grid._retry_invoker.should_giveup = lambda error: isinstance(error, httpx.HTTPStatusError)
-            with _performing(self._address, self._ca, claimed.token) as client:
+            with _claimed_task(self._address, self._ca, claimed.token) as client:
                 task = client.PullTaskInput(runtime_pb2.PullTaskInputRequest())
                 TaskIdentity.task_id, TaskIdentity.run_id = task.task_id, run
                 TaskIdentity.node_id = task.context.node_id
@@ -135,7 +135,7 @@ class Inbox:
         except httpx.HTTPError:  # it is starting or stopping
             return False
         if token:
-            with _performing(self._node, None, token) as client:
+            with _claimed_task(self._node, None, token) as client:
                 message, context, _, _ = pull_task_input(client)
                 push_message(client, answer(message), context)
         return bool(token)
@@ -177,24 +177,22 @@ def _claim(runtime: RuntimeHttpClient, kind: TaskType) -> Any:
 
 
 @contextmanager
-def _performing(address: Address, ca: bytes | None, token: str) -> Iterator[RuntimeHttpClient]:
+def _claimed_task(address: Address, ca: bytes | None, token: str) -> Iterator[RuntimeHttpClient]:
     """Keep a claimed task alive, and say how it ended."""
-    client, outcome = (
-        _connect(RuntimeHttpClient, address, ca, RuntimeTokenHttpInterceptor(token)),
-        SubStatus.FAILED,
-    )
+    client = _connect(RuntimeHttpClient, address, ca, RuntimeTokenHttpInterceptor(token))
+    outcome = SubStatus.FAILED
 
     def beat() -> bool:
         with suppress(httpx.HTTPError):
             return bool(client.SendTaskHeartbeat(runtime_pb2.SendTaskHeartbeatRequest()).success)
         return False
 
-    heart = HeartbeatSender(beat)
-    heart.start()
+    heartbeat = HeartbeatSender(beat)
+    heartbeat.start()
     try:
         yield client
         outcome = SubStatus.COMPLETED
     finally:
-        heart.stop()
+        heartbeat.stop()
         with client, suppress(httpx.HTTPError):
             client.PushTaskOutput(runtime_pb2.PushTaskOutputRequest(sub_status=outcome))

@@ -57,15 +57,13 @@ def serve(folder: ServerFolder, say: Callable[[str], None]) -> None:
         stack.callback(superlink.stop)
         control = stack.enter_context(closing(Control(folder)))
         await_superlink(superlink, control)
-        doorkeeper, submitted = (
-            _Doorkeeper(folder, control, say),
-            stack.enter_context(closing(_Submitted(folder))),
-        )
+        watcher = _KeyWatcher(folder, control, say)
+        submitted = stack.enter_context(closing(_SubmittedRuns(folder)))
         say(f"The server is listening at {folder.address}, with TLS. Press Ctrl-C to stop it.")
         while superlink.running:
             with suppress(httpx.HTTPError):
-                doorkeeper.look()
-                submitted.look(control)
+                watcher.poll()
+                submitted.poll(control)
             sleep(_WATCH_SECONDS)
         raise TrainingError(f"Flower's SuperLink stopped. See {superlink.log}, and start the server again.")
 
@@ -93,7 +91,7 @@ def open_link(folder: ServerFolder) -> Iterator[GridLink]:
             ) from error
 
 
-class _Doorkeeper:
+class _KeyWatcher:
     """Keeps the SuperLink's keys equal to the folder's, and tells of sites that come and go."""
 
     def __init__(self, folder: ServerFolder, control: Control, say: Callable[[str], None]) -> None:
@@ -101,7 +99,7 @@ class _Doorkeeper:
         self._files: dict[str, bytes] | None = None
         self._online: set[str] = set()
 
-    def look(self) -> None:
+    def poll(self) -> None:
         with suppress(OSError):  # a file that is being moved is there the next time
             files = {path.name: path.read_bytes() for path in sorted(self._folder.site_keys.glob("*.pub"))}
             if files != self._files:
@@ -130,14 +128,14 @@ class _Doorkeeper:
             )
 
 
-class _Submitted:
+class _SubmittedRuns:
     """Starts the ServerApp of a plain `flwr run`, while no other run holds the server."""
 
     def __init__(self, folder: ServerFolder) -> None:
         self._folder, self._lock = folder, FileLock(folder.run_lock, 0)
         self._app: Child | None = None
 
-    def look(self, control: Control) -> None:
+    def poll(self, control: Control) -> None:
         if self._app is None or not self._app.running:
             self.close()
             with suppress(Timeout), self._lock:
