@@ -11,10 +11,11 @@ import numpy as np
 
 from evenfed.errors import InputError, TrainingError
 from evenfed.exchange import LOSS_FLOOR, Reports, Work
+from evenfed.exchange.checks import NEGATIVE_LOSS, NOT_FINITE, WRONG_COUNT, InvalidReply
+from evenfed.learners.server_step import server_step
 from evenfed.options import TrainOptions
 from evenfed.rules.qfedavg import QFedAvg
 from evenfed.rules.rule import Context, Rule, State, normalised
-from evenfed.sites.checks import NEGATIVE_LOSS, NOT_FINITE, WRONG_COUNT, InvalidReply
 from evenfed.training.named import chosen_rule
 
 if find_spec("flwr") is None:
@@ -164,25 +165,24 @@ class FairStrategy(FedAvg):
         trained = [
             n for n, part in self._model.items() if part.dtype.kind == "f" and not n.endswith(self.averaged)
         ]
+        names = trained + [name for name in self._model if name not in trained]
         shared, *own = (
-            np.concatenate([one[name].ravel() for name in trained]) for one in (self._model, *models)
+            np.concatenate([one[name].ravel() for name in names], dtype=float)
+            for one in (self._model, *models)
         )
+        edges = np.cumsum([self._model[name].size for name in names])
+        parameters, statistics = np.hsplit(np.array(own), [edges[len(trained) - 1]])
         places = np.array([bisect_left(self._nodes, node) for node in sound])
-        reports = Reports(places, np.array(losses) + LOSS_FLOOR, shared - np.array(own))
-        reports.weights, reports.inclusion = weights, np.full(len(sound), self._asked / len(self._nodes))
-        reports.squared_norms, reports.lr = (
-            np.vecdot(reports.updates, reports.updates),
-            self._options.lr or 1.0,
-        )
-        step, self._state = self.rule.step(self._state, reports)
-        if not np.isfinite(step).all():
+        updates = shared[: parameters.shape[1]] - parameters
+        reports = Reports(places, np.array(losses) + LOSS_FLOOR, updates, None, statistics, weights)
+        reports.inclusion = np.full(len(sound), self._asked / len(self._nodes))
+        reports.squared_norms, reports.lr = np.vecdot(updates, updates), self._options.lr or 1.0
+        model, self._state = server_step(self.rule, self._state, shared, reports)
+        if not np.isfinite(model).all():
             raise TrainingError(
                 "The model diverged: the server's step is not finite. Lower the clients' step."
             )
-        pieces = np.split(shared - step, np.cumsum([self._model[name].size for name in trained])[:-1])
-        moved = dict(zip(trained, pieces, strict=True))
-        for name in self._model.keys() - moved.keys():
-            moved[name] = np.tensordot(weights, np.array([model[name] for model in models]), 1)
+        moved = dict(zip(names, np.split(model, edges[:-1]), strict=True))
         return self._cast(moved)
 
     def _cast(self, values: Arrays) -> Arrays:

@@ -3,11 +3,21 @@
 import json
 from collections.abc import Iterable
 from dataclasses import fields, is_dataclass
-from typing import Any
+from hashlib import sha256
+from typing import Any, TypeVar
 
 import numpy as np
 from safetensors import SafetensorError
 from safetensors.numpy import load, save
+
+Record = TypeVar("Record", bound=type)
+MESSAGES: list[type] = []
+
+
+def message(record: Record) -> Record:
+    """Mark a dataclass as one that may be unpacked from a message or a checkpoint."""
+    MESSAGES.append(record)
+    return record
 
 
 def pack(value: Any) -> bytes:
@@ -65,3 +75,8 @@ def unpack(payload: bytes, records: Iterable[type] = ()) -> Any:
         return build(json.loads(arrays["outline"].tobytes()))
     except (SafetensorError, KeyError, TypeError, AttributeError, OverflowError, RecursionError) as error:
         raise ValueError(f"not packed data ({error})") from error
+
+
+def digest(value: Any) -> str:
+    """A short name that differs between values."""
+    return sha256(pack(value)).hexdigest()[:16]

@@ -1,7 +1,7 @@
 """The report's charts as matplotlib figures. Each function takes a `Run`, an audit, or the summary of one."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, cast
 
 from matplotlib.figure import Figure
 
@@ -10,6 +10,7 @@ from evenfed.report import charts
 from evenfed.report.chart import Chart
 from evenfed.report.figure import figure
 from evenfed.report.findings import Findings
+from evenfed.summary import Summary
 
 __all__ = ["changes", "convergence", "scores", "sizes", "tradeoff"]
 
@@ -47,7 +48,7 @@ def _findings(run: Any) -> Findings:
         raise InputError(
             f"A plot needs a Run, an audit or the summary of one, not this {type(run).__name__}."
         )
-    return Findings(summary)
+    return Findings(cast(Summary, summary))
 
 
 def _drawn(otherwise: str, *wanted: Chart | None) -> Figure:

@@ -1,5 +1,7 @@
 """Where long work says how far it is."""
 
+import logging
+
 
 class Progress:
     """Hears of progress and ignores it. The command passes one that draws a bar."""
@@ -12,6 +14,10 @@ class Progress:
 
     def note(self, text: str) -> None:
         """Something that a waiting person wants to know now."""
+
+    def warn(self, text: str) -> None:
+        """Something that even a program's user must hear."""
+        logging.getLogger("evenfed").warning(text)
 
     def pause(self) -> None:
         """Clear the screen for other output, until the next stage begins."""

@@ -8,12 +8,16 @@ from tests.contribution.cases import column, engine_for, federation, graded, row
 
 
 def test_a_coalition_takes_the_mean_of_its_updates_by_size():
-    round_ = Round(np.array([1.0, 1.0]), np.array([[4.0, 0], [0, 4], [8, 8]]), np.array([1, 3, 4]))
+    round_ = Round(
+        np.array([1.0, 1.0]),
+        np.array([-3.5, -4.5]),
+        np.array([[4.0, 0], [0, 4], [8, 8]]),
+        np.array([1, 3, 4]),
+    )
     assert round_.models(np.array([[True, True, False], [False, False, True]])).tolist() == [
         [0, -2],
         [-7, -7],
     ]
-    assert round_.end.tolist() == [-3.5, -4.5]
 
 
 def test_the_valued_run_is_fedavg_and_total_is_its_gain():

@@ -18,8 +18,8 @@ import evenfed
 from evenfed.api import deploy
 from evenfed.deploy.folders import Address
 from evenfed.deploy.processes import check_port, free_port
+from evenfed.exchange.checks import NEGATIVE_LOSS, NOT_FINITE, WRONG_COUNT, WRONG_SHAPE
 from evenfed.progress import Progress
-from evenfed.sites.checks import NEGATIVE_LOSS, NOT_FINITE, WRONG_COUNT, WRONG_SHAPE
 from evenfed.sites.grid import GridLink
 from tests.deploy.real import wait_for
 from tests.sites.fakes import Hospitals

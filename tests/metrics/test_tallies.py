@@ -7,8 +7,8 @@ from scipy.special import expit, softmax
 from sklearn.metrics import recall_score, roc_auc_score
 
 from evenfed.metrics.scoring import Predictions
-from evenfed.metrics.tallies import RECORDS, fairness_metrics, is_sound, join, tally
-from evenfed.packing import pack, unpack
+from evenfed.metrics.tallies import fairness_metrics, is_sound, join, tally
+from evenfed.packing import MESSAGES, pack, unpack
 from evenfed.registry import METRICS
 
 BOUNDS = np.array([0, 0, 40, 41, 41, 44, 150, 150])
@@ -65,7 +65,7 @@ def test_sites_tallies_travel_and_join_to_the_tally_of_all(metric, classes):
         tally(metric, truth[a:b], some(said, a, b), [0, b - a], against=some(other, a, b), **options)
         for a, b in SPANS
     ]
-    arrived = [unpack(pack(site), RECORDS) for site in sites]
+    arrived = [unpack(pack(site), MESSAGES) for site in sites]
     assert all(is_sound(site, 1, metric) for site in arrived)
     together = tally(metric, truth, said, BOUNDS, against=other, **options)
     assert pack(join([None, *arrived[1:]])) == pack(together)

@@ -1,6 +1,7 @@
 """A run that is broken off carries on to the bits of an unbroken one, and only as the same job."""
 
 import json
+import re
 import shutil
 from contextlib import suppress
 from pathlib import Path
@@ -9,9 +10,13 @@ import numpy as np
 import pytest
 
 import evenfed
+from evenfed.data import split
+from evenfed.data.keys import client_keys
 from evenfed.engine import checkpoint
 from evenfed.packing import pack, unpack
 from evenfed.rules.registry import RULES
+from evenfed.search import linear, solver
+from evenfed.training import named
 from tests.runs.helpers import CLINICS, FILES, QUICK, ROLES, TRAIN, bits, interrupted_after, listing, refused
 
 
@@ -208,7 +213,7 @@ def test_a_damaged_or_newer_checkpoint_is_refused_by_name(cli, unfinished, name)
     newer = (
         json.dumps(json.loads(whole) | {"format": 2}).encode()
         if name == "job.json"
-        else pack(unpack(whole) | {"format": 2})
+        else pack(unpack(whole) | {"format": checkpoint.FORMAT + 1})
     )
     middle = len(whole) // 2
     flipped = whole[:middle] + bytes([whole[middle] ^ 128]) + whole[middle + 1 :]
@@ -219,12 +224,64 @@ def test_a_damaged_or_newer_checkpoint_is_refused_by_name(cli, unfinished, name)
     assert cli(*QUICK, "--out", "run", "--resume").status == 0
 
 
-def test_a_checkpoint_of_other_steps_is_refused(cli, unfinished):
+def redone_from(result):
+    """The round that the one line about redoing names, or None if there is no such line."""
+    assert result.status == 0, result.err
+    lines = [line for line in result.err.splitlines() if "done again" in line]
+    assert len(lines) <= 1
+    return int(re.search(r"from round (\d+) on", lines[0])[1]) if lines else None
+
+
+def test_a_checkpoint_of_another_run_is_not_believed(cli, unfinished):
     with interrupted_after(12):
         cli("train", CLINICS, *ROLES, "--out", "auto")
     for path in Path("auto/checkpoint").glob("*.safetensors"):
         shutil.copy(path, unfinished)
-    refused(cli(*QUICK, "--out", "run", "--resume"), "trains in other steps")
+    assert redone_from(cli(*QUICK, "--out", "run", "--resume")) == 1
+    cli(*QUICK, "--out", "whole")
+    assert bits("run") == bits("whole")
+
+
+DITTO = [*TRAIN, "--algorithm", "ditto", "--rounds", "8"]
+# What a later version might change, with requests of the same classes as before; and whether work survives.
+LATER = {
+    "the strengths tried": (TRAIN, (linear, "ALONE_PULLS", (3.0, 0.3)), True),
+    "the last tolerance": (TRAIN, (solver, "FINAL", 1e-3), True),
+    "the first tolerance": (TRAIN, (solver, "RANKING", 1e-2), False),
+    "the batch": (DITTO, (named, "DEFAULT_BATCH", 7), False),
+    "the validation passes": (DITTO, (named, "_VALIDATION_PASSES", 2), False),
+    "the split": (DITTO, (split, "client_keys", lambda names, seed: client_keys(names, seed + 1)), False),
+}
+
+
+@pytest.mark.parametrize(("command", "change", "keeps_work"), LATER.values(), ids=LATER)
+def test_a_later_version_redoes_the_work_from_its_first_other_question(
+    cli, monkeypatch, command, change, keeps_work
+):
+    with interrupted_after(None) as before:
+        cli(*command, "--out", "before")
+    with interrupted_after(len(before) - 1):
+        assert cli(*command, "--out", "run").status == 130
+    monkeypatch.setattr(*change)
+    with interrupted_after(None) as unbroken:
+        cli(*command, "--out", "whole")
+    with interrupted_after(1):  # broken off again, with files of both versions in the folder
+        first = cli(*command, "--out", "run", "--resume")
+    with interrupted_after(None) as rest:
+        assert redone_from(cli(*command, "--out", "run", "--resume")) is None
+    assert first.err.count("done again") == 1
+    assert ("from round 1 on" not in first.err) == keeps_work
+    assert 1 + len(rest) < len(unbroken) or not keeps_work
+    assert bits("run") == bits("whole") != bits("before")
+
+
+def test_a_program_hears_of_redone_work_through_logging(data, tmp_path, monkeypatch, caplog):
+    options = {"algorithm": "fedavg", "rounds": 6, "out": tmp_path, "resume": True, "report": False}
+    with interrupted_after(4), pytest.raises(KeyboardInterrupt):
+        evenfed.train(data, **options)
+    monkeypatch.setattr(named, "DEFAULT_BATCH", 7)
+    evenfed.train(data, **options)
+    assert ["from round 1 on is done again" in message for message in caplog.messages] == [True]
 
 
 @pytest.mark.parametrize(("cost", "gap"), [(0.001, 2), (0.5, 25)])

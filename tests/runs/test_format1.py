@@ -7,8 +7,6 @@ import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
-from tests.runs.helpers import interrupted_after
-
 
 @pytest.fixture(autouse=True)
 def stored(cli):
@@ -30,10 +28,20 @@ def test_a_finished_run_predicts_as_it_did_and_gives_its_page(cli, name):
     assert "Zürich" in Path(name, "report.html").read_text(encoding="utf-8")
 
 
-def test_an_unfinished_run_carries_on_from_its_checkpoint(cli):
-    command = "train rows.csv --client site --target sick --missing=-999 --algorithm ditto --rounds 8"
-    with interrupted_after(None) as exchanges:
-        assert cli(*command.split(), "--out", "unfinished", "--resume", "--no-report").status == 0
-    trained = [request.round for asked in exchanges for request in asked if hasattr(request, "round")]
-    assert trained == [4, 5, 6, 7]
-    assert_predicts_as_it_did(cli, "unfinished")
+UNFINISHED = {
+    "unfinished": "--algorithm ditto --rounds 8",
+    "unfinished-auto": "",
+    "unfinished-mlp": "--model mlp --hidden 3 --lr 0.05 --rounds 8",
+}
+
+
+@pytest.mark.parametrize("name", UNFINISHED)
+def test_an_unfinished_run_trains_again_says_so_and_ends_as_it_would_have(cli, name):
+    if "mlp" in name:
+        pytest.importorskip("torch")
+    command = f"train rows.csv --client site --target sick --missing=-999 {UNFINISHED[name]} --out {name}"
+    result = cli(*command.split(), "--resume", "--no-report")
+    assert result.status == 0, result.err
+    assert result.err.count("from round 1 on is done again") == 1
+    assert_predicts_as_it_did(cli, name)
+    assert cli("report", name).status == 0

@@ -29,7 +29,7 @@ from evenfed.pipeline.clients import local_clients
 from evenfed.pipeline.training import train_clients
 from evenfed.progress import QUIET
 from evenfed.sites.grid import GridLink, as_content, payload_of
-from evenfed.sites.messages import read_call, read_reply
+from evenfed.sites.messages import read_message
 from evenfed.training.fit import needs_validation
 
 NAMES = ("east", "north", "south", "west")
@@ -92,7 +92,7 @@ class Federated:
         def handler(name):
             def handle(message):
                 call, payload = payload_of(message), make_site(name).reply(payload_of(message))
-                changed = meddle and meddle(name, self.link.rounds, read_call(call), read_reply(payload))
+                changed = meddle and meddle(name, self.link.rounds, read_message(call), read_message(payload))
                 if changed is SILENT:
                     return SILENT
                 if isinstance(changed, Error):

@@ -4,8 +4,8 @@ from dataclasses import fields, is_dataclass
 
 import numpy as np
 
-from evenfed.exchange import Moments
-from evenfed.sites.messages import Description, read_call, read_reply, read_sums
+from evenfed.exchange import SecondMoments
+from evenfed.sites.messages import Description, read_message, read_sums
 
 NUMBERS = ("age", "dose", "pulse")
 
@@ -14,7 +14,7 @@ def parts(value):
     """Every array, number and text in a message, and each Gram matrix's lines over their diagonal entry."""
     if isinstance(value, Description):
         value = [value.counts, value.notes, read_sums(value)]
-    if isinstance(value, Moments):
+    if isinstance(value, SecondMoments):
         yield value.gram / np.maximum(np.diag(value.gram), 1e-9)[:, None]
     if is_dataclass(value):
         value = [getattr(value, field.name) for field in fields(value)]
@@ -38,7 +38,9 @@ def rows_in(found, rows):
 def assert_no_rows(calls, replies, rows, encoder):
     """No row is in the payloads, as it was typed or as it is scaled. Returns all of their parts."""
     found = [
-        part for message in (*map(read_call, calls), *map(read_reply, replies)) for part in parts(message)
+        part
+        for message in (*map(read_message, calls), *map(read_message, replies))
+        for part in parts(message)
     ]
     raw = np.array([[float(row[name]) for name in NUMBERS] for row in rows if row["dose"]])
     scaled = (raw - encoder.mean) * encoder.gain

@@ -62,7 +62,7 @@ def test_a_slow_site_holds_up_one_round_and_its_late_reply_is_never_used(hospita
 @pytest.mark.parametrize("missed", [range(3, 6), range(4, 1000, 3), range(9, 16)], ids=str)
 def test_the_solver_reaches_the_same_optimum_when_sites_come_and_go(hospitals, missed):
     def meddle(name, round_, call, reply):
-        solving = isinstance(call, Ask) and isinstance(call.requests[0], Gradient)
+        solving = isinstance(call, Ask) and isinstance(call.orders[0][0], Gradient)
         gone = solving and round_ in missed and round_ < 16 and name == hospitals.names[round_ // 3 % 4]
         return Error(8) if gone else None
 
@@ -156,9 +156,10 @@ SPOILED = {
     "no reply": (Train, lambda _: None, "wrong form"),
     "NaN gradient": (Gradient, spoil("gradient", lambda x: x * np.nan), "not finite"),
     "long gradient": (Gradient, spoil("gradient", lambda x: np.tile(x, 2)), "wrong shape"),
-    "negative slope loss": (Gradient, spoil("losses", np.negative), "negative loss"),
+    "negative loss with a gradient": (Gradient, spoil("losses", np.negative), "negative loss"),
     "NaN moments": (Curvature, spoil("gram", lambda x: x * np.nan), "not finite"),
-    "negative rows": (Curvature, spoil("rows", lambda x: -x), "wrong count"),
+    "twice the rows": (Curvature, spoil("gram", lambda x: 2 * x), "wrong count"),
+    "negative squares": (Curvature, spoil("gram", np.negative), "negative sum of squares"),
     "negative count": (Evaluate, spoil("counts", np.negative), "wrong count"),
     "NaN score": (Evaluate, spoil("scores", lambda x: x * np.nan), "not finite"),
     "negative test loss": (Evaluate, spoil("losses", np.negative), "negative loss"),
@@ -170,7 +171,7 @@ SPOILED = {
 def test_an_unsound_reply_is_named_and_counts_as_no_reply(hospitals, kind, change, reason):
     def train(name, outcome):
         def meddle(site, _, call, reply):
-            if site == "south" and isinstance(call, Ask) and isinstance(call.requests[0], kind) and not done:
+            if site == "south" and isinstance(call, Ask) and isinstance(call.orders[0][0], kind) and not done:
                 done.append(site)
                 return outcome(reply)
             return None

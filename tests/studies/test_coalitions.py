@@ -8,6 +8,7 @@ from evenfed.api.contribute import contribute_source
 from evenfed.options import DataOptions
 from evenfed.options.contribute import ContributeOptions
 from evenfed.progress import Progress
+from evenfed.registry import FAMILIES
 from evenfed.studies import coalitions, parallel
 from tests.contribution.cases import column, graded
 
@@ -45,8 +46,8 @@ def pools(monkeypatch):
 
 @pytest.fixture
 def any_job_is_long(monkeypatch):
-    for name in ("_COMPILED", "_TORCH"):
-        monkeypatch.setattr(coalitions, name, replace(getattr(coalitions, name), process=1))
+    for family in FAMILIES.values():
+        monkeypatch.setattr(type(family), "local_steps", replace(family.local_steps, process_work=1))
     monkeypatch.setattr(coalitions, "_JOBS_FOR_A_PROCESS", 2)
 
 

@@ -6,20 +6,22 @@ from typing import Any
 
 from evenfed.api.report import AUDIT
 from evenfed.options.audit import AuditOptions
-from evenfed.options.command import command_line
 from evenfed.options.fields import sort_keywords
 from evenfed.options.output import FolderOptions
 from evenfed.report import clients_table, page
 from evenfed.runs.folder import claim, folder_stem, write_results
 from evenfed.runs.storage import CLIENTS, PAGE, summary_text
 from evenfed.studies.audit import audit_summary
+from evenfed.summary import (
+    AuditSummary,
+)
 
 
 @dataclass(frozen=True, repr=False)
 class Audit:
     """What `evenfed.audit` found. `summary` is what `audit.json` holds."""
 
-    summary: dict[str, Any]
+    summary: AuditSummary
 
     @property
     def passed(self) -> bool:
@@ -48,7 +50,7 @@ def audit(data: Any, **options: Any) -> Audit:
 
 def audit_source(source: Any, options: AuditOptions) -> Audit:
     """`audit` with sorted options. Nothing is written."""
-    return Audit(audit_summary(source, options) | {"command": command_line("audit", source, options)})
+    return Audit(audit_summary(source, options))
 
 
 def write_audit(found: Audit, output: FolderOptions) -> Path:

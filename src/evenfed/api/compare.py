@@ -20,6 +20,10 @@ from evenfed.runs.folder import claim, folder_stem, write_results
 from evenfed.runs.storage import PAGE, summary_text
 from evenfed.studies.compare.entries import entries_of
 from evenfed.studies.compare.study import compare_entries, load_seeds
+from evenfed.summary import (
+    ComparisonSummary,
+    DataEntry,
+)
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -31,7 +35,7 @@ CSV, MARKDOWN, LATEX, PLOT, SUMMARY = (f"compare.{suffix}" for suffix in ("csv",
 class Comparison:
     """What `evenfed.compare` found. `summary` is what `compare.json` holds, and `print` shows the table."""
 
-    summary: dict[str, Any]
+    summary: ComparisonSummary
 
     def plot(self) -> "Figure":
         """Each method's mean against its worst tenth."""
@@ -64,7 +68,7 @@ def compare_source(
     options: CompareOptions,
     output: FolderOptions | None,
     progress: Progress = QUIET,
-    show_data: Callable[[dict[str, Any]], None] = lambda data: None,
+    show_data: Callable[[DataEntry], None] = lambda data: None,
 ) -> tuple[Comparison, Path | None]:
     """`compare` with sorted options, and the folder that it wrote. Without `output`, nothing is written."""
     entries = entries_of(options)
@@ -76,8 +80,8 @@ def compare_source(
         if output
         else nullcontext() as folder
     ):
-        summary = compare_entries(entries, data, options, progress, show_data)
-        found = Comparison(summary | {"command": command_line("compare", source, reading, options)})
+        command = command_line("compare", source, reading, options)
+        found = Comparison(compare_entries(entries, data, options, progress, show_data, command))
         if output and folder:
             progress.begin("Writing")
             write_results(folder, _files(found, output.report))

@@ -22,6 +22,10 @@ from evenfed.runs import storage
 from evenfed.runs.folder import claim, write_results
 from evenfed.runs.run import Run
 from evenfed.studies.contribution import borrows_validation, study
+from evenfed.summary import (
+    ContributionSummary,
+    DataEntry,
+)
 
 _FILES = (CONTRIBUTION, *storage.FILES)
 
@@ -33,7 +37,7 @@ class Contributions:
     `run` has the models that clients get by joining: cgsv's rewards, or else those of `evenfed.train`.
     """
 
-    summary: dict[str, Any]
+    summary: ContributionSummary
     run: Run
 
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False, report: bool = True) -> None:
@@ -75,7 +79,7 @@ def contribute_source(
     options: ContributeOptions,
     output: FolderOptions | None,
     progress: Progress = QUIET,
-    show_data: Callable[[dict[str, Any]], None] = lambda data: None,
+    show_data: Callable[[DataEntry], None] = lambda data: None,
 ) -> Contributions:
     """`contribute` with sorted options. Without `output`, nothing is written."""
     progress.begin("Reading")
@@ -86,10 +90,8 @@ def contribute_source(
         clients = local_clients(federation, options, need_validation=borrows, progress=progress)
         with closing(clients.backend):
             show_data(clients.data)
-            summary, run = study(clients, options, progress)
-        summary["command"] = run.summary["command"] = command_line("contribute", source, reading, options)
-        run.summary["contribution"] = summary["method"]
-        return Contributions(summary, run)
+            command = command_line("contribute", source, reading, options)
+            return Contributions(*study(clients, options, progress, command))
 
     if output is None:
         return find()

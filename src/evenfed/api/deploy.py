@@ -11,6 +11,9 @@ from evenfed.options.command import command_line
 from evenfed.options.deploy import InitOptions, SiteOptions
 from evenfed.options.file import FileOptions
 from evenfed.progress import Progress
+from evenfed.summary import (
+    DataEntry,
+)
 
 if TYPE_CHECKING:
     from evenfed.runs.run import Run
@@ -63,7 +66,7 @@ def join(folder: Path, file: Path, saved: FileOptions, own: SiteOptions, say: Sa
 
 
 def run(
-    folder: Path, keywords: dict[str, Any], progress: Progress, show_data: Callable[[dict[str, Any]], None]
+    folder: Path, keywords: dict[str, Any], progress: Progress, show_data: Callable[[DataEntry], None]
 ) -> "Run":
     """Train on the sites. The keywords override the app's own run configuration."""
     require_flower()

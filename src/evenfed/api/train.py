@@ -16,6 +16,9 @@ from evenfed.pipeline.resumable import describe_job, raise_if_stopped, run_in_fo
 from evenfed.pipeline.training import train_clients
 from evenfed.progress import QUIET, Progress
 from evenfed.runs.run import Run
+from evenfed.summary import (
+    DataEntry,
+)
 from evenfed.training.fit import check_method, needs_validation
 
 
@@ -49,23 +52,23 @@ def train_source(
     options: TrainOptions,
     output: OutputOptions | None,
     progress: Progress = QUIET,
-    show_data: Callable[[dict[str, Any]], None] = lambda data: None,
+    show_data: Callable[[DataEntry], None] = lambda data: None,
 ) -> Run:
     """`train` with sorted options. Without `output`, nothing is written."""
     check_method(options)
     progress.begin("Reading")
     federation = load_source(source, reading, options.seed)
 
+    job = describe_job(options, fingerprint(federation), reading) if output else {}
+
     def run_once(checkpoint: Checkpoint | None) -> Run:
         with _clients(federation, options, progress) as clients:
             show_data(clients.data)
-            run = train_clients(clients, options, checkpoint, progress)
-        run.summary["command"] = command_line("train", source, reading, options)
-        return run
+            command = command_line("train", source, reading, options)
+            return train_clients(clients, options, checkpoint, progress, command, job)
 
     if output is None:
         return raise_if_stopped(run_once(None))
-    job = describe_job(options, fingerprint(federation), reading)
     return raise_if_stopped(run_in_folder(run_once, job, output, federation.source, options.model))
 
 

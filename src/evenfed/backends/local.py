@@ -1,78 +1,78 @@
 """What the back ends that hold rows have in common: answering requests, and scoring."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, get_args
+from zlib import crc32
 
 import numpy as np
 from numpy.typing import NDArray
 
-from evenfed.backends.protocol import Model, Personal
 from evenfed.data.keys import client_keys
 from evenfed.data.prepared import Prepared
+from evenfed.data.schema import Inputs
 from evenfed.exchange import (
-    Curvature,
     Evaluate,
-    Gradient,
-    Gradients,
-    Moments,
+    Indexes,
     Part,
-    Personalize,
-    Reports,
     Request,
     Roster,
     ScoreModels,
-    Train,
     Vector,
 )
+from evenfed.exchange.aggregator import Aggregator
+from evenfed.exchange.backend import Backend, Round
+from evenfed.exchange.model import Model, Personal
 from evenfed.metrics.scoring import Predictions
 from evenfed.metrics.tallies import Tally, tally
 
 Outputs = NDArray[np.float32]
+_AS_IS = nullcontext()
 
 
-class LocalBackend(ABC):
-    """Clients whose rows are in this process. A subclass supplies the arithmetic."""
+class LocalBackend(Backend):
+    """Clients whose rows are in this process. A subclass has the arithmetic of its family's requests."""
 
     def __init__(self, data: Prepared, model: Model, metric: str, seed: int, threads: int | None) -> None:
+        super().__init__(Roster(data.clients, np.diff(data.bounds, axis=1)), model, data.encoder.task, metric)
         self.data = data
-        self.model = model
-        self.metric = metric
-        self.task = data.encoder.task
-        self.loss = self.task.loss(model.spec["name"])
-        self.classes = len(self.task.classes or ())
-        self.roster = Roster(data.clients, np.diff(data.bounds, axis=1))
-        self.personal: Personal | None = None
+        self.personal = None
         self.keys = client_keys(data.clients, seed)
         self.spans = {part: data.spans(part) for part in get_args(Part)}
 
     def exchange(self, requests: Sequence[Request]) -> list[Any]:
-        return [self._answer(request) for request in requests]
+        with self.running():
+            if self.aggregator.transparent:
+                return [request.answer(self) for request in requests]
+            return [self._one_by_one(one) if one.has_sums(self) else one.answer(self) for one in requests]
 
-    def take_faults(self) -> list[tuple[int, str]]:
-        return []
+    def answer(self, orders: Sequence[tuple[Request, Aggregator]]) -> list[Any]:
+        """What one client sends."""
+        with self.running():
+            return [request.encode(request.answer(self), self, encoder) for request, encoder in orders]
 
-    def close(self) -> None:  # noqa: B027 (most have nothing to stop)
-        """Stop whatever the back end started."""
+    def fingerprint(self) -> Any:
+        return super().fingerprint(), self.data.encoder.to_json(), crc32(self.data.origin.data)
 
-    @abstractmethod
-    def train(self, request: Train) -> Reports: ...
+    def running(self) -> AbstractContextManager[Any]:
+        """Around any work on the rows."""
+        return _AS_IS
 
-    @abstractmethod
-    def personalize(self, request: Personalize) -> list[Tally]: ...
-
-    @abstractmethod
     def part_outputs(self, model: Vector, part: Part, personal: Personal | None) -> Outputs:
         """The outputs for the rows `data.index(part)`, in that order."""
+        index, inputs = self.data.index(part), self.data.inputs
+        owners = None if personal is None else np.repeat(self.owners(personal), self.roster.rows(part))
+        return self.model.outputs(model, Inputs(inputs.values[index], inputs.codes[index]), personal, owners)
+
+    def owners(self, personal: Personal | None) -> Indexes:
+        """Each client's index into the personal models, or -1."""
+        places = np.full(len(self.keys), -1)
+        if personal is not None:
+            places[personal.clients] = np.arange(len(personal.clients))
+        return places
 
     def row_losses(self, outputs: Outputs, target: np.ndarray) -> Vector:
         return self.loss.value(outputs.astype(np.float64), target)
-
-    def gradient(self, request: Gradient) -> Gradients:
-        raise NotImplementedError("only convex models report a gradient")
-
-    def curvature(self, request: Curvature) -> Moments:
-        raise NotImplementedError("only convex models report curvature")
 
     def evaluate(self, request: Evaluate) -> Tally:
         outputs = self.part_outputs(request.model, request.part, self.personal if request.personal else None)
@@ -102,17 +102,10 @@ class LocalBackend(ABC):
     def _predictions(self, outputs: Outputs, target: np.ndarray) -> Predictions:
         return self.task.predictions(outputs, self.row_losses(outputs, target), self.metric)
 
-    def _answer(self, request: Request) -> Any:
-        match request:
-            case Train():
-                return self.train(request)
-            case Gradient():
-                return self.gradient(request)
-            case Evaluate():
-                return self.evaluate(request)
-            case ScoreModels():
-                return self.score_models(request)
-            case Personalize():
-                return self.personalize(request)
-            case Curvature():
-                return self.curvature(request)
+    def _one_by_one(self, request: Request) -> Any:
+        """The way of real sites, for an aggregator that must see each client's term."""
+        round_ = Round([request], self)
+        answers = {client: self.answer(round_.orders(client, client)) for client in round_.clients}
+        faults = round_.screen(answers)
+        self.faults += tuple(faults.items())
+        return round_.merge({client: own for client, own in answers.items() if client not in faults})[0]

@@ -7,6 +7,9 @@ from time import monotonic
 from typing import TYPE_CHECKING, Any
 
 from evenfed.progress import Progress
+from evenfed.summary import (
+    DataEntry,
+)
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -33,11 +36,11 @@ def console() -> "Console":
     return Console(markup=False, highlight=False, emoji=False)
 
 
-def data_printer(progress: Progress, quiet: bool) -> Callable[[dict[str, Any]], None]:
+def data_printer(progress: Progress, quiet: bool) -> Callable[[DataEntry], None]:
     """A function that says how the data was understood, unless `quiet`."""
     from evenfed.report.terminal import print_data
 
-    def show_data(understood: dict[str, Any]) -> None:
+    def show_data(understood: DataEntry) -> None:
         if not quiet:
             progress.pause()
             print_data(console(), understood)
@@ -59,6 +62,9 @@ class _Notes(Progress):
     def note(self, text: str) -> None:
         self.pause()
         say(text)
+
+    def warn(self, text: str) -> None:
+        self.note(f"Warning: {text}")
 
 
 class _Bar(_Notes):

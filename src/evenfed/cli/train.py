@@ -9,6 +9,9 @@ from evenfed.cli.flags import AsJson, Data, with_flags
 from evenfed.cli.screen import data_printer, print_summary, progress_bar, say, warn
 from evenfed.options import DataOptions, OutputOptions, TrainOptions, sort_keywords
 from evenfed.progress import Progress
+from evenfed.summary import (
+    DataEntry,
+)
 
 if TYPE_CHECKING:
     from evenfed.runs.run import Run
@@ -23,9 +26,7 @@ def train(data: Data = None, as_json: AsJson = False, **options: Any) -> None:
     show_training(partial(train_source, data, reading, training, output), as_json)
 
 
-def show_training(
-    training: Callable[[Progress, Callable[[dict[str, Any]], None]], "Run"], as_json: bool
-) -> None:
+def show_training(training: Callable[[Progress, Callable[[DataEntry], None]], "Run"], as_json: bool) -> None:
     """Run `training` with a progress bar and a way to show its data, and then show its results."""
     from evenfed.report.terminal import print_results
 

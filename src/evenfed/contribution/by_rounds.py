@@ -15,6 +15,7 @@ from evenfed.contribution.shapley import Coalitions, Game, enumerated, sampled
 from evenfed.contribution.utility import Utility, Valuation, scoring_cost
 from evenfed.engine.loop import Engine
 from evenfed.exchange import Indexes, Vector
+from evenfed.families.family import family_of
 from evenfed.options import TrainOptions
 
 CLOSE_ENOUGH = 0.001  # in the loss, or as a part of another metric's untrained score
@@ -32,10 +33,10 @@ def by_rounds(
     complete = 2**players <= orders * players
     tolerance = CLOSE_ENOUGH * (1.0 if utility.metric == "loss" else abs(utility.untrained))
     values, variances = np.zeros(players), np.zeros((recipe.rounds, players))
-    total, model = 0.0, engine.model.initial()
+    total, model = 0.0, engine.initial()
     engine.progress.begin("Valuing each round", recipe.rounds * players)
     # Idle BLAS threads spin, and would take the cores from the compiled back end.
-    with threadpool_limits(1, "blas") if engine.model.convex else nullcontext():
+    with threadpool_limits(1, "blas") if family_of(engine.model.spec).scores_in_bulk else nullcontext():
         for number, round_ in enumerate(recipe.run(engine, members)):
             game = round_game(utility, round_, total)
             if complete:
@@ -70,7 +71,7 @@ def margins(variances: Vector, orders: int) -> Vector:
 
 def _affordable_orders(engine: Engine, utility: Utility, players: int, rounds: int) -> int:
     cost = float(scoring_cost(engine, "validation"))
-    if not engine.model.convex or utility.metric != "loss":
+    if not family_of(engine.model.spec).scores_in_bulk or utility.metric != "loss":
         cost = _SLOW_PATH_FACTOR * cost + _SLOW_PATH_OVERHEAD
     orders = int(np.clip(_WORK / (cost * players * rounds), _FEWEST_ORDERS, _MOST_ORDERS))
     return orders - orders % players or orders  # whole turns at leading, where there is room for one

@@ -13,14 +13,15 @@ from typing import Any
 
 import numpy as np
 
-from evenfed.backends.protocol import Personal
 from evenfed.contribution.fedavg import settings_of
 from evenfed.contribution.utility import ROUNDING, Valuation, diverged
+from evenfed.engine.learner import Learner
 from evenfed.engine.log import Log
-from evenfed.engine.loop import Engine, Learner
+from evenfed.engine.loop import Engine
 from evenfed.exchange import Evaluate, Indexes, Request, Train, Vector, Work
+from evenfed.exchange.model import Personal
+from evenfed.families.family import family_of, local_steps, step_size
 from evenfed.options.contribute import ContributeOptions
-from evenfed.training.named import default_step
 
 MEMORY, FLOOR = 0.95, 0.001
 _FIRST_ROUNDS = 10  # in which r moves whether or not the updates agree
@@ -28,8 +29,7 @@ _AGREEMENT = 1.2  # ‖U‖² / Σ r², which is 1 for unrelated updates
 _FADED = 1 / 3  # of the updates' greatest length
 _REWARD_STEP = 0.7  # of the updates' median length: more raises every reward, and evens them out
 _ROUNDS_UNCHECKED = 100
-_MOST_ROUNDS, _MOST_NETWORK_ROUNDS = 640, 160
-_NETWORK_BATCH, _SMALLEST_BATCH = 32, 8
+_SMALLEST_BATCH = 8
 
 
 def reputations_after(reputations: Vector, directions: Vector) -> Vector:
@@ -56,7 +56,7 @@ class Rewarded(Learner):
     def __init__(self, engine: Engine, members: Indexes, works: list[Work], beta: float) -> None:
         self.clients = members
         self._works, self._beta, self._trainable = works, beta, engine.model.trainable
-        self.model = engine.model.initial()
+        self.model = engine.initial()
         self.models = np.tile(self.model, (len(self.clients), 1))
         self.reputations = np.full(len(self.clients), 1 / len(self.clients))
         self.round = self.last_round = 0
@@ -118,7 +118,7 @@ def cgsv(engine: Engine, members: Indexes, options: ContributeOptions) -> tuple[
 
 
 def _stops(engine: Engine) -> list[int]:
-    most = _MOST_ROUNDS if engine.model.convex else _MOST_NETWORK_ROUNDS
+    most = local_steps(engine.model).reward_rounds
     return [2 * _FIRST_ROUNDS << doubling for doubling in range((most // (2 * _FIRST_ROUNDS)).bit_length())]
 
 
@@ -132,10 +132,12 @@ def _local_work(engine: Engine, options: ContributeOptions, rows: Indexes) -> tu
     """The typical work, and each client's. By default all take as many steps: more rows, less noise."""
     typical = options.batch_size
     if typical is None:
-        typical = 0 if engine.model.convex else _NETWORK_BATCH
+        typical = local_steps(engine.model).reward_batch_size
     work = Work(1.0, options.local_epochs or 1, typical, options.l2 or 0.0)
-    scale = 1.0 if engine.model.convex else 0.5  # a probed step has no room for U on top
-    work = replace(work, lr=options.lr or default_step(engine, work) * scale)
+    scale = (
+        1.0 if family_of(engine.model.spec).has_curvature else 0.5
+    )  # a probed step has no room for U on top
+    work = replace(work, lr=options.lr or step_size(engine, work) * scale)
     if options.batch_size is not None or not typical:
         return work, [work] * len(rows)
     steps = np.ceil(np.median(rows) / typical)

@@ -12,6 +12,7 @@ from evenfed.contribution.utility import scoring_cost
 from evenfed.engine.loop import Engine
 from evenfed.errors import InputError, some_names
 from evenfed.exchange import Indexes, Train
+from evenfed.families.family import family_of
 from evenfed.options import TrainOptions
 
 MOST_EXACT = 14
@@ -36,7 +37,11 @@ def members_of(engine: Engine, source: str) -> Indexes:
 def default_method(engine: Engine, players: int) -> str:
     """`exact` where it is quick, else `shapley`."""
     small = players <= _MOST_QUICK and 2**players * scoring_cost(engine, "train") <= _QUICK_WORK
-    return "exact" if players <= _ALWAYS_QUICK or (engine.model.convex and small) else "shapley"
+    return (
+        "exact"
+        if players <= _ALWAYS_QUICK or (family_of(engine.model.spec).has_solver and small)
+        else "shapley"
+    )
 
 
 def check_exact(engine: Engine, members: Indexes, options: TrainOptions) -> None:
@@ -44,9 +49,7 @@ def check_exact(engine: Engine, members: Indexes, options: TrainOptions) -> None
     players = len(members)
     if players <= MOST_EXACT:
         return
-    request = Train(
-        engine.model.initial(), members[:MOST_EXACT], replace(usual_work(engine, options), lr=0.0), 0
-    )
+    request = Train(engine.initial(), members[:MOST_EXACT], replace(usual_work(engine, options), lr=0.0), 0)
     engine.ask([request], counted=False)  # the first call also loads code
     started = perf_counter()
     engine.ask([request], counted=False)

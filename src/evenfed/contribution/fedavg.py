@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cache
-from itertools import count, islice
 from typing import Any
 
 import numpy as np
@@ -11,13 +10,14 @@ import numpy as np
 from evenfed.contribution.hill_climbing import hill_climb
 from evenfed.contribution.shapley import Coalitions
 from evenfed.contribution.utility import Utility, diverged
+from evenfed.engine.log import Log
 from evenfed.engine.loop import Engine
-from evenfed.exchange import Indexes, Train, Vector, Work
+from evenfed.exchange import Indexes, Vector, Work
+from evenfed.families.family import family_of, local_steps, step_size
+from evenfed.learners.averaging import Averaging
 from evenfed.options import TrainOptions
 from evenfed.search.network_budget import plan_budget
-from evenfed.training.named import default_step
 
-_MOST_ROUNDS, _MOST_NETWORK_ROUNDS = 100, 50
 _PATIENCE = 8
 _ENOUGH = 0.95  # of the best value; later rounds would add drift between clients, and little else
 _STEP_MULTIPLES = tuple(2.0**power for power in range(-5, 9))
@@ -25,9 +25,10 @@ _STEP_MULTIPLES = tuple(2.0**power for power in range(-5, 9))
 
 @dataclass(frozen=True, eq=False)
 class Round:
-    """The shared model, and what each member made of it. An update covers statistics too."""
+    """The shared model before and after, and what each member made of it. An update covers statistics too."""
 
     start: Vector
+    end: Vector
     updates: Vector
     rows: Indexes
 
@@ -36,10 +37,6 @@ class Round:
         weights = coalitions * self.rows
         steps = weights / weights.sum(axis=1, keepdims=True) @ self.updates
         return np.subtract(self.start, steps, out=steps)
-
-    @property
-    def end(self) -> Vector:
-        return self.models(np.ones((1, len(self.rows)), bool))[0]
 
 
 @dataclass(frozen=True)
@@ -51,7 +48,11 @@ class Recipe:
     unfinished: bool = False
 
     def run(self, engine: Engine, members: Indexes) -> Iterator[Round]:
-        return islice(_rounds(engine, self.work, members), self.rounds)
+        learner = _Replayable(engine, members, self.work)
+        for _ in range(self.rounds):
+            with np.errstate(all="ignore"):  # a diverged model is noticed when it is valued
+                engine.step([learner])
+            yield learner.last
 
     def warnings(self) -> list[str]:
         advice = f"The valued run still improved after {self.rounds} rounds. Raise --rounds to value more."
@@ -72,18 +73,19 @@ def settings_of(work: Work, rounds: int) -> dict[str, Any]:
 def usual_work(engine: Engine, options: TrainOptions) -> Work:
     """The local work, with its step still to be found.
 
-    A convex model takes one step on all rows. Clients' updates then hold no luck of batches and no drift
+    A model with a safe step takes one on all rows. Clients' updates then hold no luck of batches and no drift
     toward their own optimum, which a round's game would count against whoever has most rows.
     """
     work = plan_budget(engine, options).work
-    return replace(work, batch_size=0) if engine.model.convex and options.batch_size is None else work
+    full_batch = family_of(engine.model.spec).has_curvature and options.batch_size is None
+    return replace(work, batch_size=0) if full_batch else work
 
 
 def plan(engine: Engine, utility: Utility, members: Indexes, options: TrainOptions) -> Recipe:
     """The step and the rounds that the options leave open, from pilot runs of all members."""
     work = usual_work(engine, options)
-    most = options.rounds or (_MOST_ROUNDS if engine.model.convex else _MOST_NETWORK_ROUNDS)
-    step = options.lr or default_step(engine, work)
+    most = options.rounds or local_steps(engine.model).valued_rounds
+    step = options.lr or step_size(engine, work)
 
     @cache
     def pilot(multiple: float) -> Vector:
@@ -99,7 +101,7 @@ def plan(engine: Engine, utility: Utility, members: Indexes, options: TrainOptio
         return values
 
     multiple = 1.0
-    if options.lr is None and engine.model.convex:
+    if options.lr is None and family_of(engine.model.spec).has_curvature:
         # The curvature gives a safe step, and the best for all together makes small coalitions overshoot.
         multiple = hill_climb(_STEP_MULTIPLES, 1.0, lambda multiple: pilot(multiple).mean()) / 2
     work = replace(work, lr=step * multiple)
@@ -113,13 +115,13 @@ def plan(engine: Engine, utility: Utility, members: Indexes, options: TrainOptio
     return Recipe(work, rounds, unfinished=rounds > 0.8 * most)
 
 
-def _rounds(engine: Engine, work: Work, members: Indexes) -> Iterator[Round]:
-    model, rows = engine.model.initial(), engine.roster.rows("train")[members]
-    for number in count():
-        (reports,) = engine.ask([Train(model, members, work, number)])
+class _Replayable(Averaging):
+    """Keeps its last round."""
+
+    def receive(self, replies: list[Any], log: Log) -> None:
+        start, (reports,) = self.model, replies
+        super().receive(replies, log)
         updates = reports.updates
         if reports.statistics is not None:
-            updates = np.hstack([updates, model[engine.model.trainable :] - reports.statistics])
-        round_ = Round(model, updates, rows)
-        yield round_
-        model = round_.end
+            updates = np.hstack([updates, start[updates.shape[1] :] - reports.statistics])
+        self.last = Round(start, self.model, updates, reports.weights)

@@ -1,6 +1,6 @@
 """Each client's line: its contribution, its reward and what it gains by joining."""
 
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -9,14 +9,19 @@ from evenfed.contribution.utility import ROUNDING, Valuation
 from evenfed.exchange import Indexes, Vector
 from evenfed.metrics.fairness import plain
 from evenfed.registry import METRICS
+from evenfed.summary import (
+    ContributionEntry,
+    RunSummary,
+    by_name,
+)
 
 _NEGLIGIBLE = 0.01  # of the typical contribution's size
 _NEGLIGIBLE_COSINE = 0.1  # r never reaches 0, and only decays toward its floor
 
 
 def ledger(
-    valuation: Valuation, members: Indexes, run: dict[str, Any], budget: float | None, *, by_cosine: bool
-) -> dict[str, Any]:
+    valuation: Valuation, members: Indexes, run: RunSummary, budget: float | None, *, by_cosine: bool
+) -> tuple[dict[str, Any], list[ContributionEntry]]:
     """The summary's "joining" and "clients". `run` is the summary of the models that clients get."""
     entries = run["clients"]
     values, margins = np.zeros(len(entries)), np.zeros(len(entries))
@@ -24,7 +29,9 @@ def ledger(
     margins[members] = 0.0 if valuation.margins is None else valuation.margins
     spread = np.full(len(entries), np.nan) if valuation.margins is None else margins
     parts = shares(np.where(values > ROUNDING, values, 0.0))
-    alone, scores = (np.array([entry[key] for entry in entries], float) for key in ("alone", "score"))
+    alone, scores = (
+        np.array([by_name(entry)[key] for entry in entries], float) for key in ("alone", "score")
+    )
     gains = METRICS[run["metric"]].sign * (scores - alone) + 0.0
     figures = {
         "contribution": values,
@@ -38,25 +45,23 @@ def ledger(
     }
     found = findings(values, margins, _NEGLIGIBLE_COSINE if by_cosine else _NEGLIGIBLE)
     both = np.isfinite(gains)
-    means = {
+    means: dict[str, Any] = {
         key: plain(np.mean(figures[key], where=both)) if both.any() else None
         for key in ("alone", "score", "gain")
     }
-    return {
-        "joining": {
-            **means,
-            "correlation": pearson(alone[both], scores[both]),
-            "better_alone": run["uncertainty"]["better_alone"],
-        },
-        "clients": [
-            {
-                **{key: entry[key] for key in ("client", "train", "validation", "test")},
-                **{key: plain(column[place]) for key, column in figures.items()},
-                "finding": found[place],
-            }
-            for place, entry in enumerate(entries)
-        ],
+    joining = means | {
+        "correlation": pearson(alone[both], scores[both]),
+        "better_alone": run["uncertainty"]["better_alone"],
     }
+    lines = [
+        {
+            **{key: by_name(entry)[key] for key in ("client", "train", "validation", "test")},
+            **{key: plain(column[place]) for key, column in figures.items()},
+            "finding": found[place],
+        }
+        for place, entry in enumerate(entries)
+    ]
+    return joining, cast(list[ContributionEntry], lines)
 
 
 def findings(values: Vector, margins: Vector, negligible: float) -> list[str]:

@@ -13,6 +13,7 @@ from evenfed.contribution.shapley import Coalitions, enumerated
 from evenfed.contribution.utility import Utility, Valuation
 from evenfed.engine.loop import Engine
 from evenfed.exchange import Curvature, Indexes, Vector
+from evenfed.families.family import family_of
 from evenfed.learners.lbfgs import LBFGS, Objective
 from evenfed.options import TrainOptions
 from evenfed.progress import QUIET, Progress
@@ -60,7 +61,7 @@ class Trainer(ABC):
 
 
 class BySolver(Trainer):
-    """A convex model at its optimum, so that no luck of batches or steps enters a client's value.
+    """A model at its optimum, so that no luck of batches or steps enters a client's value.
 
     Unless `l2` is given, a coalition minimises its summed loss + (prior ‖weights‖² + ‖intercepts‖²) / 2.
     With one penalty on the mean loss, a small coalition would overfit and its members be blamed for that;
@@ -70,7 +71,7 @@ class BySolver(Trainer):
     def __init__(self, engine: Engine, utility: Utility, members: Indexes, options: TrainOptions) -> None:
         super().__init__(engine, utility, members)
         self.together = min(_TOGETHER, max(utility.at_once // 64, 1))  # a solver keeps about 64 vectors
-        self._moments = engine.ask([Curvature()], counted=False)[0]
+        self._moments = engine.ask([Curvature(engine.roster.everyone)], counted=False)[0]
         self._l2, self._most_rounds = options.l2, options.rounds or _MOST_SOLVER_ROUNDS
         self.rounds = min(self._most_rounds, TYPICAL_ROUNDS)
         self._start: Vector | None = None
@@ -134,9 +135,10 @@ class ByFedAvg(Trainer):
 
 
 def trainer_for(engine: Engine, utility: Utility, members: Indexes, options: TrainOptions) -> Trainer:
-    """The solver for a convex model, unless the options describe local steps."""
+    """The solver where the model has one, unless the options describe local steps."""
     by_steps = any(given is not None for given in (options.lr, options.batch_size, options.local_epochs))
-    return (BySolver if engine.model.convex and not by_steps else ByFedAvg)(engine, utility, members, options)
+    solves = family_of(engine.model.spec).has_solver and not by_steps
+    return (BySolver if solves else ByFedAvg)(engine, utility, members, options)
 
 
 Schedule = Callable[[Trainer, Coalitions, str], Vector]  # `Trainer.values`, under a label for the bar

@@ -32,7 +32,7 @@ class Utility:
     def __init__(self, engine: Engine, metric: str) -> None:
         self._engine, self.metric = engine, metric
         self.at_once = max(1, _ENTRIES_AT_ONCE // max(engine.model.size, len(engine.roster.names)))
-        (scores,) = self._scores(engine.model.initial()[None])
+        (scores,) = self._scores(engine.initial()[None])
         self._scored = np.isfinite(scores)
         if not self._scored.any():
             raise InputError(
@@ -59,7 +59,7 @@ class Utility:
 
 def beats_untrained(engine: Engine, model: Vector, personal: bool = False) -> bool | None:
     """Whether the model, or clients' own, lowers the validation loss by more than the luck of rows."""
-    scored, untrained = engine.roster.rows("validation") > 0, engine.model.initial()
+    scored, untrained = engine.roster.rows("validation") > 0, engine.initial()
     if not scored.any():
         return None
     before, after = engine.ask([Evaluate(untrained), Evaluate(model, personal=personal, against=untrained)])

@@ -17,6 +17,9 @@ from evenfed.data.schema import NUMBER_ROLES
 from evenfed.data.split import assign_parts, stable_order
 from evenfed.data.sums import aligned, measure
 from evenfed.errors import InputError, some_names
+from evenfed.summary import (
+    DataEntry,
+)
 
 TINY_CLIENT = 5  # training rows
 _FEW_CLIENTS = 5
@@ -83,14 +86,14 @@ def _odd_clients(prepared: Prepared) -> Iterator[tuple[str, bool]]:
             yield f"{count:,} {'client has' if count == 1 else 'clients have'} {what}: {names}.", is_trait
 
 
-def describe(federation: Federation, encoder: Encoder, notes: Sequence[str] = ()) -> dict[str, Any]:
+def describe(federation: Federation, encoder: Encoder, notes: Sequence[str] = ()) -> DataEntry:
     """How the data was understood: the "data" entry of a run's summary."""
     return {
         "source": federation.source,
         "task": federation.task,
         "clients": len(federation.clients),
         "rows": len(federation.owners),
-        "classes": encoder.task.classes and list(encoder.task.classes),
+        "classes": list(encoder.task.classes) if encoder.task.classes else None,
         "split": _split_text(federation),
         "columns": [
             {"name": column.name, "role": column.role, "note": column.note}

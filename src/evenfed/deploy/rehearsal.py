@@ -9,12 +9,12 @@ from time import monotonic, sleep
 
 import numpy as np
 
-from evenfed.backends.protocol import Personal
 from evenfed.data.federation import Federation
 from evenfed.data.split import has_validation_share
 from evenfed.deploy import require_flower
 from evenfed.deploy.training import BACKEND, job_for
 from evenfed.errors import InputError, TrainingError
+from evenfed.exchange.model import Personal
 from evenfed.options import DataOptions, TrainOptions
 from evenfed.pipeline.clients import Clients
 from evenfed.progress import Progress
@@ -56,6 +56,9 @@ class _RehearsalBackend(FlowerBackend):
     """Sites whose folders this process can see, so checkpoints and the run get their personal models."""
 
     stores: list[Store]
+
+    def warnings(self) -> list[str]:
+        return []  # the local clients have given them
 
     @property
     def personal(self) -> Personal | None:

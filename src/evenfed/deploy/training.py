@@ -3,12 +3,15 @@
 import json
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from evenfed.data.encoder import Encoder
 from evenfed.data.parts import DEFAULT_SPLIT, read_shares
 from evenfed.engine.checkpoint import Checkpoint
 from evenfed.errors import InputError, some_names
+from evenfed.exchange import Vector
+from evenfed.exchange.checks import MALFORMED, Refusal
 from evenfed.options import DataOptions, OutputOptions, TrainOptions
 from evenfed.options.deploy import SITE_MATTERS, RoundOptions
 from evenfed.options.fields import flag
@@ -20,8 +23,12 @@ from evenfed.runs.job import describe_job
 from evenfed.runs.run import Run
 from evenfed.sites.agreement import SchemaAgreement, make_job
 from evenfed.sites.backend import FlowerBackend
-from evenfed.sites.messages import Deliver, Job, Refusal
-from evenfed.sites.quorum import MALFORMED, Faults, Link, Replies, Sites
+from evenfed.sites.messages import Deliver, Job
+from evenfed.sites.quorum import Faults, Link, Replies, Sites
+from evenfed.summary import (
+    DataEntry,
+    RunSummary,
+)
 from evenfed.training.fit import check_method, needs_validation
 
 BACKEND = "flower"
@@ -55,7 +62,7 @@ def train_on_sites(
     source: str,
     command: str | None = None,
     progress: Progress = QUIET,
-    show_data: Callable[[dict[str, Any]], None] = lambda data: None,
+    show_data: Callable[[DataEntry], None] = lambda data: None,
 ) -> Run:
     """Train, save the run with its shared model, and have each site save its own."""
     options, rounds = order.options, order.rounds
@@ -63,37 +70,36 @@ def train_on_sites(
     progress.begin("Asking sites about their rows")
     agreed = SchemaAgreement(sites, job_for(order.reading, options, needs_validation(options)))
     backend, encoder = agreed.agree(options)
-    clients = Clients(
-        backend, BACKEND, encoder, _understood(agreed, encoder, order, source), _warnings(agreed)
-    )
+    understood = _understood(agreed, encoder, order, source)
+    job = describe_job(options, agreed.fingerprint(), order.reading)
 
     def train(checkpoint: Checkpoint) -> Run:
-        show_data(clients.data)
-        run = train_clients(clients, options, checkpoint, progress)
-        run.summary["warnings"] += [
-            warning for name in sites.names for warning in backend.warnings.get(name, ())
-        ]
-        run.summary["command"] = command
-        if not run.summary["stopped"]:  # before the checkpoint goes, so that --resume can still deliver
-            progress.begin("Sending the model to the sites")
-            run.summary["warnings"] += _deliver(
-                backend, run, checkpoint._folder.parent.name, order.output.report
-            )
-        return run
+        show_data(understood)
+        # Before the checkpoint goes, so that --resume can still deliver.
+        deliver = partial(_deliver, backend, checkpoint.folder.parent.name, order.output.report, progress)
+        clients = Clients(backend, BACKEND, encoder, understood, _warnings(agreed), deliver)
+        return train_clients(clients, options, checkpoint, progress, command, job)
 
-    job = describe_job(options, agreed.fingerprint(), order.reading)
     return raise_if_stopped(run_in_folder(train, job, order.output, source, options.model))
 
 
-def _deliver(backend: FlowerBackend, run: Run, name: str, report: bool) -> list[str]:
+def _deliver(
+    backend: FlowerBackend,
+    name: str,
+    report: bool,
+    progress: Progress,
+    summary: RunSummary,
+    history: list[dict[str, Any]],
+    model: Vector,
+) -> list[str]:
     def screen(replies: Replies) -> Faults:
         failed = {site: reply for site, reply in replies.items() if reply is not True}
         return {
             site: reply.reason if isinstance(reply, Refusal) else MALFORMED for site, reply in failed.items()
         }
 
-    summary = json.dumps(run.summary | {"command": None})
-    call = Deliver(backend.agreement, name, run._vector, summary, run.history, report)
+    progress.begin("Sending the model to the sites")
+    call = Deliver(backend.agreement, name, model, json.dumps(summary), history, report)
     _, faults = backend.sites.ask_once(dict.fromkeys(backend.sites.names, call), screen)
     return [
         f"{some_names([site])} {why} at the end, so it may lack its own run folder."
@@ -101,13 +107,13 @@ def _deliver(backend: FlowerBackend, run: Run, name: str, report: bool) -> list[
     ]
 
 
-def _understood(agreed: SchemaAgreement, encoder: Encoder, order: Order, source: str) -> dict[str, Any]:
+def _understood(agreed: SchemaAgreement, encoder: Encoder, order: Order, source: str) -> DataEntry:
     return {
         "source": source,
         "task": encoder.task.name,
         "clients": len(agreed.roster.names),
         "rows": int(agreed.roster.counts.sum()),
-        "classes": encoder.task.classes and list(encoder.task.classes),
+        "classes": list(encoder.task.classes) if encoder.task.classes else None,
         "split": "given" if order.reading.split_column else order.reading.split or DEFAULT_SPLIT,
         "columns": [
             {"name": one.name, "role": one.role, "note": one.note}

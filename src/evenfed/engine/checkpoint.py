@@ -1,136 +1,132 @@
 """Checkpoints: the results of the engine's finished calls, and the state of the call under way.
 
-A finished call is written once, to a file of its own. `state.safetensors` is replaced last and says how
-many of those count, so a crash at any moment leaves a whole checkpoint.
+A call's key is a digest of what it asked and of the key before it, so a stored result is only ever handed
+to the same question after the same past. A finished call is written once, to a file of its own.
+`state.safetensors` is replaced last and says how many of those count, so a crash leaves a whole checkpoint.
 """
 
-from collections.abc import Sequence
+from hashlib import sha256
 from pathlib import Path
 from time import monotonic
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from zlib import crc32
 
 import numpy as np
 
-from evenfed.backends.protocol import Backend, Personal
 from evenfed.engine.log import Log
 from evenfed.errors import InputError, TrainingError
-from evenfed.exchange import Gradients, Moments, Reports, Request
+from evenfed.exchange import Vector
+from evenfed.exchange.backend import Backend
 from evenfed.files import PARTIAL, write_whole
-from evenfed.metrics.tallies import RECORDS
-from evenfed.packing import pack, unpack
+from evenfed.packing import MESSAGES, pack, unpack
+from evenfed.progress import Progress
 
-if TYPE_CHECKING:
-    from evenfed.engine.loop import Learner
-
-FORMAT = 1
+FORMAT = 2
 SECONDS_APART = 2.0
 _SHARE_OF_TIME = 0.02
 _STATE = "state.safetensors"
-_RECORDS = (Log, Personal, Moments, Reports, Gradients, *RECORDS)
-_START_AGAIN = "Start again with --overwrite instead of --resume."
 
 
 class Checkpoint:
     """A folder from which a run carries on to the same bits."""
 
     def __init__(self, folder: Path, seconds_apart: float | None = None) -> None:
-        self._folder = folder
+        self.folder = folder
+        self.has_personal = False  # the call under way has changed clients' personal models
         self._seconds_apart = SECONDS_APART if seconds_apart is None else seconds_apart
         self._next = monotonic() + self._seconds_apart
-        self._calls = 0  # finished or replayed so far
-        self._written = 0
+        self._calls = self._written = 0  # finished or replayed so far, and on the disk
         self._unwritten: list[bytes] = []
         self._under_way: Any = None
-        self._replayed_run = False
+        self._key, self._replayed = "", False
 
-    def restore(self, backend: Backend) -> Log:
-        """Read what an earlier start left, if anything, and return its log."""
-        if not (self._folder / _STATE).exists():
-            return Log()
-        state = self._read(_STATE)
-        self._written, self._under_way = state["calls"], state["under_way"]
-        if state["personal"] is not None:
-            backend.personal = state["personal"]
-        return state["log"]
+    def open(self, backend: Backend, log: Log, progress: Progress) -> Vector:
+        """Read what an earlier start left, if anything. Returns the model that it began from."""
+        self._backend, self._log, self._progress = backend, log, progress
+        if (self.folder / _STATE).exists():
+            if state := self._read(_STATE):
+                self._written, self._under_way = state["calls"], state["under_way"]
+            else:
+                self._redo()
+        initial = backend.model.initial()
+        (initial,) = result = self.recall((backend.fingerprint(), initial.shape)) or (initial,)
+        self.finish(result)
+        return initial
 
-    def replaying(self) -> bool:
-        return self._calls < self._written
-
-    def replay(self, requests: Sequence[Request]) -> list[Any]:
-        """The replies that these requests got before."""
-        found = self._next_call()
-        self._check(found.get("asked") == _kinds(requests))
-        return found["replies"]
-
-    def finish(self, requests: Sequence[Request], replies: list[Any]) -> None:
-        self._add_call({"asked": _kinds(requests), "replies": replies})
-
-    def resume(self, learners: Sequence["Learner"]) -> int:
-        """Put learners where the checkpoint has them. Returns the rounds that they had done."""
-        self._replayed_run = self.replaying()
-        if self._replayed_run:
-            found = self._next_call()
+    def recall(self, asked: Any) -> Any:
+        """Begin a call. If it was made before, apply its effects and return its result, or its last state."""
+        self._key, self._mark = sha256(_packed((self._key, asked))).hexdigest(), self._log.mark()
+        self._replayed, self.has_personal = self._calls < self._written, False
+        if self._replayed:
+            found = self._read(_call_file(self._calls + 1))
+        elif self._under_way is None:
+            return None
         else:
             found, self._under_way = self._under_way, None
-        if found is None:
-            return 0
-        states = found.get("learners", ())
-        self._check([set(state) for state in states] == [set(learner.saved) for learner in learners])
-        for learner, state in zip(learners, states, strict=True):
-            vars(learner).update(state)
-        return found["rounds"]
+        if not found or found["key"] != self._key:
+            return self._redo()
+        self._calls += self._replayed
+        self._log.apply(found["log"])
+        if found["personal"] is not None:
+            self._backend.personal, self.has_personal = found["personal"], True
+        return found["result"]
 
-    def finish_run(self, learners: Sequence["Learner"], rounds: int) -> None:
-        if not self._replayed_run:
-            self._add_call(_snapshot(learners, rounds))
+    def finish(self, result: Any) -> None:
+        """End the call. Its result is packed now, since the caller may change it."""
+        if not self._replayed:
+            self._calls += 1
+            self._unwritten.append(_packed(self._record(result)))
 
     def due(self) -> bool:
         return monotonic() >= self._next
 
-    def write(self, log: Log, backend: Backend, learners: Sequence["Learner"] = (), rounds: int = 0) -> None:
+    def write(self, state: Any = None) -> None:
+        """Save the finished calls, and the `state` of one under way."""
         started = monotonic()
-        under_way = _snapshot(learners, rounds) if learners else None
-        state = {"calls": self._calls, "under_way": under_way, "log": log, "personal": backend.personal}
+        index = _packed({"calls": self._calls, "under_way": state and self._record(state)})
         try:
             for number, content in enumerate(self._unwritten, self._written + 1):
-                write_whole(self._folder / _call_file(number), _sealed(content))
-            write_whole(self._folder / _STATE, _sealed(_packed(state)))
+                write_whole(self.folder / _call_file(number), _sealed(content))
+            write_whole(self.folder / _STATE, _sealed(index))
         except OSError as error:
             raise TrainingError(
-                f"{self._folder}: the checkpoint cannot be written ({error.strerror}). "
+                f"{self.folder}: the checkpoint cannot be written ({error.strerror}). "
                 "Make room, then repeat the command with --resume."
             ) from error
         self._written, self._unwritten = self._calls, []
         self._next = monotonic() + max(self._seconds_apart, (monotonic() - started) / _SHARE_OF_TIME)
 
-    def _add_call(self, result: dict[str, Any]) -> None:
-        self._calls += 1
-        self._unwritten.append(_packed(result))  # now, since the caller may change what it was handed
+    def _record(self, result: Any) -> dict[str, Any]:
+        personal = self._backend.personal if self.has_personal else None
+        return {"key": self._key, "result": result, "log": self._log.since(self._mark), "personal": personal}
 
-    def _next_call(self) -> dict[str, Any]:
-        self._calls += 1
-        return self._read(_call_file(self._calls))
-
-    def _check(self, same_steps: bool) -> None:
-        if not same_steps:
-            raise InputError(
-                f"{self._folder} is from a version of evenfed that trains in other steps. "
-                f"Finish it with that version. Or: {_START_AGAIN}"
-            )
+    def _redo(self) -> None:
+        self._written, self._under_way, self._replayed = self._calls, None, False
+        self._progress.warn(
+            f"{self.folder.parent} was begun by a version of evenfed that trains in other steps, "
+            f"so the work from round {self._log.rounds + 1:,} on is done again."
+        )
 
     def _read(self, name: str) -> Any:
-        path = self._folder / name
+        """A file's content, or None if it is whole and another version's."""
+        path = self.folder / name
         try:
             sealed = unpack(path.read_bytes())
-            if sealed["format"] <= FORMAT:
-                if crc32(sealed["content"]) != sealed["crc"]:
-                    raise ValueError("its checksum is wrong")
-                return unpack(sealed["content"].tobytes(), _RECORDS)
+            if sealed["format"] <= FORMAT and crc32(sealed["content"]) != sealed["crc"]:
+                raise ValueError("its checksum is wrong")
         except (OSError, ValueError, KeyError, TypeError) as error:
             cause = getattr(error, "strerror", error)
-            raise InputError(f"{path} is damaged ({cause}). {_START_AGAIN}") from error
-        raise InputError(f"{path} has format {sealed['format']}, from a newer evenfed. Upgrade to resume it.")
+            raise InputError(
+                f"{path} is damaged ({cause}). Start again with --overwrite instead of --resume."
+            ) from error
+        if sealed["format"] > FORMAT:
+            raise InputError(
+                f"{path} has format {sealed['format']}, from a newer evenfed. Upgrade to resume it."
+            )
+        try:
+            return unpack(sealed["content"].tobytes(), MESSAGES) if sealed["format"] == FORMAT else None
+        except ValueError:  # it holds a reply that this version does not know
+            return None
 
 
 def discard(folder: Path) -> None:
@@ -142,17 +138,6 @@ def discard(folder: Path) -> None:
 
 def _call_file(number: int | str) -> str:
     return f"call-{number}.safetensors"
-
-
-def _kinds(requests: Sequence[Request]) -> list[str]:
-    return [type(request).__name__ for request in requests]
-
-
-def _snapshot(learners: Sequence["Learner"], rounds: int) -> dict[str, Any]:
-    return {
-        "rounds": rounds,
-        "learners": [{name: getattr(one, name) for name in one.saved} for one in learners],
-    }
 
 
 def _packed(value: Any) -> bytes:

@@ -5,6 +5,9 @@ from typing import Any
 
 from evenfed.exchange import Vector
 from evenfed.metrics.tallies import Tally
+from evenfed.summary import (
+    CandidateEntry,
+)
 
 
 @dataclass(eq=False)
@@ -20,7 +23,7 @@ class Fitted:
     personalized: bool = False
     baseline: Vector | None = None  # q = 0, size-weighted and shared
     alone: Tally | None = None  # the test rows of clients that trained alone, with detail
-    candidates: list[dict[str, Any]] = field(default_factory=list)
+    candidates: list[CandidateEntry] = field(default_factory=list)
     reasons: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     failure: str | None = None  # why training stopped early; `model` is then the last good one

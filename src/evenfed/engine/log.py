@@ -15,6 +15,7 @@ HISTORY_COLUMNS = (
     "validation_variance",
 )
 _MOST_FAULTS = 1000
+_OPEN_ROWS = 50  # the last rows of the history, to which validation may still add
 
 
 @dataclass
@@ -36,9 +37,8 @@ class Log:
     def record_validation(self, stage: str, tally: Tally, round_: int | None = None) -> None:
         """Add validation figures to the stage's row for a round, by default the current one."""
         round_ = self.rounds if round_ is None else round_
-        row = next(
-            (row for row in self.history[:-50:-1] if (row["round"], row["stage"]) == (round_, stage)), None
-        )
+        recent = self.history[:-_OPEN_ROWS:-1]
+        row = next((row for row in recent if (row["round"], row["stage"]) == (round_, stage)), None)
         if row is None:
             self.record(stage, round=round_)
             row = self.history[-1]
@@ -49,3 +49,15 @@ class Log:
         self.fault_count += 1
         if len(self.faults) < _MOST_FAULTS:
             self.faults.append((client, self.rounds, reason))
+
+    def mark(self) -> tuple[int, int]:
+        """How many rows of the history, and how many faults, can no longer change."""
+        return max(len(self.history) - _OPEN_ROWS, 0), len(self.faults)
+
+    def since(self, mark: tuple[int, int]) -> dict[str, Any]:
+        """What `apply` needs to bring a log from the mark to this one."""
+        return vars(self) | {"history": self.history[mark[0] :], "faults": self.faults[mark[1] :]}
+
+    def apply(self, changes: dict[str, Any]) -> None:
+        history, faults = self.history[: self.mark()[0]] + changes["history"], self.faults + changes["faults"]
+        vars(self).update(changes, history=history, faults=faults)

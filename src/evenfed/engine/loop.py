@@ -1,32 +1,16 @@
 """The round loop. Every method, on every back end, runs through it."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from evenfed.backends.protocol import Backend
 from evenfed.engine.checkpoint import Checkpoint
+from evenfed.engine.learner import Learner
 from evenfed.engine.log import Log
-from evenfed.exchange import Gradient, Personalize, Request, Train, Vector
+from evenfed.exchange import Request, Vector
+from evenfed.exchange.backend import Backend
 from evenfed.progress import QUIET, Progress
-
-
-class Learner(ABC):
-    """One model in training: it says what it needs of clients, and moves on their replies."""
-
-    saved: tuple[str, ...]  # the attributes that change; a checkpoint holds these
-    model: Vector
-    done: bool
-
-    @abstractmethod
-    def requests(self) -> list[Request]:
-        """What to ask in the next round."""
-
-    @abstractmethod
-    def receive(self, replies: list[Any], log: Log) -> None:
-        """Take the reply to each request."""
 
 
 class Engine:
@@ -40,30 +24,41 @@ class Engine:
         self, backend: Backend, seed: int, checkpoint: Checkpoint | None = None, progress: Progress = QUIET
     ) -> None:
         self.backend, self.roster, self.model = backend, backend.roster, backend.model
-        self.seed, self.progress = seed, progress
+        self.seed, self.progress, self.log = seed, progress, Log()
         self._checkpoint = checkpoint
-        self.log = checkpoint.restore(backend) if checkpoint else Log()
+        self._initial = checkpoint.open(backend, self.log, progress) if checkpoint else None
+
+    def initial(self) -> Vector:
+        """The untrained model. A resumed run has its first start's, though a user's module be drawn anew."""
+        return self.model.initial() if self._initial is None else self._initial.copy()
 
     def run(self, learners: Sequence[Learner], label: str = "Training", rounds: int | None = None) -> None:
         """Train until every learner is done. They share rounds; `rounds` is for the progress bar."""
-        checkpoint, log = self._checkpoint, self.log
+        checkpoint, done = self._checkpoint, 0
         self.progress.begin(label, rounds)
-        done = checkpoint.resume(learners) if checkpoint else 0
-        self.progress.advance(done)
+        if checkpoint and (earlier := checkpoint.recall([_description(learner) for learner in learners])):
+            done, states = earlier
+            for learner, state in zip(learners, states, strict=True):
+                vars(learner).update(state)
+            self.progress.advance(done)
         with np.errstate(all="ignore"):  # learners look for non-finite values themselves
             while active := [learner for learner in learners if not learner.done]:
-                asked = [learner.requests() for learner in active]
-                replies = self._exchange(asked[0] if len(asked) == 1 else [r for some in asked for r in some])
-                first = 0
-                for learner, requests in zip(active, asked, strict=True):
-                    learner.receive(replies[first : first + len(requests)], log)
-                    first += len(requests)
+                self.step(active)
                 done += 1
                 self.progress.advance()
                 if checkpoint and checkpoint.due():
-                    checkpoint.write(log, self.backend, learners, done)
+                    checkpoint.write((done, [learner.state() for learner in learners]))
         if checkpoint:
-            checkpoint.finish_run(learners, done)
+            checkpoint.finish((done, [learner.state() for learner in learners]))
+
+    def step(self, learners: Sequence[Learner]) -> None:
+        """One round, which the learners share. Only `run` can be resumed."""
+        asked = [learner.requests() for learner in learners]
+        replies = self._exchange(asked[0] if len(asked) == 1 else [one for some in asked for one in some])
+        first = 0
+        for learner, requests in zip(learners, asked, strict=True):
+            learner.receive(replies[first : first + len(requests)], self.log)
+            first += len(requests)
 
     def ask(
         self, requests: Sequence[Request], *, counted: bool = True, stage: str | None = None
@@ -73,30 +68,33 @@ class Engine:
         With a `stage`, the first reply is a validation tally that goes into the history.
         """
         checkpoint = self._checkpoint
-        if checkpoint and checkpoint.replaying():
-            return checkpoint.replay(requests)
+        if checkpoint and (earlier := checkpoint.recall((list(requests), counted, stage))):
+            return earlier
         with np.errstate(all="ignore"):
             replies = self._exchange(requests, counted)
         if stage:
             self.log.record_validation(stage, replies[0])
         if checkpoint:
-            checkpoint.finish(requests, replies)
+            checkpoint.finish(replies)
             if checkpoint.due():
-                checkpoint.write(self.log, self.backend)
+                checkpoint.write()
         return replies
 
     def _exchange(self, requests: Sequence[Request], counted: bool = True) -> list[Any]:
-        replies = self.backend.exchange(requests)
-        log = self.log
-        if counted:
-            log.rounds += 1
-            for request, reply in zip(requests, replies, strict=True):
-                if isinstance(request, (Train, Gradient)):
-                    log.client_updates += len(reply.clients)
-                elif isinstance(request, Personalize):
-                    rows = self.roster.rows(request.part)
-                    fitted = int(np.count_nonzero(rows if request.panel is None else rows[request.panel]))
-                    log.client_updates += fitted * len(request.strengths)
-        for client, reason in self.backend.take_faults():
-            log.leave_out(client, reason)
+        backend, log = self.backend, self.log
+        replies = backend.exchange(requests)
+        log.rounds += counted
+        for request, reply in zip(requests, replies, strict=True):
+            if counted:
+                log.client_updates += request.client_updates(reply, self.roster)
+            if self._checkpoint and request.personal_round is not None:
+                self._checkpoint.has_personal = True
+        if backend.faults:
+            for client, reason in backend.faults:
+                log.leave_out(client, reason)
+            backend.faults = ()
         return replies
+
+
+def _description(learner: Learner) -> Any:
+    return type(learner).__name__, learner.settings(), learner.state(), learner.done or learner.requests()

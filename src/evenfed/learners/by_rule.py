@@ -6,14 +6,15 @@ from typing import Any
 
 import numpy as np
 
+from evenfed.engine.learner import Learner
 from evenfed.engine.log import Log
-from evenfed.engine.loop import Engine, Learner
+from evenfed.engine.loop import Engine
 from evenfed.engine.sampling import Sampler, client_weights
-from evenfed.errors import InputError
 from evenfed.exchange import Evaluate, Indexes, Reports, Request, Train, Vector, Work
 from evenfed.learners.optimisers import Optimiser
+from evenfed.learners.server_step import server_step
 from evenfed.metrics.tallies import Tally
-from evenfed.rules.rule import Context, Rule
+from evenfed.rules.rule import Context, Rule, settings_of
 
 _MOST_HISTORY_ROWS = 1000
 _GOOD_LOSS_MULTIPLE = 2  # of the first round's loss
@@ -56,8 +57,7 @@ class RuleLearner(Learner):
         stage: str | None = "training",
     ) -> None:
         self.rule, self.schedule, self.optimiser, self.stage = rule, schedule, optimiser, stage
-        self.model = self.last_good = start = engine.model.initial() if model is None else model
-        self._trainable = engine.model.trainable
+        self.model = self.last_good = start = engine.initial() if model is None else model
         rows = engine.roster.rows(work.part)
         if schedule.members is not None:
             rows = rows * np.isin(np.arange(len(rows)), schedule.members)
@@ -81,6 +81,9 @@ class RuleLearner(Learner):
         self.optimiser_state: Any = None
         self.iterate_sum: Any = 0.0
 
+    def settings(self) -> Any:
+        return type(self.rule).__name__, settings_of(self.rule), self.schedule, self.optimiser, self.stage
+
     def requests(self) -> list[Request]:
         draw, every = self.schedule.first_round + self.round, self.schedule.eval_every
         train = Train(self.model, self._sampler.cohort(draw), self.work, draw)
@@ -98,7 +101,11 @@ class RuleLearner(Learner):
             return self._fail("most clients' training ran away to infinity")
         if len(reports.clients):
             self._keep_if_good(reports.losses)
-            if not self._move(reports):
+            try:
+                self.model, self.rule_state = server_step(
+                    self.rule, self.rule_state, self.model, reports, self._apply
+                )
+            except FloatingPointError:
                 return self._fail("the server's step ran away to infinity")
         self.round += 1
         rounds, every = self.schedule.rounds, self.schedule.eval_every
@@ -147,30 +154,14 @@ class RuleLearner(Learner):
         if loss <= self.good_loss:
             self.last_good = self.model
 
-    def _move(self, reports: Reports) -> bool:
-        step, self.rule_state = self.rule.step(self.rule_state, reports)
-        if np.shape(step) != (self._trainable,):
-            raise InputError(
-                f"{type(self.rule).__name__}.step returned shape {np.shape(step)}. "
-                f"It must return one number for each parameter: shape ({self._trainable},)."
-            )
+    def _apply(self, parameters: Vector, step: Vector) -> Vector:
         if not np.dot(step, step) < _RUNAWAY_SQUARED_STEP:
-            return False
-        parameters = self.model[: self._trainable]
+            raise FloatingPointError
         if self.optimiser is None:
-            parameters = parameters - step
-        else:
-            elapsed = self.round / self.schedule.rounds
-            parameters, self.optimiser_state = self.optimiser.apply(
-                self.optimiser_state, parameters, step, elapsed
-            )
-        if len(self.model) > self._trainable:  # statistics are averaged by weight, whatever the rule
-            statistics = self.model[self._trainable :]
-            if reports.statistics is not None:
-                statistics = np.dot(reports.weights, reports.statistics) / math.fsum(reports.weights)
-            parameters = np.concatenate([parameters, statistics])
-        self.model = parameters
-        return True
+            return parameters - step
+        elapsed = self.round / self.schedule.rounds
+        moved, self.optimiser_state = self.optimiser.apply(self.optimiser_state, parameters, step, elapsed)
+        return moved
 
     def _fail(self, cause: str) -> None:
         self.model, self.done = self.last_good, True

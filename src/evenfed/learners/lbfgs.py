@@ -1,4 +1,4 @@
-"""L-BFGS on the server, for convex models with every client in every round.
+"""L-BFGS on the server, for a convex loss with every client in every round.
 
 It minimises (Σ p_k F_k^(q+1))^(1/(q+1)) + (l2 / 2) ‖weights‖². The root keeps the scale of a loss at any
 q, so that one penalty and one tolerance serve all of them. Each round tries one point.
@@ -9,11 +9,12 @@ from typing import Any
 
 import numpy as np
 
+from evenfed.engine.learner import Learner
 from evenfed.engine.log import Log
-from evenfed.engine.loop import Engine, Learner
+from evenfed.engine.loop import Engine
 from evenfed.engine.sampling import client_weights
 from evenfed.errors import TrainingError
-from evenfed.exchange import Gradient, Gradients, Indexes, Moments, Part, Request, Vector
+from evenfed.exchange import Gradient, Gradients, Indexes, Part, Request, SecondMoments, Vector
 
 _PAIRS = 30
 _PAIR_ENTRIES = 2**21  # fewer pairs are kept of a very large model
@@ -34,7 +35,7 @@ class Objective:
 class Preconditioner:
     """The inverse of the inputs' second moments: it undoes their scales and correlations."""
 
-    def __init__(self, moments: Moments, l2: float, hessian: float) -> None:
+    def __init__(self, moments: SecondMoments, l2: float, hessian: float) -> None:
         side = len(moments.gram)
         gram = hessian * moments.gram / moments.rows
         ridge = 1e-6 * np.diag(gram) + 1e-9 + np.where(np.arange(side) > 0, l2, 0.0)
@@ -62,7 +63,7 @@ class LBFGS(Learner):
         self,
         engine: Engine,
         objective: Objective,
-        moments: Moments,
+        moments: SecondMoments,
         *,
         model: Vector | None = None,
         part: Part = "train",
@@ -78,7 +79,7 @@ class LBFGS(Learner):
         clients = np.arange(len(self._rows)) if members is None else members
         self._clients = clients[self._rows[clients] > 0]
         self._precondition = Preconditioner(moments, objective.l2, engine.backend.loss.typical_hessian)
-        self.model = self.trial = engine.model.initial() if model is None else model
+        self.model = self.trial = engine.initial() if model is None else model
         intercepts = len(self.model) // self._precondition.inputs
         self._penalty = np.where(np.arange(len(self.model)) < intercepts, intercept_l2, objective.l2)
         self._pairs = max(5, min(_PAIRS, _PAIR_ENTRIES // len(self.model)))
@@ -89,6 +90,9 @@ class LBFGS(Learner):
         self.steps: list[Vector] = []
         self.changes: list[Vector] = []
         self.decreases: list[float] = []
+
+    def settings(self) -> Any:
+        return self._penalty, self._tolerance, self._most_rounds, self._stage
 
     def requests(self) -> list[Request]:
         uniform = self.objective.weighting == "uniform"

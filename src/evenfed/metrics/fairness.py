@@ -7,10 +7,9 @@ import numpy as np
 
 from evenfed.errors import InputError
 from evenfed.metrics.catalog import metric_named
+from evenfed.summary import FairnessMetrics
 
 KEYS = ("mean", "pooled", "worst", "worst10", "best10", "variance", "std", "gini", "jain", "entropy")
-
-FairnessMetrics = dict[str, Any]
 
 
 def summarize(scores: Any, *, metric: str = "accuracy", pooled: float | None = None) -> FairnessMetrics:

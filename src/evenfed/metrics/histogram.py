@@ -10,10 +10,13 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from evenfed.packing import message
+
 FINEST_SHIFT = 24
 MOST_BINS = 2**16
 
 
+@message
 @dataclass(eq=False)
 class Histogram:
     """Rows of one class, and of the rest, by the probability that they were given for that class."""

@@ -1,13 +1,18 @@
 """The part of a summary that says who is served how well, ready for JSON."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from evenfed.metrics.fairness import plain
 from evenfed.metrics.tallies import Tally, fairness_metrics, loss_metrics
 from evenfed.metrics.uncertainty import Assessment, assess, assess_change, clearly_better
+from evenfed.summary import (
+    ClientEntry,
+    Intervals,
+    Results,
+)
 
 
 def results(
@@ -18,7 +23,7 @@ def results(
     seed: int,
     baseline: Tally | None = None,
     others: dict[str, Tally] | None = None,
-) -> dict[str, Any]:
+) -> Results:
     """The figures, the clients and the uncertainty of a model's test rows.
 
     All tallies have detail, and `tally` was paired with the baseline's model. `counts` has each client's
@@ -49,14 +54,14 @@ def results(
     if baseline is not None:
         columns |= {"change_low": cells(change.low), "change_high": cells(change.high)}
     columns |= {name: cells(other.scores) for name, other in others.items()}
+    entries = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
     return {
         "test": fairness_metrics(tally),
         "test_loss": loss_metrics(tally),
         "baseline": None if baseline is None else fairness_metrics(baseline),
-        **{name: fairness_metrics(other) for name, other in others.items()},
-        "clients": [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)],
+        "clients": cast(list[ClientEntry], entries),
         "uncertainty": {
-            "test": _intervals(own),
+            "test": cast(Intervals, _intervals(own)),
             "change": _intervals(change),
             "noise_share": plain(own.noise_share),
             "unscored": int((~np.isfinite(tally.scores)).sum()),
@@ -68,5 +73,5 @@ def results(
     }
 
 
-def _intervals(assessment: Assessment) -> dict[str, list[float | None]] | None:
+def _intervals(assessment: Assessment) -> Intervals | None:
     return {key: [plain(low), plain(high)] for key, (low, high) in assessment.intervals.items()} or None

@@ -7,12 +7,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from evenfed.metrics.fairness import FairnessMetrics, summarize
+from evenfed.metrics.fairness import summarize
 from evenfed.metrics.histogram import Histogram, histogram, merge
 from evenfed.metrics.scoring import Predictions, Rows, Scored, Vector, ranked_classes
+from evenfed.packing import message
 from evenfed.registry import METRICS
+from evenfed.summary import FairnessMetrics
 
 
+@message
 @dataclass(eq=False)
 class Detail:
     """What intervals and pooled figures need. Variances are in the natural units of `scoring`."""
@@ -25,6 +28,7 @@ class Detail:
     histograms: list[Histogram]  # AUC: one for each ranked class
 
 
+@message
 @dataclass(eq=False)
 class Tally:
     """Each client's rows, score and mean loss. Percent metrics are in percent; NaN is undefined."""
@@ -37,9 +41,6 @@ class Tally:
     detail: Detail | None = None
     loss_shifts: Vector | None = None  # the mean of rows' squared differences from the other model's loss
     loss_squares: Vector | None = None  # the mean of rows' squared losses
-
-
-RECORDS = (Tally, Detail, Histogram)
 
 
 def tally(

@@ -1,15 +1,21 @@
 """Clients that are ready to train."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from evenfed.backends.models import local_backend, plan_model
-from evenfed.backends.protocol import Backend
 from evenfed.data.encoder import Encoder
 from evenfed.data.federation import Federation
 from evenfed.data.prepare import describe, prepare
+from evenfed.exchange import Vector
+from evenfed.exchange.backend import Backend
+from evenfed.families.family import plan_model
 from evenfed.options.train import LearningOptions
 from evenfed.progress import QUIET, Progress
+from evenfed.summary import (
+    DataEntry,
+    RunSummary,
+)
 
 
 @dataclass(eq=False)
@@ -19,8 +25,10 @@ class Clients:
     backend: Backend
     backend_name: str
     encoder: Encoder
-    data: dict[str, Any]  # the summary's entry
+    data: DataEntry
     warnings: tuple[str, ...]
+    # Hands real sites the summary, the history and the model, and warns of those that it did not reach.
+    deliver: Callable[[RunSummary, list[dict[str, Any]], Vector], list[str]] | None = None
 
 
 def local_clients(
@@ -35,12 +43,6 @@ def local_clients(
         form=plan.form,
         need_validation=need_validation,
     )
-    backend = local_backend(plan, data, options)
-    if plan.backend == "compiled":
-        from evenfed.backends.compiled.jit import is_cached
-        from evenfed.backends.compiled.scoring import score_spans
-
-        if not is_cached(score_spans):
-            progress.note("Compiling for this processor. That takes a few seconds, and only the first time.")
+    backend = plan.open(data, options, progress)
     understood = describe(federation, data.encoder, data.notes)
-    return Clients(backend, plan.backend, data.encoder, understood, data.warnings)
+    return Clients(backend, plan.family.backend, data.encoder, understood, data.warnings)

@@ -7,17 +7,18 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from evenfed.engine.checkpoint import FORMAT, Checkpoint, discard
+from evenfed.engine.checkpoint import Checkpoint, discard
 from evenfed.errors import InputError, TrainingError
 from evenfed.options import OutputOptions
 from evenfed.runs import storage
 from evenfed.runs.folder import RUNS, claim, folder_stem, refuse_results, write_results
-from evenfed.runs.job import Job, checked_job, describe_job, differences
+from evenfed.runs.job import checked_job, describe_job, differences
 from evenfed.runs.run import Run, load
+from evenfed.summary import Job
 
 __all__ = ["describe_job", "raise_if_stopped", "run_in_folder"]
 
-_JOB = "job.json"
+_JOB, _JOB_FORMAT = "job.json", 1
 
 
 def run_in_folder(
@@ -45,9 +46,8 @@ def run_in_folder(
         try:
             if not carrying_on:
                 _clear(working)
-                write_results(working, {_JOB: json.dumps({"format": FORMAT, **job})})
+                write_results(working, {_JOB: json.dumps({"format": _JOB_FORMAT, **job})})
             run = train(Checkpoint(working))
-            run.summary["job"] = job
             run._write(folder, output.report)
             _clear(working)
         except InputError:
@@ -72,7 +72,7 @@ def raise_if_stopped(run: Run) -> Run:
 def _read_job(path: Path) -> Job:
     try:
         stored = json.loads(path.read_bytes())
-        if stored["format"] <= FORMAT:
+        if stored["format"] <= _JOB_FORMAT:
             return checked_job(stored)
     except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:
         raise InputError(f"{path} is damaged. Start again with --overwrite instead of --resume.") from error
@@ -81,9 +81,10 @@ def _read_job(path: Path) -> Job:
 
 def _finished_job(folder: Path) -> Job | None:
     """The job of a finished run, unless the folder has none or `Run.save` wrote it without one."""
-    summary = storage.read_summary(folder) if (folder / storage.SUMMARY).exists() else {}
-    with suppress(KeyError, TypeError, ValueError):
-        return checked_job(summary["job"])
+    if (folder / storage.SUMMARY).exists():
+        summary = storage.read_summary(folder)
+        with suppress(KeyError, TypeError, ValueError):
+            return checked_job(summary["job"])
     return None
 
 

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from time import perf_counter
-from typing import Any
 
 import numpy as np
 
@@ -14,31 +13,55 @@ from evenfed.errors import some_names
 from evenfed.exchange import Evaluate
 from evenfed.metrics.fairness import plain
 from evenfed.metrics.results import results
+from evenfed.metrics.tallies import fairness_metrics
 from evenfed.options import TrainOptions
 from evenfed.pipeline.clients import Clients
 from evenfed.progress import QUIET, Progress
 from evenfed.report.verdict import verdict
 from evenfed.runs.run import Run
 from evenfed.runs.storage import FORMAT, StoredModel
+from evenfed.summary import (
+    FairnessMetrics,
+    Job,
+    Origin,
+    Results,
+    RunSummary,
+)
 from evenfed.training.fit import fit
 from evenfed.training.named import method_name
 
 
 def train_clients(
-    clients: Clients, options: TrainOptions, checkpoint: Checkpoint | None = None, progress: Progress = QUIET
+    clients: Clients,
+    options: TrainOptions,
+    checkpoint: Checkpoint | None = None,
+    progress: Progress = QUIET,
+    command: str | None = None,
+    job: Job | None = None,
 ) -> Run:
     """The run that the options ask for. If training failed, its summary says so under "stopped"."""
     started = perf_counter()
     engine = Engine(clients.backend, options.seed, checkpoint, progress)
-    return finish_run(clients, engine, fit(engine, options), method_name(options), started)
+    fitted = fit(engine, options)
+    return finish_run(
+        clients, engine, fitted, method_name(options), started, command, {"job": job} if job else {}
+    )
 
 
-def finish_run(clients: Clients, engine: Engine, fitted: Fitted, algorithm: str, started: float) -> Run:
-    """Score the test rows, which nothing has seen until now, and gather the summary."""
+def finish_run(
+    clients: Clients,
+    engine: Engine,
+    fitted: Fitted,
+    algorithm: str,
+    started: float,
+    command: str | None,
+    origin: Origin,
+) -> Run:
+    """Score the test rows, which nothing has seen until now, and build the summary."""
     backend, log, names = clients.backend, engine.log, engine.roster.names
     engine.progress.begin("Scoring")
-    scored = _score(engine, fitted)
-    summary = {
+    scored, others = _score(engine, fitted)
+    facts: RunSummary = {
         "format": FORMAT,
         "algorithm": algorithm,
         "q": fitted.q,
@@ -56,30 +79,31 @@ def finish_run(clients: Clients, engine: Engine, fitted: Fitted, algorithm: str,
         "personalized": fitted.personalized,
         "stopped": fitted.failure,
         "data": clients.data,
-        "shared": None,
-        "alone": None,
+        "shared": others.get("shared"),
+        "alone": others.get("alone"),
         **scored,
         "candidates": fitted.candidates,
         "reasons": fitted.reasons,
         "faults": [{"client": names[who], "round": when, "reason": why} for who, when, why in log.faults],
-        "warnings": [*clients.warnings, *fitted.warnings, *_fault_warnings(log, names)],
+        "warnings": [*clients.warnings, *fitted.warnings, *_fault_warnings(log, names), *backend.warnings()],
         "command": None,
+        "verdict": [],
     }
-    summary["verdict"] = verdict(summary)
+    said: RunSummary = {**facts, "verdict": verdict(facts)}
     history = [
         {key: plain(cell) if isinstance(cell, float) else cell for key, cell in row.items()}
         for row in log.history
     ]
+    # Sites get no command or job, which may name the server's files.
+    missed = clients.deliver(said, history, fitted.model) if clients.deliver and not fitted.failure else []
+    summary: RunSummary = {**said, "warnings": said["warnings"] + missed, "command": command, **origin}
     model, personal = backend.model, backend.personal if fitted.personalized else None
-    return Run(
-        summary,
-        history,
-        StoredModel(model.spec, clients.encoder, model.to_tensors(fitted.model), personal),
-        model,
-    )
+    stored = StoredModel(model.spec, clients.encoder, model.to_tensors(fitted.model), personal)
+    return Run(summary, history, stored, model)
 
 
-def _score(engine: Engine, fitted: Fitted) -> dict[str, Any]:
+def _score(engine: Engine, fitted: Fitted) -> tuple[Results, dict[str, FairnessMetrics]]:
+    """The results, and the metrics of the shared model and of training alone, where there are those."""
     requests = {"test": Evaluate(fitted.model, "test", fitted.personalized, fitted.baseline, detail=True)}
     if fitted.baseline is not None:
         requests["baseline"] = Evaluate(fitted.baseline, "test", detail=True)
@@ -87,10 +111,12 @@ def _score(engine: Engine, fitted: Fitted) -> dict[str, Any]:
     tallies = dict(zip(requests, engine.ask(list(requests.values()), counted=False), strict=True))
     if fitted.alone is not None:
         tallies["alone"] = fitted.alone
-    ours, baseline = tallies.pop("test"), tallies.pop("baseline", None)
+    ours, baseline, roster = tallies.pop("test"), tallies.pop("baseline", None), engine.roster
     with np.errstate(all="ignore"):
-        roster = engine.roster
-        return results(roster.names, roster.counts, ours, seed=engine.seed, baseline=baseline, others=tallies)
+        scored = results(
+            roster.names, roster.counts, ours, seed=engine.seed, baseline=baseline, others=tallies
+        )
+        return scored, {name: fairness_metrics(tally) for name, tally in tallies.items()}
 
 
 def _fault_warnings(log: Log, names: tuple[str, ...], most: int = 10) -> list[str]:

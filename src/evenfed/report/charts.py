@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from evenfed.report.chart import Chart, Kind, Series
-from evenfed.report.findings import Client, Findings
+from evenfed.report.findings import Findings
 from evenfed.report.words import INTERVAL, printable, shortened
+from evenfed.summary import ClientEntry
 
 History = Sequence[Mapping[str, Any]]
 
@@ -98,11 +99,13 @@ def sizes(found: Findings) -> Chart | None:
 
 def tradeoff(found: Findings) -> Chart | None:
     """The validation mean and worst tenth at each q that auto tried, with its choice marked."""
-    shared = [entry for entry in found.summary.get("candidates") or () if entry["kind"] == "shared"]
-    chosen_q, weighting = found.summary.get("q"), found.summary.get("weighting")
+    if (run := found.run) is None:
+        return None
+    shared = [entry for entry in run.get("candidates") or () if entry["kind"] == "shared"]
+    chosen_q, weighting = run.get("q"), run.get("weighting")
 
     def preference(entry: Mapping[str, Any]) -> tuple[bool, ...]:
-        return entry["chosen"], entry["weighting"] == weighting, entry["l2"] == found.summary.get("l2")
+        return entry["chosen"], entry["weighting"] == weighting, entry["l2"] == run.get("l2")
 
     by_q = {entry["q"]: entry for entry in sorted(shared, key=preference)}
     if len(by_q) < 2:
@@ -155,11 +158,11 @@ def validation(found: Findings, history: History) -> Chart | None:
     return Chart("Validation during training", "round", found.scale.axis, series, caption)
 
 
-def column(clients: Sequence[Client], key: str) -> list[Any]:
+def column(clients: Sequence[Mapping[str, Any]], key: str) -> list[Any]:
     return [client[key] for client in clients]
 
 
-def _by_name(found: Findings, clients: Sequence[Client]) -> tuple[list[Client], dict[float, str]]:
+def _by_name(found: Findings, clients: Sequence[ClientEntry]) -> tuple[list[ClientEntry], dict[float, str]]:
     """Clients as the rows of a chart, with the lowest score on top, and the rows' labels."""
     clients = sorted(clients, key=lambda client: -found.sign * client["score"])
     return clients, {row: shortened(printable(client["client"]), 22) for row, client in enumerate(clients)}
@@ -194,7 +197,7 @@ def _steps(history: History, key: str) -> tuple[list[int], list[float]]:
 
 def _points(
     found: Findings,
-    clients: Sequence[Client],
+    clients: Sequence[ClientEntry],
     x: np.ndarray,
     y: np.ndarray,
     marks: Marks,

@@ -1,16 +1,20 @@
 """What a summary says, worked out once for the verdict, the terminal, the charts and the page."""
 
 import heapq
-from collections.abc import Mapping
 from functools import cached_property
-from typing import Any
+from typing import cast
 
 import numpy as np
 
 from evenfed.metrics.fairness import tenth
-from evenfed.report.words import Scale, Summary, printable
-
-Client = Mapping[str, Any]
+from evenfed.report.words import Scale, printable
+from evenfed.summary import (
+    AuditSummary,
+    ClientEntry,
+    RunSummary,
+    Summary,
+    by_name,
+)
 
 FIGURE_LABELS = {
     "mean": "mean client",
@@ -43,12 +47,14 @@ class Findings:
         self.baseline = summary.get("baseline")
         self.uncertainty = summary["uncertainty"]
         self.is_audit = "prediction" in summary
-        self.model_name = printable(summary["prediction"]) if self.is_audit else "this model"
-        self.baseline_name = printable(summary.get("against") or "baseline")
-        self.marked = {key: set(self.uncertainty[key]) for key in FINDINGS}
+        self.run = None if self.is_audit else cast(RunSummary, summary)
+        self.audit = audit = cast(AuditSummary, summary) if self.is_audit else None
+        self.model_name = printable(audit["prediction"]) if audit else "this model"
+        self.baseline_name = printable((audit and audit["against"]) or "baseline")
+        self.marked = {key: set(by_name(self.uncertainty)[key]) for key in FINDINGS}
 
     @cached_property
-    def scored(self) -> list[Client]:
+    def scored(self) -> list[ClientEntry]:
         return [client for client in self.summary["clients"] if client["score"] is not None]
 
     @cached_property
@@ -59,7 +65,7 @@ class Findings:
         )
 
     @cached_property
-    def paired(self) -> list[Client]:
+    def paired(self) -> list[ClientEntry]:
         """The clients that have a score under both models."""
         return [client for client in self.scored if client["baseline"] is not None]
 
@@ -85,7 +91,7 @@ class Findings:
         limits = (self.uncertainty["change"] or {}).get(key) or (None,)
         return all(limit is not None and limit * change > 0 for limit in limits)
 
-    def hardest_hit(self, most: int) -> list[Client]:
+    def hardest_hit(self, most: int) -> list[ClientEntry]:
         """Of those who are clearly worse off, the ones who lost the most."""
         return heapq.nsmallest(
             most,
@@ -93,22 +99,22 @@ class Findings:
             key=lambda client: self.sign * (client["score"] - client["baseline"]),
         )
 
-    def worst(self, most: int, among: str | None = None) -> list[Client]:
+    def worst(self, most: int, among: str | None = None) -> list[ClientEntry]:
         """The worst served by the hopeful end of their intervals, which bad luck on few rows cannot sink."""
-        hopeful = "high" if self.sign > 0 else "low"
         behind = self.marked["behind"]
 
-        def rank(client: Client) -> tuple[bool, float, float]:
-            bound = client["score"] if client[hopeful] is None else client[hopeful]
+        def rank(client: ClientEntry) -> tuple[bool, float, float]:
+            hopeful = client["high"] if self.sign > 0 else client["low"]
+            bound = client["score"] if hopeful is None else hopeful
             return client["client"] not in behind, self.sign * bound, self.sign * client["score"]
 
         return heapq.nsmallest(most, self.scored if among is None else self.those(among), key=rank)
 
-    def those(self, finding: str) -> list[Client]:
+    def those(self, finding: str) -> list[ClientEntry]:
         marked = self.marked[finding]
         return [client for client in self.scored if client["client"] in marked] if marked else []
 
-    def notes(self, client: Client) -> str:
+    def notes(self, client: ClientEntry) -> str:
         """What is clear about a client, beyond noise."""
         notes = [label for key, label in FINDINGS.items() if client["client"] in self.marked[key]]
         return f"clearly {', '.join(notes)}" if notes else ""

@@ -9,7 +9,8 @@ from evenfed.report.charts import History
 from evenfed.report.findings import Findings
 from evenfed.report.html import fill, framed
 from evenfed.report.tables import candidates_table, clients_rows, figures_table
-from evenfed.report.words import INTERVAL, Summary, requirement_line
+from evenfed.report.words import INTERVAL, requirement_line
+from evenfed.summary import Summary
 
 MOST_CLIENTS = 1000
 NOTEBOOK_CLIENTS = 100
@@ -21,16 +22,19 @@ def render(summary: Summary, history: History = (), most_clients: int = MOST_CLI
     listed = found.worst(most_clients)
     unscored = (client for client in summary["clients"] if client["score"] is None)
     listed += islice(unscored, most_clients - len(listed))
+    tried = found.run and found.run.get("candidates")
     return fill(
         "report.html",
         summary=summary,
         found=found,
         source=PureWindowsPath(summary["data"]["source"]).name,  # which knows both kinds of slash
-        requirements=[requirement_line(entry) for entry in summary.get("requirements", ())],
+        requirements=[requirement_line(entry) for entry in found.audit["requirements"]]
+        if found.audit
+        else [],
         headline=_headline(found),
         figures=figures_table(found, full=True),
         clients=clients_rows(found, listed, full=True),
-        candidates=candidates_table(found) if summary.get("candidates") else None,
+        candidates=candidates_table(found, tried) if tried else None,
         scores=charts.scores(found),
         changes=charts.changes(found),
         sizes=charts.sizes(found),

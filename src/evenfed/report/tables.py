@@ -5,8 +5,14 @@ from dataclasses import dataclass
 from functools import partial
 
 from evenfed.metrics.fairness import KEYS
-from evenfed.report.findings import FIGURE_LABELS, Client, Findings
-from evenfed.report.words import INTERVAL, MISSING, Scale, Summary, interval, number
+from evenfed.report.findings import FIGURE_LABELS, Findings
+from evenfed.report.words import INTERVAL, MISSING, Scale, interval, number
+from evenfed.summary import (
+    CandidateEntry,
+    ClientEntry,
+    Summary,
+    by_name,
+)
 
 
 @dataclass(frozen=True)
@@ -38,7 +44,7 @@ def figures_table(found: Findings, *, full: bool) -> Table:
     """The fairness figures beside the baseline's. The full table adds auto's other models and the loss."""
     summary, scale = found.summary, found.scale
     baseline = found.baseline if found.is_changed else None
-    others = {name: summary[key] for key, name in _other_models(summary) if full}
+    others = {name: by_name(summary)[key] for key, name in _other_models(summary) if full}
     loss = summary["test_loss"] if full and summary["metric"] != "loss" else {"mean": None}
     headings = ["", found.model_name, INTERVAL]
     headings += [found.baseline_name, "change", INTERVAL] if baseline else []
@@ -60,7 +66,7 @@ def figures_table(found: Findings, *, full: bool) -> Table:
     return Table(headings, rows)
 
 
-def clients_rows(found: Findings, clients: Sequence[Client], *, full: bool) -> Table:
+def clients_rows(found: Findings, clients: Sequence[ClientEntry], *, full: bool) -> Table:
     """Some clients with their intervals. The full table draws them, and adds auto's other models."""
     scale = found.scale
     others = _other_models(found.summary) if full else []
@@ -68,7 +74,7 @@ def clients_rows(found: Findings, clients: Sequence[Client], *, full: bool) -> T
     least, most = (min(limits), max(limits)) if limits else (0, 0)
     score = partial(number_cell, like=scale.like)
 
-    def row(client: Client) -> list[Cell]:
+    def row(client: ClientEntry) -> list[Cell]:
         points = client["low"], client["score"], client["high"]
         span = None
         if full and None not in points and most > least:
@@ -84,7 +90,7 @@ def clients_rows(found: Findings, clients: Sequence[Client], *, full: bool) -> T
                 cells.append(score(client["score"] - client["baseline"] if both else None, signed=True))
                 change = client["change_low"], client["change_high"]
                 cells.append(Cell(scale.interval(change, signed=True), change[0]))
-        return [*cells, *(score(client.get(key)) for key, _ in others), Cell(found.notes(client))]
+        return [*cells, *(score(by_name(client).get(key)) for key, _ in others), Cell(found.notes(client))]
 
     headings = ["client", scale.label, INTERVAL, "rows" if found.is_audit else "test rows"]
     if found.is_changed:
@@ -96,26 +102,26 @@ def clients_rows(found: Findings, clients: Sequence[Client], *, full: bool) -> T
     return Table(headings, rows, words=["finding"])
 
 
-def candidates_table(found: Findings) -> Table:
+def candidates_table(found: Findings, candidates: Sequence[CandidateEntry]) -> Table:
     """What auto tried, on the validation rows."""
     keys = ("mean", "worst10", "variance")
 
     def setting(value: float | None) -> Cell:
         return Cell(MISSING if value is None else f"{float(f'{value:.3g}'):g}", value)
 
-    def row(candidate: Summary) -> list[Cell]:
+    def row(candidate: CandidateEntry) -> list[Cell]:
         validation = candidate["validation"]
         return [
             Cell(candidate["kind"]),
             setting(candidate["q"]),
             Cell(candidate["weighting"]),
-            *(setting(candidate.get(key)) for key in ("l2", "strength", "anchor")),
+            *(setting(by_name(candidate).get(key)) for key in ("l2", "strength", "anchor")),
             Cell(number(candidate["figure"], digits=4), candidate["figure"]),
             *(number_cell(validation[key], found.scale.like_for(key, validation[key])) for key in keys),
             Cell("chosen" if candidate["chosen"] else ""),
         ]
 
-    rows = [row(candidate) for candidate in found.summary["candidates"]]
+    rows = [row(candidate) for candidate in candidates]
     settings = ["model", "q", "weighting", "l2", "strength", "anchor", "stressed loss"]
     return Table([*settings, *(FIGURE_LABELS[key] for key in keys), "choice"], rows, ["weighting", "choice"])
 

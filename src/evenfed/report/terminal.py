@@ -13,7 +13,11 @@ from rich.text import Text
 from evenfed.report.axes import even_ticks
 from evenfed.report.findings import Findings
 from evenfed.report.tables import Table, clients_rows, figures_table
-from evenfed.report.words import Summary, capitalised, columns_by_role, data_line, printable, shortened
+from evenfed.report.words import capitalised, columns_by_role, data_line, printable, shortened
+from evenfed.summary import (
+    DataEntry,
+    Summary,
+)
 
 WIDEST = 100
 WORST_SHOWN = 5
@@ -21,7 +25,7 @@ COLUMNS_SHOWN = 14
 BAR_WIDTH = 20
 
 
-def print_data(console: Console, data: Summary) -> None:
+def print_data(console: Console, data: DataEntry) -> None:
     """Say how the data was understood: its size, its task and each column's role."""
     _print(console, text(console, data_line(data), "bold"))
     grid = _hanging(gap=2)
@@ -49,7 +53,7 @@ def print_results(console: Console, summary: Summary) -> None:
         _print(console, Padding.indent(_histogram(console, found), 2))
         print_heading(console, "Worst served, allowing for the luck of few rows")
         print_table(console, clients_rows(found, found.worst(WORST_SHOWN), full=False))
-    print_section(console, "What auto chose, and why", summary.get("reasons", ()))
+    print_section(console, "What auto chose, and why", found.run.get("reasons", ()) if found.run else ())
     print_section(console, "Verdict", summary["verdict"])
 
 

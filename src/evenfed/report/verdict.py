@@ -3,8 +3,14 @@
 from collections.abc import Iterator, Sequence
 
 from evenfed.errors import counted, some_names
-from evenfed.report.findings import Client, Findings
-from evenfed.report.words import Summary, capitalised, shortened
+from evenfed.report.findings import Findings
+from evenfed.report.words import capitalised, shortened
+from evenfed.summary import (
+    ClientEntry,
+    FairnessMetrics,
+    RunSummary,
+    Summary,
+)
 
 NAMED = 3
 
@@ -58,9 +64,9 @@ def _how_sure(found: Findings) -> str:
 
 
 def _fix(found: Findings) -> str:
-    summary = found.summary
+    summary = found.run
     if found.baseline is None:
-        if found.is_audit:
+        if summary is None:
             return "Only one model was audited; pass --against to see who gains and who loses by another."
         return (
             f"{summary['algorithm']} ran without a baseline, so its gain is not measured; "
@@ -68,7 +74,7 @@ def _fix(found: Findings) -> str:
         )
     other = f'"{found.baseline_name}"' if found.is_audit else "plain federated training (q = 0)"
     if not found.is_changed:
-        if found.is_audit or _settings(summary) or summary["personalized"]:
+        if summary is None or _settings(summary) or summary["personalized"]:
             return f"Every client scores the same as with {other}."
         if _tried_q(summary):
             return f"Nothing beat {other} on the validation rows, so that is the model you get."
@@ -82,16 +88,16 @@ def _fix(found: Findings) -> str:
 
 
 def _details(found: Findings) -> Iterator[str]:
-    summary, scale = found.summary, found.scale
+    run, scale = found.run, found.scale
     if found.is_changed and len(found.scored) > 1:
         yield f"{capitalised(_moved(found, 'best10'))}."
         yield _gains(found)
     for client in found.hardest_hit(1):
         before, after = scale.score(client["baseline"]), scale.score(client["score"])
         yield f"Hardest hit is {_named([client], 1)}, which went from {before} to {after}."
-    if found.is_changed and not found.is_audit:
-        yield from _sources(found)
-    if (alone := summary.get("alone")) and alone["mean"] is not None and len(found.scored) > 1:
+    if found.is_changed and run:
+        yield from _sources(found, run)
+    if run and (alone := run.get("alone")) and alone["mean"] is not None and len(found.scored) > 1:
         loners = _named(found.worst(NAMED, "better_alone"), len(found.marked["better_alone"]))
         yield (
             f"Training alone would give a mean of {scale.score(alone['mean'])}, and "
@@ -117,9 +123,8 @@ def _gains(found: Findings) -> str:
     return f"Of {len(found.gains):,} clients, {gained} scored better and {lost} scored worse; {chance}."
 
 
-def _sources(found: Findings) -> Iterator[str]:
+def _sources(found: Findings, summary: RunSummary) -> Iterator[str]:
     """How much of the change came from the shared model's objective, and how much from personal models."""
-    summary = found.summary
     settings, shared = _settings(summary), summary.get("shared")
     if not summary["q"] and _tried_q(summary):
         yield "No q above 0 beat q = 0 on the validation rows."
@@ -130,7 +135,7 @@ def _sources(found: Findings) -> Iterator[str]:
         yield "All of the change came from personal models."
     elif found.baseline and shared and None not in (found.baseline["mean"], shared["mean"]):
 
-        def part(before: Summary, after: Summary) -> str:
+        def part(before: FairnessMetrics, after: FairnessMetrics) -> str:
             mean, worst = (found.scale.change(after[key] - before[key]) for key in ("mean", "worst10"))
             return f"moved the mean by {mean} and the {found.label('worst10')} by {worst}"
 
@@ -138,13 +143,13 @@ def _sources(found: Findings) -> Iterator[str]:
         yield f"Personal models then {part(shared, found.test)}."
 
 
-def _settings(summary: Summary) -> str:
+def _settings(summary: RunSummary) -> str:
     """Where the shared model's objective differs from the baseline's."""
     settings = [f"q = {summary['q']:g}"] if summary["q"] else []
     return " with ".join(settings + ["equal weights for clients"] * (summary["weighting"] == "uniform"))
 
 
-def _tried_q(summary: Summary) -> bool:
+def _tried_q(summary: RunSummary) -> bool:
     return any(candidate["q"] for candidate in summary["candidates"])
 
 
@@ -162,12 +167,12 @@ def _moved(found: Findings, key: str) -> str:
     )
 
 
-def _are(found: Findings, finding: str, first: Sequence[Client]) -> str:
+def _are(found: Findings, finding: str, first: Sequence[ClientEntry]) -> str:
     count = len(found.marked[finding])
     return f"{_named(first, count)} {'are' if count > 1 else 'is'}"
 
 
-def _named(first: Sequence[Client], count: int) -> str:
+def _named(first: Sequence[ClientEntry], count: int) -> str:
     """The first few of `count` clients."""
     if not count:
         return "no client"

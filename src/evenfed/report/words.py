@@ -7,8 +7,13 @@ from typing import Any
 
 from evenfed.errors import counted
 from evenfed.registry import METRICS
+from evenfed.summary import (
+    ColumnEntry,
+    DataEntry,
+    Summary,
+)
 
-Summary = Mapping[str, Any]
+Entry = Mapping[str, Any]
 
 MISSING = "-"
 INTERVAL = "95% interval"
@@ -90,28 +95,28 @@ def interval(limits: Sequence[float | None] | None, like: float | None = None, s
     return " to ".join(number(limit, like=like, signed=signed) for limit in limits)
 
 
-def data_line(data: Summary) -> str:
+def data_line(data: DataEntry) -> str:
     """ "heart.csv: 4 clients, 920 rows, classification into 2 classes, split 60/20/20"."""
-    classes = f" into {counted(len(data['classes']), 'class', 'classes')}" if data.get("classes") else ""
+    classes = f" into {counted(len(labels), 'class', 'classes')}" if (labels := data.get("classes")) else ""
     parts = [counted(data["clients"], "client"), counted(data["rows"], "row"), f"{data['task']}{classes}"]
     parts += [f"split {data['split']}"] if data.get("split") else []
     return f"{data['source']}: {', '.join(parts)}"
 
 
-def columns_by_role(data: Summary) -> dict[str, list[Summary]]:
+def columns_by_role(data: DataEntry) -> dict[str, list[ColumnEntry]]:
     """The data's columns under each role's label: the client first, and features and dropped ones last."""
     plurals = {"number": "numbers", "date": "dates", "category": "categories"}
 
-    def place(column: Summary) -> tuple[bool, ...]:
+    def place(column: ColumnEntry) -> tuple[bool, ...]:
         return column["role"] == "dropped", column["role"] in plurals, column["role"] != "client"
 
-    by_role: dict[str, list[Summary]] = {}
+    by_role: dict[str, list[ColumnEntry]] = {}
     for column in sorted(data.get("columns") or (), key=place):
         by_role.setdefault(plurals.get(column["role"], column["role"]), []).append(column)
     return by_role
 
 
-def requirement_line(entry: Summary) -> str:
+def requirement_line(entry: Entry) -> str:
     """Whether a requirement of an audit is met, and by what figure."""
     value = "undefined" if entry["value"] is None else f"{entry['value']:.6g}"
     return f"{'Met' if entry['met'] else 'Not met'}: {entry['requirement']}, as the figure is {value}."

@@ -8,8 +8,8 @@ from typing import Any
 
 from evenfed.options import DataOptions, TrainOptions
 from evenfed.options.fields import Options, flag
+from evenfed.summary import Job
 
-Job = dict[str, dict[str, Any]]
 _SHOWN = 60
 
 

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from evenfed.backends.models import restore_model
-from evenfed.backends.protocol import Model
 from evenfed.data.new_rows import Rows, load_new_rows
 from evenfed.data.schema import Features
 from evenfed.errors import InputError
 from evenfed.exchange import Vector
+from evenfed.exchange.model import Model
+from evenfed.families.family import family_of
 from evenfed.labels import as_column, as_text, folded, is_missing
 from evenfed.options.fields import sort_keywords
 from evenfed.options.file import FileOptions
@@ -20,6 +20,9 @@ from evenfed.options.output import FolderOptions
 from evenfed.runs import storage
 from evenfed.runs.folder import claim, write_results
 from evenfed.runs.storage import StoredModel
+from evenfed.summary import (
+    RunSummary,
+)
 from evenfed.tasks.losses import softmax
 
 
@@ -30,7 +33,7 @@ class Run:
     """
 
     def __init__(
-        self, summary: dict[str, Any], history: list[dict[str, Any]], stored: StoredModel, layout: Model
+        self, summary: RunSummary, history: list[dict[str, Any]], stored: StoredModel, layout: Model
     ) -> None:
         self.summary, self.history = summary, history
         self._stored, self._layout, self._task = stored, layout, stored.encoder.task
@@ -153,7 +156,8 @@ def load(path: str | os.PathLike[str], model: Any = None, *, device: str = "cpu"
     stored = storage.read_model(folder, summary)
     history = storage.read_history(folder)
     try:
-        run = Run(summary, history, stored, restore_model(stored.spec, stored.encoder, model, device))
+        layout = family_of(stored.spec).restore(stored.spec, stored.encoder, model, device)
+        run = Run(summary, history, stored, layout)
     except InputError as error:
         raise InputError(f"{folder / storage.MODEL}: {error}") from error
     run._folder = folder

@@ -15,10 +15,13 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
-from evenfed.backends.protocol import Personal
 from evenfed.data.encoder import Encoder
 from evenfed.engine.log import HISTORY_COLUMNS
 from evenfed.errors import InputError, some_names
+from evenfed.exchange.model import Personal
+from evenfed.summary import (
+    RunSummary,
+)
 
 FORMAT = 1
 SUMMARY, MODEL, CLIENTS, HISTORY, PAGE = (
@@ -93,7 +96,7 @@ def model_bytes(model: StoredModel, summary: Mapping[str, Any]) -> bytes:
     return save(tensors, {"evenfed": json.dumps({**header, "crc": _checksum(header, tensors)})})
 
 
-def read_summary(folder: Path) -> dict[str, Any]:
+def read_summary(folder: Path) -> RunSummary:
     if not folder.is_dir():
         problem = "is not a folder" if folder.exists() else "does not exist"
         raise InputError(f"{folder} {problem}. Give the run folder that `evenfed train` wrote.")

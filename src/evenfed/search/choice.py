@@ -19,6 +19,9 @@ from evenfed.learners.lbfgs import Objective
 from evenfed.metrics.fairness import plain
 from evenfed.metrics.tallies import Tally, fairness_metrics
 from evenfed.registry import METRICS
+from evenfed.summary import (
+    CandidateEntry,
+)
 
 FEWEST_VALIDATION_ROWS = 30
 STRESSED, EVEN = 8, 1  # powers of the mean over clients
@@ -80,11 +83,13 @@ class Candidate:
         }
         return replace(self, tally=replace(self.tally, **columns))
 
-    def entry(self, chosen: bool) -> dict[str, Any]:
+    def entry(self, chosen: bool) -> CandidateEntry:
         """Its line in the summary."""
         return {
             "kind": "shared" if self.strength is None else "personal",
-            **vars(self.objective),
+            "q": self.objective.q,
+            "weighting": self.objective.weighting,
+            "l2": self.objective.l2,
             "strength": self.strength,
             "anchor": self.anchor,
             "figure": plain(self.criterion()),

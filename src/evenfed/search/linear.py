@@ -147,7 +147,7 @@ class _Search:
 
     def _choose_personal(self, shared: Candidate, baseline: Candidate) -> tuple[Candidate, float]:
         """The choice of personal models, and the pull that serves clients best when they train alone."""
-        untrained, pulls = self.engine.model.initial(), {} if self.options.personalize is False else PULLS
+        untrained, pulls = self.engine.initial(), {} if self.options.personalize is False else PULLS
         panel, everyone = None, len(self.engine.roster.names)
         if everyone > PANEL:
             panel = np.sort(np.random.default_rng(self.engine.seed).choice(everyone, PANEL, replace=False))
@@ -192,7 +192,7 @@ class _Search:
         """Fit the personal models for good, and score what each client would get alone."""
         if alone_pull is None:
             return
-        untrained = self.engine.model.initial()
+        untrained = self.engine.initial()
         requests: list[Request] = [
             Personalize(untrained, (alone_pull,), None, ALL_ROWS, score_on="test", whole=True, detail=True)
         ]

@@ -144,7 +144,7 @@ class _Search:
 
     def _train_alone(self) -> Tally | None:
         """What each client would get by itself, unless a fair try would cost more than the warm start did."""
-        epochs, untrained = self._affordable_epochs(1), self.engine.model.initial()
+        epochs, untrained = self._affordable_epochs(1), self.engine.initial()
         if epochs[-1] < _FEWEST_EPOCHS_ALONE:
             return None
         self.engine.progress.begin("Training each client alone")

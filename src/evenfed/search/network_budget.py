@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from evenfed.engine.loop import Engine, Learner
+from evenfed.engine.learner import Learner
+from evenfed.engine.loop import Engine
 from evenfed.exchange import Work
 from evenfed.options import TrainOptions
 

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from evenfed.engine.loop import Engine, Learner
-from evenfed.exchange import Curvature, Moments, Part, Vector, Work
+from evenfed.engine.learner import Learner
+from evenfed.engine.loop import Engine
+from evenfed.exchange import Curvature, Part, SecondMoments, Vector, Work
 from evenfed.learners.by_rule import RuleLearner, Schedule
 from evenfed.learners.lbfgs import LBFGS, Objective
 from evenfed.learners.optimisers import Adam
@@ -23,7 +24,7 @@ class Solver:
 
     def __init__(self, engine: Engine, options: TrainOptions) -> None:
         self._engine, self._rounds = engine, options.rounds
-        self.moments: Moments = engine.ask([Curvature()], counted=False)[0]
+        self.moments: SecondMoments = engine.ask([Curvature(engine.roster.everyone)], counted=False)[0]
         per_round = options.clients_per_round or 0
         self._per_round = per_round if per_round < np.count_nonzero(engine.roster.rows("train")) else 0
         self.cut_short = False  # whether the last problems ran out of rounds

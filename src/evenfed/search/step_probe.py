@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 
 from evenfed.engine.log import Log
-from evenfed.engine.loop import Engine, Learner
+from evenfed.engine.loop import Engine
 from evenfed.engine.sampling import Sampler, client_weights
-from evenfed.exchange import Indexes, Reports, Request, Train, Vector, Work
+from evenfed.exchange import Indexes, Request, Train, Work
+from evenfed.learners.averaging import Averaging
+from evenfed.rules.rule import normalised
 from evenfed.search.network_budget import run_sharing
 
 STEPS = (1e-7, 3e-7, 1e-6, 3e-6, 1e-5, 3e-5, 1e-4, 3e-4, 1e-3, 3e-3, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0)
@@ -60,32 +62,28 @@ def _work_of_a_client(rows: Indexes, work: Work) -> tuple[float, float]:
     return epochs * np.average(rows, weights=rows), epochs * np.average(batches, weights=rows)
 
 
-class _Pilot(Learner):
-    """FedAvg on fixed clients. A step that runs away is an answer here, and no client's fault."""
+class _Pilot(Averaging):
+    """Some rounds, and then one that only finds the loss."""
 
-    saved = ("model", "done", "round", "loss", "limit")
+    saved = (*Averaging.saved, "loss", "limit")
 
     def __init__(self, engine: Engine, clients: Indexes, work: Work, rounds: int) -> None:
-        self._clients, self._work, self._rounds = clients, work, rounds
-        self._rows = engine.roster.rows(work.part)
-        self.model: Vector = engine.model.initial()
-        self.round, self.done, self.loss, self.limit = 0, False, math.inf, math.inf
+        super().__init__(engine, clients, work)
+        self._rounds, self.loss, self.limit = rounds, math.inf, math.inf
+
+    def settings(self) -> Any:
+        return self._rounds
 
     def requests(self) -> list[Request]:
-        work = self._work if self.round < self._rounds else replace(self._work, epochs=0)  # only the loss
-        return [Train(self.model, self._clients, work, self.round)]
+        work = self.work if self.round < self._rounds else replace(self.work, epochs=0)
+        return [Train(self.model, self.clients, work, self.round)]
 
     def receive(self, replies: list[Any], log: Log) -> None:
-        reports: Reports = replies[0]
-        self.round += 1
-        self.done = self.round > self._rounds
+        super().receive(replies, log)
+        (reports,), self.done = replies, self.round > self._rounds
         if not len(reports.clients):
             return
-        shares = client_weights(self._rows[reports.clients], "size")
-        parts = [self.model[: reports.updates.shape[1]] - shares @ reports.updates]
-        if reports.statistics is not None:
-            parts.append(shares @ reports.statistics)
-        self.model, self.loss = np.concatenate(parts), float(shares @ reports.losses)
+        self.loss = float(normalised(reports.weights) @ reports.losses)
         if self.limit == math.inf:
             self.limit = _RUNAWAY_FACTOR * abs(self.loss)
         sound = math.isfinite(self.loss) and np.isfinite(self.model).all()

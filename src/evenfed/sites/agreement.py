@@ -5,29 +5,29 @@ from typing import Any
 
 import numpy as np
 
-from evenfed.backends.models import build_model, plan_model
 from evenfed.data.encoder import Encoder
 from evenfed.data.sums import Sums, merge
 from evenfed.errors import InputError, did_you_mean, some_names
 from evenfed.exchange import Roster
+from evenfed.exchange.checks import (
+    MALFORMED,
+    NOT_FINITE,
+    WRONG_COUNT,
+    InvalidReply,
+    Refusal,
+    expect,
+    expect_array,
+)
+from evenfed.families.family import plan_model
 from evenfed.labels import folded
 from evenfed.options import DataOptions
 from evenfed.options.file import FileOptions
 from evenfed.options.train import LearningOptions
+from evenfed.packing import digest
 from evenfed.registry import TASKS
 from evenfed.sites.backend import FlowerBackend
-from evenfed.sites.checks import NOT_FINITE, WRONG_COUNT, InvalidReply, expect, expect_array
-from evenfed.sites.messages import (
-    OWN_MODULE,
-    Agreement,
-    Describe,
-    Description,
-    Job,
-    Refusal,
-    digest,
-    read_sums,
-)
-from evenfed.sites.quorum import MALFORMED, Faults, Replies, Sites, listed
+from evenfed.sites.messages import OWN_MODULE, Agreement, Describe, Description, Job, read_sums
+from evenfed.sites.quorum import Faults, Replies, Sites, listed
 from evenfed.tasks.task import Task, usual_task
 
 _SHARED_LEARNING = ("hidden", "metric", "seed")
@@ -75,9 +75,9 @@ class SchemaAgreement:
         plan = plan_model(options, self.sums.schema, self.task)
         encoder = Encoder.fit(self.sums, self.task, standardize=options.standardize, form=plan.form)
         metric = self.task.choose_metric(options.metric)
-        agreement = Agreement(self.job, encoder.to_json(), self.job.model or plan.model, plan.backend)
-        model = build_model(plan, encoder, options)
-        return kind(self.sites, agreement, self.roster, model, metric, encoder.task), encoder
+        agreement = Agreement(self.job, encoder.to_json(), self.job.model or plan.model, plan.family.name)
+        model = plan.family.build(plan.model, encoder, options)
+        return kind(self.sites, agreement, self.roster, model, encoder.task, metric), encoder
 
 
 def _screen(replies: Replies) -> Faults:

@@ -9,9 +9,10 @@ from flwr.app import Array, ArrayRecord, Message, MessageType, RecordDict
 from flwr.common.constant import ErrorCode
 from flwr.serverapp import Grid
 
+from evenfed.exchange.checks import MALFORMED
 from evenfed.packing import pack
-from evenfed.sites.messages import Hello, read_reply
-from evenfed.sites.quorum import MALFORMED, NOT_CONNECTED
+from evenfed.sites.messages import Hello, read_message
+from evenfed.sites.quorum import NOT_CONNECTED
 
 _KEY = "evenfed"
 _POLL_SECONDS = 0.25  # `Grid.send_and_receive` looks only every 3 s
@@ -106,7 +107,7 @@ class GridLink:
             del self._unanswered[session]
             if self._given_names.get(session) == "":
                 with suppress(ValueError):
-                    self._given_names[session] = str(read_reply(payload_of(reply)))
+                    self._given_names[session] = str(read_message(payload_of(reply)))
         return arrived
 
 

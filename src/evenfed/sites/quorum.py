@@ -5,12 +5,12 @@ from time import monotonic, sleep
 from typing import Any, Protocol
 
 from evenfed.errors import InputError, TrainingError, some_names
+from evenfed.exchange.checks import MALFORMED, Refusal
 from evenfed.packing import pack
 from evenfed.progress import QUIET, Progress
-from evenfed.sites.messages import Refusal, read_reply
+from evenfed.sites.messages import read_message
 
 NOT_CONNECTED = "was not connected"
-MALFORMED = "sent a reply of the wrong form"
 _LONGEST_REASON = 300
 _ROLL_CALL_SECONDS = 0.5
 
@@ -121,7 +121,7 @@ def _opened(received: bytes | str) -> Any:
     if isinstance(received, str):
         return _Silence(received)
     try:
-        reply = read_reply(received)
+        reply = read_message(received)
     except ValueError:
         return _Silence(MALFORMED)
     return Refusal(str(reply.reason)[:_LONGEST_REASON]) if isinstance(reply, Refusal) else reply

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from evenfed.backends.local import LocalBackend
-from evenfed.backends.models import Plan, local_backend
 from evenfed.data.encoder import Encoder
 from evenfed.data.federation import Federation
 from evenfed.data.parts import TEST, TRAIN, VALIDATION
@@ -16,9 +15,11 @@ from evenfed.data.prepare import arrange
 from evenfed.data.split import assign_parts, has_validation_share
 from evenfed.data.sums import measure
 from evenfed.errors import InputError
-from evenfed.exchange import Personalize, Train
+from evenfed.exchange.checks import Refusal
+from evenfed.families.family import Plan
 from evenfed.options.train import LearningOptions
 from evenfed.packing import pack
+from evenfed.registry import FAMILIES
 from evenfed.sites.messages import (
     OWN_MODULE,
     Agreement,
@@ -29,8 +30,7 @@ from evenfed.sites.messages import (
     Description,
     Hello,
     Job,
-    Refusal,
-    read_call,
+    read_message,
 )
 from evenfed.sites.store import Store, forget_rows
 from evenfed.version import __version__
@@ -70,7 +70,7 @@ class Site:
 
     def _serve(self, payload: bytes) -> Any:
         try:
-            call = read_call(payload)
+            call = read_message(payload)
         except ValueError:
             raise RefusedError(
                 f"runs evenfed {__version__}, which cannot read the server's message"
@@ -103,19 +103,14 @@ class Site:
 
     def _answer(self, call: Ask) -> Answers:
         backend, store = self._backend(call.agreement), Store(self.folder, call.agreement)
-        for request in call.requests:
-            _check_request(request, backend.model.size)
-        rounds = [
-            one.round
-            for one in call.requests
-            if isinstance(one, Train) and one.work.personal_pull is not None
-        ]
-        backend.personal = store.personal(*rounds[:1])
-        replies = backend.exchange(call.requests)
-        if backend.personal and (
-            rounds or any(isinstance(one, Personalize) and one.keep for one in call.requests)
-        ):
-            store.keep_personal(backend.personal, *rounds[:1])
+        requests = [request for request, _ in call.orders]
+        if not all(request.suits(backend) for request in requests):
+            raise RefusedError("has a model of another size than the server's")
+        rounds = [request.personal_round for request in requests if request.personal_round is not None]
+        backend.personal = store.personal(*[round_ for round_ in rounds if round_ >= 0][:1])
+        replies = backend.answer(call.orders)
+        if backend.personal and rounds:
+            store.keep_personal(backend.personal, rounds[0])
         return Answers(replies, backend.data.warnings)
 
     def _split(self, job: Job) -> tuple[Federation, np.ndarray]:
@@ -147,20 +142,13 @@ class Site:
                 raise RefusedError(f"knows no built-in model {agreement.model}")
             plan = Plan(
                 self.own["model"] if job.brings_code else agreement.model,
-                agreement.backend,
+                FAMILIES[agreement.family],
                 rows.encoder.form,
             )
-            self._open = agreement, local_backend(plan, rows, LearningOptions(**job.learning | self.own))
+            self._open = agreement, plan.open(rows, LearningOptions(**job.learning | self.own))
         return self._open[1]
 
     def _close(self) -> None:
         if self._open is not None:
             self._open[1].close()
         self._open = None
-
-
-def _check_request(request: Any, size: int) -> None:
-    """Compiled kernels trust their indexes."""
-    models = [model for name in ("model", "against") if (model := getattr(request, name, None)) is not None]
-    if any(model.shape != (size,) for model in models) or list(getattr(request, "clients", [0])) != [0]:
-        raise RefusedError("has a model of another size than the server's")

@@ -3,13 +3,13 @@
 from pathlib import Path
 from typing import Any
 
-from evenfed.backends.protocol import Personal
 from evenfed.data.encoder import Encoder
 from evenfed.data.prepared import Prepared
 from evenfed.data.schema import Inputs
+from evenfed.exchange.model import Personal
 from evenfed.files import write_whole
-from evenfed.packing import pack, unpack
-from evenfed.sites.messages import Agreement, digest
+from evenfed.packing import digest, pack, unpack
+from evenfed.sites.messages import Agreement
 
 STATE = "state"
 _ROUNDS_KEPT = 4  # a resumed server repeats the rounds since its last checkpoint

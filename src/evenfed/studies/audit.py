@@ -1,5 +1,6 @@
 """The fairness figures of predictions that were made elsewhere."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -14,14 +15,18 @@ from evenfed.metrics.results import results
 from evenfed.metrics.scoring import Predictions
 from evenfed.metrics.tallies import tally
 from evenfed.options.audit import AuditOptions, Requirement
+from evenfed.options.command import command_line
 from evenfed.registry import METRICS
 from evenfed.report.verdict import verdict
 from evenfed.studies.audit_columns import PredictionColumns
+from evenfed.summary import (
+    AuditSummary,
+)
 
 _COUNTS = ("behind", "worse_off")
 
 
-def audit_summary(source: Any, options: AuditOptions) -> dict[str, Any]:
+def audit_summary(source: Any, options: AuditOptions) -> AuditSummary:
     """Read a table of predictions, and say who they serve how well."""
     requirements = {text: _requirement(text, options) for text in options.require}
     named = [options.client, options.target, options.prediction, options.against]
@@ -42,7 +47,11 @@ def audit_summary(source: Any, options: AuditOptions) -> dict[str, Any]:
     baseline = (
         tally(read.metric, truth, other[0], bounds, classes=read.classes, detail=True) if other else None
     )
-    summary = {
+    found = results(clients.names.to_list(), None, scored, seed=options.seed, baseline=baseline)
+    marked: Mapping[str, Any] = found["uncertainty"]
+    reached = found["test"] | {key: len(marked[key]) for key in _COUNTS}
+    fractions = _fraction_warnings(requirements) if METRICS[read.metric].percent else []
+    facts: AuditSummary = {
         "format": 1,
         "metric": read.metric,
         "prediction": roles["prediction"],
@@ -57,17 +66,20 @@ def audit_summary(source: Any, options: AuditOptions) -> dict[str, Any]:
             "classes": read.labels,
             "columns": [{"name": name, "role": role, "note": ""} for role, name in roles.items()],
         },
-        **results(clients.names.to_list(), None, scored, seed=options.seed, baseline=baseline),
-        "warnings": table.warnings,
+        **found,
+        "warnings": [*table.warnings, *fractions],
+        "requirements": [
+            {
+                "requirement": text,
+                "value": reached[wanted.figure],
+                "met": wanted.is_met(reached[wanted.figure]),
+            }
+            for text, wanted in requirements.items()
+        ],
+        "verdict": [],
+        "command": command_line("audit", source, options),
     }
-    reached = summary["test"] | {key: len(summary["uncertainty"][key]) for key in _COUNTS}
-    summary["requirements"] = [
-        {"requirement": text, "value": reached[wanted.figure], "met": wanted.is_met(reached[wanted.figure])}
-        for text, wanted in requirements.items()
-    ]
-    if METRICS[read.metric].percent:
-        table.warnings.extend(_fraction_warnings(requirements))
-    return summary | {"verdict": verdict(summary)}
+    return {**facts, "verdict": verdict(facts)}
 
 
 def _requirement(text: str, options: AuditOptions) -> Requirement:

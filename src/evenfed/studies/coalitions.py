@@ -12,14 +12,15 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from evenfed.backends.local import LocalBackend
-from evenfed.backends.models import local_backend, plan_model
-from evenfed.backends.protocol import Backend, Model
 from evenfed.contribution.retraining import Trainer
 from evenfed.contribution.shapley import Coalitions
 from evenfed.contribution.utility import scoring_cost
 from evenfed.data.prepared import Prepared
 from evenfed.engine.loop import Engine
 from evenfed.exchange import Vector
+from evenfed.exchange.backend import Backend
+from evenfed.exchange.model import Model
+from evenfed.families.family import local_steps, plan_model
 from evenfed.options.train import LearningOptions
 from evenfed.progress import Progress
 from evenfed.studies.parallel import spread, usable_cores
@@ -27,18 +28,6 @@ from evenfed.studies.parallel import spread, usable_cores
 _FEWEST_COALITIONS = 8  # for each process
 _JOBS_FOR_A_PROCESS = 16  # enough to end together and move the bar; each opens the clients anew
 _HEAVY_ROUND = 1e8  # in the units of `scoring_cost`; beyond it, threads share a round as well
-
-
-@dataclass(frozen=True)
-class _Costs:
-    """Of a back end. Work is in the units of `scoring_cost`, of which 1e10 take about a second."""
-
-    round: float  # Python's part in one
-    process: float  # the work that repays starting one
-    megabytes: int  # of a process, without rows
-
-
-_COMPILED, _TORCH = _Costs(3e6, 2.5e10, 240), _Costs(2e7, 5e10, 330)
 
 
 class PortableEngine(Engine):
@@ -84,11 +73,11 @@ def worthwhile_processes(trainer: Trainer, coalitions: Coalitions, options: Lear
     engine, count = trainer.engine, len(coalitions)
     if options.device != "cpu" or not getattr(engine.model, "light", True):
         return 1  # a large network has the cores already, and its bits depend on its threads
-    costs = _COMPILED if engine.model.convex else _TORCH
-    one_round = min(costs.round + scoring_cost(engine, "train") * coalitions.mean(), _HEAVY_ROUND)
-    repaid = int(count * trainer.rounds * one_round // costs.process)
+    costs = local_steps(engine.model)
+    one_round = min(costs.round_work + scoring_cost(engine, "train") * coalitions.mean(), _HEAVY_ROUND)
+    repaid = int(count * trainer.rounds * one_round // costs.process_work)
     # 1 GB for all, this process too. Beyond a thousand coalitions, the wait matters more.
-    fitting = max(1000, count) // costs.megabytes - 1
+    fitting = max(1000, count) // costs.process_megabytes - 1
     return min(repaid, fitting, count // _FEWEST_COALITIONS, -(-count // trainer.together))
 
 
@@ -111,7 +100,7 @@ def _train(trainer: Trainer, coalitions: Coalitions) -> _Trained:
 
 def _reopen(data: Prepared, options: LearningOptions, fingerprint: bytes) -> Engine:
     plan = plan_model(options, data.encoder.schema, type(data.encoder.task))
-    backend = local_backend(plan, data, options)
+    backend = plan.open(data, options)
     if _fingerprint(backend.model) != fingerprint:  # a user's factory that draws without our seed, say
         raise UnpicklingError("the model is not the same when it is built again")
     engine = Engine(backend, options.seed)

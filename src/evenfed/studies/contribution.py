@@ -2,7 +2,6 @@
 
 from dataclasses import fields, replace
 from time import perf_counter
-from typing import Any
 
 import numpy as np
 
@@ -20,6 +19,7 @@ from evenfed.engine.fitted import Fitted
 from evenfed.engine.loop import Engine
 from evenfed.errors import InputError, TrainingError
 from evenfed.exchange import ALL_ROWS, Indexes
+from evenfed.families.family import family_of, local_steps
 from evenfed.options.contribute import ContributeOptions
 from evenfed.options.train import LearningOptions, TrainOptions
 from evenfed.pipeline.clients import Clients
@@ -29,6 +29,9 @@ from evenfed.report.contribution.verdict import verdict
 from evenfed.runs.run import Run
 from evenfed.runs.storage import FORMAT
 from evenfed.studies.coalitions import PortableEngine, across_cores
+from evenfed.summary import (
+    ContributionSummary,
+)
 from evenfed.training.fit import fit
 
 
@@ -37,11 +40,14 @@ def borrows_validation(federation: Federation, options: ContributeOptions) -> bo
     return options.method != "cgsv" and federation.parts is not None and not has_validation_share(federation)
 
 
-def study(clients: Clients, options: ContributeOptions, progress: Progress) -> tuple[dict[str, Any], Run]:
+def study(
+    clients: Clients, options: ContributeOptions, progress: Progress, command: str | None
+) -> tuple[ContributionSummary, Run]:
     """The summary, and the run that clients' gains refer to: cgsv's rewards, or else what `train` gives."""
     started = perf_counter()
     training = TrainOptions(**{entry.name: getattr(options, entry.name) for entry in fields(LearningOptions)})
     engine: Engine = PortableEngine(clients.backend, options, progress)
+    local_steps(engine.model)  # every method needs them
     members = members_of(engine, clients.data["source"])
     method = options.method or default_method(engine, len(members))
     logs = [engine.log]
@@ -58,25 +64,31 @@ def study(clients: Clients, options: ContributeOptions, progress: Progress) -> t
         engine = Engine(clients.backend, options.seed, progress=progress)  # the run gets its own history
         logs.append(engine.log)
         fitted = _joint_models(engine, training)
-    run = finish_run(clients, engine, fitted, "cgsv" if method == "cgsv" else "auto", started)
-    summary = {
+    algorithm = "cgsv" if method == "cgsv" else "auto"
+    run = finish_run(clients, engine, fitted, algorithm, started, command, {"contribution": method})
+    joining, entries = ledger(valuation, members, run.summary, options.budget, by_cosine=method == "cgsv")
+    facts: ContributionSummary = {
         "format": FORMAT,
         "method": method,
         "total": valuation.total,
         "valued_by": "cosine" if method == "cgsv" else options.metric or "loss",
         "beats_untrained": helps,
         "budget": options.budget,
-        **{key: run.summary[key] for key in ("metric", "model", "seed")},
+        "metric": run.summary["metric"],
+        "model": run.summary["model"],
+        "seed": options.seed,
         "settings": valuation.settings,
         "rounds": sum(log.rounds for log in logs),
         "client_updates": sum(log.client_updates for log in logs),
         "seconds": round(perf_counter() - started, 4),
         "data": clients.data,
-        **ledger(valuation, members, run.summary, options.budget, by_cosine=method == "cgsv"),
+        "joining": joining,
+        "clients": entries,
         "warnings": [*clients.warnings, *valuation.warnings],
+        "verdict": [],
+        "command": command,
     }
-    summary["verdict"] = verdict(summary)
-    return summary, run
+    return {**facts, "verdict": verdict(facts)}, run
 
 
 def _utility(engine: Engine, method: str, options: ContributeOptions, source: str) -> Utility:
@@ -101,7 +113,9 @@ def _value(
 
 
 def _joint_models(engine: Engine, options: TrainOptions) -> Fitted:
-    if engine.model.convex:  # options for local steps describe the valued runs, and not auto's solver
+    if family_of(
+        engine.model.spec
+    ).has_solver:  # options for local steps describe the valued runs, and not auto
         options = replace(options, rounds=None, lr=None, batch_size=None, local_epochs=None)
     fitted = fit(engine, options)
     if fitted.failure:

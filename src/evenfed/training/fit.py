@@ -3,8 +3,8 @@
 from evenfed.engine.fitted import Fitted
 from evenfed.engine.loop import Engine
 from evenfed.errors import InputError
+from evenfed.families.family import family_of
 from evenfed.options import TrainOptions
-from evenfed.search.linear import fit_linear
 from evenfed.training.named import chosen_rule, fit_named, runs_pilots
 
 
@@ -27,8 +27,4 @@ def fit(engine: Engine, options: TrainOptions) -> Fitted:
     """Train as the options say."""
     if options.algorithm != "auto":
         return fit_named(engine, options)
-    if engine.model.convex:
-        return fit_linear(engine, options)
-    from evenfed.search.network import fit_network
-
-    return fit_network(engine, options)
+    return family_of(engine.model.spec).auto(engine, options)

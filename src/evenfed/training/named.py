@@ -7,7 +7,8 @@ import numpy as np
 from evenfed.engine.fitted import Fitted
 from evenfed.engine.loop import Engine
 from evenfed.errors import InputError
-from evenfed.exchange import Curvature, Evaluate, Part, Personalize, Work
+from evenfed.exchange import Evaluate, Part, Personalize, Work
+from evenfed.families.family import local_steps, step_size
 from evenfed.learners.by_rule import RuleLearner, Schedule
 from evenfed.options import TrainOptions
 from evenfed.options.fields import flag
@@ -18,12 +19,10 @@ from evenfed.rules.rule import Rule, settings_of
 from evenfed.training.alpha import choose_alpha
 from evenfed.training.stalls import stall_warnings
 
-LINEAR_ROUNDS, NETWORK_ROUNDS = 500, 200
 DEFAULT_BATCH = 10
 DEFAULT_PER_ROUND = 100
 ADAPTATION_STEPS = 5
 _VALIDATION_PASSES = 20
-_MOST_BATCH_STEP = 0.1  # a longer one is stable, but leaves the last model at the mercy of its last batches
 
 
 def chosen_rule(options: TrainOptions) -> Rule:
@@ -79,7 +78,7 @@ def named_learner(
     if options.personalize is False:
         learner.work = replace(learner.work, personal_pull=None)
     if options.lr is None:  # only now is it known what batches the rule wants
-        learner.work = replace(learner.work, lr=learner.work.lr * default_step(engine, learner.work))
+        learner.work = replace(learner.work, lr=learner.work.lr * step_size(engine, learner.work))
     return learner
 
 
@@ -115,21 +114,6 @@ def named_result(learner: RuleLearner) -> Fitted:
     return fitted
 
 
-def default_step(engine: Engine, work: Work) -> float:
-    """A local step that no client overshoots with: from the curvature, or for a network from a probe."""
-    if not engine.model.convex:
-        from evenfed.search.step_probe import probe_step
-
-        return probe_step(engine, work)
-    (moments,) = engine.ask([Curvature(work.batch_size)], counted=False)
-    smoothness = max(moments.smoothness, 1 / _MOST_BATCH_STEP) if work.batch_size else moments.smoothness
-    if work.loss_bound is not None:
-        # Gradients are divided by the loss's distance from the bound, which starts at about half the bound.
-        # A squared error has no largest gradient, so there the step must be safe at the least distance.
-        smoothness /= (work.loss_bound if engine.backend.loss.bounded_gradient else work.loss_margin) / 2
-    return 1 / (smoothness + work.l2 + work.firmest_pull)
-
-
 def _unused(learner: RuleLearner, options: TrainOptions) -> list[str]:
     """A warning for options that were given, and that the method sets for itself."""
     used = {"batch_size": learner.work.batch_size, "local_epochs": learner.work.epochs}
@@ -140,7 +124,8 @@ def _unused(learner: RuleLearner, options: TrainOptions) -> list[str]:
 
 
 def _schedule(engine: Engine, rule: Rule, options: TrainOptions) -> Schedule:
-    rounds = options.rounds or (LINEAR_ROUNDS if engine.model.convex else NETWORK_ROUNDS)
+    defaults = local_steps(engine.model)
+    rounds = options.rounds or defaults.rounds
     per_round = options.clients_per_round
     if per_round is None:
         per_round = 0 if rule.needs_everyone else DEFAULT_PER_ROUND

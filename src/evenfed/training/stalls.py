@@ -49,7 +49,7 @@ def _collapsed(learner: RuleLearner, step: float) -> str:
 def _no_gain(engine: Engine, learner: RuleLearner, personal: bool) -> list[str]:
     """Judge by all clients, since the history has only each round's sample, and only its mean."""
     part, lr = learner.work.part, learner.work.lr
-    requests = [Evaluate(engine.model.initial(), part), Evaluate(learner.model, part, personal)]
+    requests = [Evaluate(engine.initial(), part), Evaluate(learner.model, part, personal)]
     before, after = engine.ask(requests, counted=False)
     known = np.isfinite(before.losses) & (after.counts > 0)
     if not known.any():

@@ -107,9 +107,12 @@ def test_a_kept_model_starts_from_the_shared_one_and_carries_on():
 
 def test_curvature_bounds_every_client_and_moments_are_those_of_the_rows():
     backend = twin.backend("linear", 0, 6, sizes=range(1, 30))
-    moments, inputs = backend.curvature(Curvature(0)), [twin.client_rows(backend, k)[0] for k in range(29)]
+    moments, inputs = (
+        backend.curvature(Curvature(backend.roster.everyone, 0)),
+        [twin.client_rows(backend, k)[0] for k in range(29)],
+    )
     smoothness = max(np.linalg.eigvalsh(x.T @ x / len(x))[-1] for x in inputs)
-    assert 0.99 * smoothness <= moments.smoothness <= smoothness + 2.1
+    assert 0.99 * smoothness <= moments.smoothness.max() <= smoothness + 2.1
     np.testing.assert_allclose(moments.gram, sum(x.T @ x for x in inputs), atol=1e-6)
 
 

@@ -10,7 +10,6 @@ from evenfed.backends.torch import build_model, restore_model
 from evenfed.backends.torch.glove import read_glove
 from evenfed.data.encoder import Encoder
 from evenfed.data.schema import Inputs, Schema
-from evenfed.tasks.classification import Classification
 from evenfed.errors import InputError
 from evenfed.options.train import LearningOptions
 from evenfed.tasks.classification import Classification

@@ -17,7 +17,6 @@ from evenfed.backends.compiled.sgd import Cohort, Steps, train_clients
 from evenfed.backends.compiled.simd import LANES
 from evenfed.backends.compiled.workspace import KINDS, PIECE_OF_WORK, WorkerPool, Workspace, cut
 from evenfed.backends.local import LocalBackend, Outputs
-from evenfed.backends.protocol import Personal
 from evenfed.data.prepared import Prepared, rows_in
 from evenfed.exchange import (
     ALL_ROWS,
@@ -25,15 +24,16 @@ from evenfed.exchange import (
     Gradient,
     Gradients,
     Indexes,
-    Moments,
     Part,
     Personalize,
     Reports,
     ScoreModels,
+    SecondMoments,
     Train,
     Vector,
     Work,
 )
+from evenfed.exchange.model import Personal
 from evenfed.metrics.tallies import Tally
 
 _NO_STARTS = np.empty((0, 0), np.float32)
@@ -94,21 +94,21 @@ class CompiledBackend(LocalBackend):
 
         counts = spans[:, 1] - spans[:, 0]
         sums = self._workers.map(job, cut(counts * (self._row_cost if self._matrix_cost < 10_000 else 1)))
-        log_weights = q * np.log(losses) + (0.0 if request.uniform else np.log(np.maximum(counts, 1)))
+        log_weights = request.log_weights(clients, {"losses": losses}, self.roster)
         top = log_weights.max()
         mass = np.exp(log_weights - top).sum()
         parts = (summed * (np.exp(unit - top) / mass) for unit, summed in sums)
         return Gradients(clients, losses, sum(parts, np.zeros(self.model.size)))
 
-    def curvature(self, request: Curvature) -> Moments:
+    def curvature(self, request: Curvature) -> SecondMoments:
         numbers, codes = self.data.inputs.values, self.data.inputs.codes
-        spans, batch, smoothness = self.spans["train"], request.batch_size, 0.0
+        spans, batch, smoothness = self.spans["train"][request.clients], request.batch_size, 0.0
         if batch is not None:
             smoothness = smoothness_bound(
                 numbers, codes.shape[1], spans, batch, *np.empty((2, numbers.shape[1]))
             )
-        smoothness *= self.loss.max_hessian
-        return Moments(int(self.roster.rows("train").sum()), *second_moments(self.data), smoothness)
+        bounds = np.full(len(spans), smoothness * self.loss.max_hessian)  # the largest bounds them all
+        return SecondMoments(request.clients, bounds, *second_moments(self.data, spans))
 
     def score_models(self, request: ScoreModels) -> Vector:
         if not request.by_loss:
@@ -149,10 +149,7 @@ class CompiledBackend(LocalBackend):
         return tallies
 
     def part_outputs(self, model: Vector, part: Part, personal: Personal | None) -> Outputs:
-        owners = np.full(len(self.roster.names), -1)
-        if personal is not None:
-            owners[personal.clients] = np.arange(len(personal.clients))
-        return self._span_outputs(model, self.spans[part], owners, personal)
+        return self._span_outputs(model, self.spans[part], self.owners(personal), personal)
 
     def row_losses(self, outputs: Outputs, target: np.ndarray) -> Vector:
         if self._kind is None:
@@ -162,7 +159,7 @@ class CompiledBackend(LocalBackend):
         return losses
 
     def _of_panel(self, clients: Indexes) -> "CompiledBackend":
-        """Some clients, on the same rows. Its seed is idle, since solving for a pull draws nothing."""
+        """Some clients, on the same rows. Its seed is idle, since the solver draws nothing."""
         names = tuple(self.roster.names[client] for client in clients)
         data = replace(self.data, clients=names, bounds=self.data.bounds[clients])
         return CompiledBackend(data, self.model, self.metric, 0, self._workers.threads)

@@ -10,20 +10,18 @@ from evenfed.backends.compiled.moments import gram_side
 from evenfed.backends.compiled.passes import Buffers
 from evenfed.backends.compiled.scoring import Owners, score_spans
 from evenfed.backends.compiled.workspace import buffers
-from evenfed.backends.protocol import Personal
 from evenfed.data.encoder import Encoder
 from evenfed.data.schema import Inputs
 from evenfed.errors import InputError
 from evenfed.exchange import Indexes, Vector
+from evenfed.exchange.model import Model, Personal
 
 
-class LinearModel:
+class LinearModel(Model):
     """A weight matrix with a row for the intercept, each number and each category level, flattened.
 
     It has a column for each of the task's outputs, unless the loss lets two classes share one.
     """
-
-    convex = True
 
     def __init__(self, name: str, encoder: Encoder) -> None:
         self.spec: dict[str, Any] = {"name": name, "backend": "compiled"}
@@ -46,9 +44,6 @@ class LinearModel:
             if name not in tensors or tensors[name].shape != shape:
                 raise InputError(f'it has no tensor "{name}" of shape {shape}')
         return np.vstack([tensors["bias"], tensors["weight"].T]).astype(np.float64).ravel()
-
-    def export(self, vector: Vector) -> dict[str, np.ndarray]:
-        return self.to_tensors(vector)
 
     def outputs(
         self, vector: Vector, inputs: Inputs, personal: Personal | None = None, owners: Indexes | None = None

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from evenfed.data.prepared import Prepared
+from evenfed.data.prepared import Prepared, rows_in
 from evenfed.exchange import Indexes, Vector
 
 # A Gram matrix costs the square of its side for each row, so wide inputs get their diagonal alone.
@@ -20,11 +20,11 @@ def gram_side(numbers: int, inputs: int) -> int:
     return inputs if inputs <= _MOST_WITH_LEVELS else 1 + numbers if numbers < _MOST_NUMBERS else 1
 
 
-def second_moments(data: Prepared) -> tuple[Vector, Vector]:
+def second_moments(data: Prepared, spans: Indexes) -> tuple[Vector, Vector]:
     """Σ x xᵀ over the leading inputs, and Σ x² of the others."""
-    if len(data.clients) > _MOST_SITES:
-        return _sums(data, data.index("train"))
-    parts = [_sums_that_hide_rows(data, np.arange(*span)) for span in data.spans("train")]
+    if len(spans) > _MOST_SITES:
+        return _sums(data, rows_in(spans))
+    parts = [_sums_that_hide_rows(data, np.arange(*span)) for span in spans]
     return np.add.reduce([gram for gram, _ in parts]), np.add.reduce([squares for _, squares in parts])
 
 

@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from evenfed.backends.protocol import Personal
 from evenfed.exchange import Indexes
+from evenfed.exchange.model import Personal
 
 Models = NDArray[np.float32]
 

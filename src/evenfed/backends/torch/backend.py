@@ -1,6 +1,6 @@
 """Clients in this process that train a PyTorch module."""
 
-from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from typing import Any
 
@@ -9,7 +9,6 @@ import torch
 from torch import Tensor
 
 from evenfed.backends.local import LocalBackend, Outputs
-from evenfed.backends.protocol import Personal
 from evenfed.backends.torch.chain import find_chain
 from evenfed.backends.torch.checks import check_fit
 from evenfed.backends.torch.devices import isolated
@@ -23,7 +22,8 @@ from evenfed.backends.torch.state import to_numpy
 from evenfed.backends.torch.workers import WorkerPool, pool_size
 from evenfed.data.keys import mix
 from evenfed.data.prepared import Prepared
-from evenfed.exchange import LOSS_FLOOR, Indexes, Part, Personalize, Reports, Request, Train, Vector, Work
+from evenfed.exchange import LOSS_FLOOR, Indexes, Part, Personalize, Reports, Train, Vector, Work
+from evenfed.exchange.model import Personal
 from evenfed.metrics.tallies import Tally
 
 # Streams of draws that must differ from those of any round.
@@ -41,7 +41,7 @@ class TorchBackend(LocalBackend):
         super().__init__(data, model, metric, seed, threads)
         self.state = model.state
         self.threads = 1 if model.light else threads
-        with isolated(model.device, threads=self.threads):
+        with self.running():
             self.source = Source(model.reader(data.inputs), self._targets)
             random_state = torch.get_rng_state()
             check_fit(model, self.source, data.index("train"), bool((data.target < 0).any()))
@@ -57,9 +57,8 @@ class TorchBackend(LocalBackend):
             None if in_turn or not 1 < copies <= len(self.keys) else WorkerPool(model, self.source, copies)
         )
 
-    def exchange(self, requests: Sequence[Request]) -> list[Any]:
-        with isolated(self.model.device, threads=self.threads):
-            return super().exchange(requests)
+    def running(self) -> AbstractContextManager[Any]:
+        return isolated(self.model.device, threads=self.threads)
 
     def train(self, request: Train) -> Reports:
         clients, work, trainable = request.clients, request.work, self.model.trainable
@@ -115,12 +114,8 @@ class TorchBackend(LocalBackend):
         ]
 
     def part_outputs(self, model: Vector, part: Part, personal: Personal | None) -> Outputs:
-        owners = None
-        if personal is not None:
-            places = np.full(len(self.keys), -1)
-            places[personal.clients] = np.arange(len(personal.clients))
-            owners = np.repeat(places, self.roster.rows(part))
-        with isolated(self.model.device, threads=self.threads):
+        owners = None if personal is None else np.repeat(self.owners(personal), self.roster.rows(part))
+        with self.running():
             return self.model.scores(model, self.source.inputs, self.data.index(part), personal, owners)
 
     def row_losses(self, outputs: Outputs, target: np.ndarray) -> Vector:

@@ -7,7 +7,6 @@ import torch
 from torch import Tensor, nn
 
 from evenfed.backends.local import Outputs
-from evenfed.backends.protocol import Personal
 from evenfed.backends.torch.chain import Dense
 from evenfed.backends.torch.grouping import groups
 from evenfed.backends.torch.model import TorchModel
@@ -16,6 +15,7 @@ from evenfed.backends.torch.rows import Rows, Source
 from evenfed.backends.torch.stacked import StackedTrainer
 from evenfed.backends.torch.state import ModuleState, to_numpy
 from evenfed.exchange import Indexes, Personalize
+from evenfed.exchange.model import Personal
 
 
 def fine_tune(

@@ -9,7 +9,6 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from evenfed.backends.protocol import Personal
 from evenfed.backends.torch.channels import prefer_channels_last
 from evenfed.backends.torch.devices import isolated
 from evenfed.backends.torch.losses import Loss
@@ -20,6 +19,7 @@ from evenfed.data.encoder import Encoder
 from evenfed.data.schema import Inputs
 from evenfed.errors import InputError
 from evenfed.exchange import Indexes, Vector
+from evenfed.exchange.model import Model, Personal
 
 Reader = Callable[[Indexes], Tensor]
 SAMPLE_ROWS = 3
@@ -27,10 +27,9 @@ _SMALL_MODEL = 200_000
 _HEAVY_LAYERS = (nn.modules.conv._ConvNd, nn.RNNBase, nn.MultiheadAttention)
 
 
-class TorchModel:
+class TorchModel(Model):
     """Owns a private module, whose values are scratch space: every use loads a vector first."""
 
-    convex = False
     traits: Traits  # known from the first call of `reader`
 
     def __init__(

@@ -8,7 +8,7 @@ import numpy as np
 from evenfed.report.axes import Axis
 from evenfed.report.chart import COLOURS, Chart, Kind, Series
 from evenfed.report.comparison.tables import Standings
-from evenfed.report.words import Summary, printable, shortened
+from evenfed.report.words import Entry, printable, shortened
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -47,11 +47,11 @@ def trade_off_figure(standings: Standings) -> "Figure":
     return drawing
 
 
-def _span(methods: Sequence[Summary]) -> float:
+def _span(methods: Sequence[Entry]) -> float:
     return float(np.ptp([method["test"]["mean"] for method in methods]))
 
 
-def _chart(standings: Standings, methods: Sequence[Summary], title: str) -> Chart:
+def _chart(standings: Standings, methods: Sequence[Entry], title: str) -> Chart:
     order = [method["algorithm"] for method in standings.summary["methods"]]
     names = [method["algorithm"] for method in methods]
     x, y = (np.array([method["test"][key] for method in methods]) for key in ("mean", "worst10"))

@@ -6,8 +6,9 @@ import polars as pl
 
 from evenfed.metrics.fairness import KEYS
 from evenfed.report.comparison.tables import BEST, KINDS, MARKED, NOISE, Standings, costs
-from evenfed.report.words import Summary, capitalised, printable
+from evenfed.report.words import Entry, capitalised, printable
 from evenfed.spreadsheet import csv_text
+from evenfed.summary import ComparisonSummary
 
 _LATEX = {
     **{sign: "\\" + sign for sign in "&%$#_{}"},
@@ -23,10 +24,10 @@ _LATEX = {
 }
 
 
-def csv(summary: Summary) -> str:
+def csv(summary: ComparisonSummary) -> str:
     """A line for each method, with every figure unrounded."""
 
-    def line(method: Summary) -> dict[str, object]:
+    def line(method: Entry) -> dict[str, object]:
         cells = {key: method[key] for key in ("algorithm", "status", "personal")}
         for key in KEYS:
             cells[key] = (method["test"] or {}).get(key)
@@ -58,7 +59,7 @@ def latex(standings: Standings) -> str:
     headings = standings.table([]).headings
     span = len(headings)
 
-    def figure(method: Summary, key: str) -> str:
+    def figure(method: Entry, key: str) -> str:
         mean, error = (text.replace(",", "{,}") for text in standings.value(method, key))
         mark = standings.mark(method, key)
         text = (rf"\mathbf{{{mean}}}" if mark == BEST else mean) + rf" \pm {error}" * bool(error)

@@ -9,7 +9,8 @@ from typing import Any
 from evenfed.errors import counted
 from evenfed.report.findings import FIGURE_LABELS
 from evenfed.report.tables import Cell, Table, number_cell
-from evenfed.report.words import INTERVAL, MISSING, Scale, Summary, interval, number
+from evenfed.report.words import INTERVAL, MISSING, Entry, Scale, interval, number
+from evenfed.summary import ComparisonSummary
 
 MARKED = ("mean", "worst10", "variance")
 KINDS = {False: "One shared model", True: "A model for each client"}
@@ -25,7 +26,7 @@ _NOISE_SOURCES = {
 class Standings:
     """The finished methods of each kind, the best mean first, and how their figures are written."""
 
-    def __init__(self, summary: Summary) -> None:
+    def __init__(self, summary: ComparisonSummary) -> None:
         self.summary = summary
         finished = [one for one in summary["methods"] if one["test"] and one["test"]["mean"] is not None]
         self.unfinished = [method for method in summary["methods"] if method["status"] != "done"]
@@ -36,13 +37,13 @@ class Standings:
         variance = median([one["test"]["variance"] or 0.0 for one in finished] or [0.0])
         self.like = partial(self.scale.like_for, variance=variance)
 
-    def value(self, method: Summary, key: str) -> tuple[str, str]:
+    def value(self, method: Entry, key: str) -> tuple[str, str]:
         """A figure, and its standard error or nothing."""
         mean, error = method["test"][key], method["test_error"][key]
         like = self.like(key)
         return number(mean, like=like), "" if error is None else number(error, like=like)
 
-    def mark(self, method: Summary, key: str) -> str:
+    def mark(self, method: Entry, key: str) -> str:
         """How the figure stands against the best of its kind, or against the method that was named."""
         finding = method["differences"].get(key, {}).get("finding")
         if self.summary["against"] is not None:
@@ -51,10 +52,10 @@ class Standings:
             return BEST if len(self.kinds[method["personal"]]) > 1 else ""
         return NOISE if finding == "within noise" else ""
 
-    def table(self, methods: Sequence[Summary], keys: Sequence[str] = MARKED) -> Table:
+    def table(self, methods: Sequence[Entry], keys: Sequence[str] = MARKED) -> Table:
         """Figures with their standard errors and marks, and the cost."""
 
-        def cell(method: Summary, key: str) -> Cell:
+        def cell(method: Entry, key: str) -> Cell:
             mean, error = self.value(method, key)
             # A no-break space stands in for a missing mark, to keep digits in line.
             mark = f" {self.mark(method, key) or chr(0xA0)}" if key in MARKED else ""
@@ -114,7 +115,7 @@ class Standings:
         return [*self.summary["warnings"], *own]
 
 
-def costs(method: Summary) -> list[Cell]:
+def costs(method: Entry) -> list[Cell]:
     """Rounds, client updates and time."""
     counts = (method["rounds"], method["client_updates"])
     seconds = method["seconds"]
@@ -125,7 +126,7 @@ def costs(method: Summary) -> list[Cell]:
     ]
 
 
-def _usual(runs: Sequence[Summary]) -> str:
+def _usual(runs: Sequence[Entry]) -> str:
     """Each setting's range over the seeds, or its most frequent word."""
 
     def described(values: list[Any]) -> str:

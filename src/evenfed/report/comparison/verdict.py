@@ -3,14 +3,15 @@
 from collections.abc import Iterator, Sequence
 
 from evenfed.report.comparison.tables import Standings
-from evenfed.report.words import Summary
+from evenfed.report.words import Entry
+from evenfed.summary import ComparisonSummary
 
 _FIGURES = {"mean": "mean", "worst10": "worst tenth"}
 _MOST_NAMES = 6
 _ENOUGH_SEEDS = 5
 
 
-def verdict(summary: Summary) -> list[str]:
+def verdict(summary: ComparisonSummary) -> list[str]:
     """Who leads in the mean and in the worst tenth, and whether that is more than noise."""
     standings = Standings(summary)
     if not standings.ranked:
@@ -43,7 +44,7 @@ def _leaders(standings: Standings, key: str) -> Iterator[str]:
         yield sentence
 
 
-def _lead(others: Sequence[Summary], key: str) -> str:
+def _lead(others: Sequence[Entry], key: str) -> str:
     near = _found(others, key, "within noise")
     if not near:
         return f"clearly ahead of {_listed([method['algorithm'] for method in others])}"
@@ -63,7 +64,7 @@ def _against(standings: Standings, key: str) -> Iterator[str]:
         yield f"Against {standings.summary['against']} in the {_FIGURES[key]}, {'; '.join(parts)}."
 
 
-def _found(methods: Sequence[Summary], key: str, finding: str) -> list[str]:
+def _found(methods: Sequence[Entry], key: str, finding: str) -> list[str]:
     return [one["algorithm"] for one in methods if one["differences"].get(key, {}).get("finding") == finding]
 
 

@@ -10,10 +10,10 @@ from evenfed.report.comparison.tables import KINDS, MARKED, Standings
 from evenfed.report.html import fill
 from evenfed.report.tables import Table
 from evenfed.report.terminal import WIDEST, print_heading, print_section, print_sentences, print_table
-from evenfed.report.words import Summary
+from evenfed.summary import ComparisonSummary
 
 
-def print_comparison(console: Console, summary: Summary) -> None:
+def print_comparison(console: Console, summary: ComparisonSummary) -> None:
     """A table for each kind, the methods without a result, and last of all the verdict."""
     standings = Standings(summary)
     for kind, methods in standings.kinds.items():
@@ -35,14 +35,14 @@ def _narrowed(table: Table, width: int) -> Table:
     return Table(table.headings[:kept], [row[:kept] for row in table.rows])
 
 
-def plain_text(summary: Summary) -> str:
+def plain_text(summary: ComparisonSummary) -> str:
     """What the terminal shows, without its styles."""
     text = StringIO()
     print_comparison(Console(file=text, width=WIDEST, color_system=None, force_jupyter=False), summary)
     return text.getvalue().strip("\n")
 
 
-def page(summary: Summary) -> str:
+def page(summary: ComparisonSummary) -> str:
     """The text of report.html."""
     standings = Standings(summary)
     keys = (*MARKED, "worst", "pooled")

@@ -6,9 +6,9 @@ from typing import Any
 from evenfed.registry import METRICS
 from evenfed.report.chart import Chart, Series
 from evenfed.report.charts import MOST_NAMED, MOST_POINTS, column
-from evenfed.report.findings import Client
 from evenfed.report.tables import Cell, Table, number_cell
-from evenfed.report.words import INTERVAL, Scale, Summary, interval, printable, shortened
+from evenfed.report.words import INTERVAL, Scale, interval, printable, shortened
+from evenfed.summary import ContributionEntry, ContributionSummary
 
 FINDINGS = {"adds": "", "harms": "harms", "nothing": "adds nothing", "unclear": "unclear"}
 
@@ -24,9 +24,11 @@ def percent(share: float) -> str:
 class Ranking:
     """The clients of a summary, the largest contribution first."""
 
-    def __init__(self, summary: Summary) -> None:
+    def __init__(self, summary: ContributionSummary) -> None:
         self.summary, self.joining = summary, summary["joining"]
-        self.ranked: list[Client] = sorted(summary["clients"], key=lambda client: -client["contribution"])
+        self.ranked: list[ContributionEntry] = sorted(
+            summary["clients"], key=lambda client: -client["contribution"]
+        )
         self.scale = Scale(summary["metric"], self.joining["score"])
         self.by_cosine = summary["valued_by"] == "cosine"
         self.is_sampled = any(client["low"] != client["high"] for client in self.ranked)
@@ -42,19 +44,19 @@ class Ranking:
         metric = METRICS[self.summary["valued_by"]]
         return f"{'points of' if metric.percent else 'fall in'} validation {metric.label}"
 
-    def those(self, finding: str) -> list[Client]:
+    def those(self, finding: str) -> list[ContributionEntry]:
         """Clients with a finding, the smallest contribution first."""
         return [client for client in reversed(self.ranked) if client["finding"] == finding]
 
-    def ends(self, most: int) -> list[Client]:
+    def ends(self, most: int) -> list[ContributionEntry]:
         """At most `most` clients: all, or else the largest and the smallest contributions."""
         ranked = self.ranked
         return ranked if len(ranked) <= most else ranked[: most // 2] + ranked[-(most // 2) :]
 
-    def table(self, clients: Sequence[Client], *, full: bool) -> Table:
+    def table(self, clients: Sequence[ContributionEntry], *, full: bool) -> Table:
         """A row for each of `clients`. A column with nothing to say is left out."""
 
-        def cells(client: Client) -> dict[str, Cell]:
+        def cells(client: ContributionEntry) -> dict[str, Cell]:
             limits = (client["low"], client["high"]) if self.is_sampled else None
             payout = client["payout"]
             return {

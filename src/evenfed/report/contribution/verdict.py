@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 
 from evenfed.errors import counted, some_names
 from evenfed.report.contribution.ranking import Ranking, money, percent
-from evenfed.report.findings import Client
-from evenfed.report.words import Summary, shortened
+from evenfed.report.words import shortened
+from evenfed.summary import ContributionEntry, ContributionSummary
 
 NAMED = 5
 _HOW_IT_HARMS = {
@@ -17,7 +17,7 @@ _HOW_IT_HARMS = {
 _NOTHING_OF = {"loo": " that the others do not already bring", "cgsv": " that agrees with the others"}
 
 
-def verdict(summary: Summary) -> list[str]:
+def verdict(summary: ContributionSummary) -> list[str]:
     """Who adds most, who harms or adds nothing, and what joining is worth."""
     ranking = Ranking(summary)
     return [*_who_adds(ranking), *_who_does_not(ranking), *_joining(ranking)]
@@ -83,6 +83,6 @@ def _joining(ranking: Ranking) -> Iterator[str]:
         )
 
 
-def _named(clients: Sequence[Client], singular: str, plural: str) -> str:
+def _named(clients: Sequence[ContributionEntry], singular: str, plural: str) -> str:
     names = some_names((shortened(client["client"], 60) for client in clients), NAMED)
     return f"{names} {singular if len(clients) == 1 else plural}"

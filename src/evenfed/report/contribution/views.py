@@ -8,8 +8,9 @@ from evenfed.report.html import fill
 from evenfed.report.page import MOST_CLIENTS
 from evenfed.report.tables import Cell, Table
 from evenfed.report.terminal import print_heading, print_section, print_table, text
-from evenfed.report.words import Summary, number
+from evenfed.report.words import number
 from evenfed.spreadsheet import csv_text
+from evenfed.summary import ContributionSummary
 
 TERMINAL_CLIENTS = 20
 METHODS = {
@@ -20,7 +21,7 @@ METHODS = {
 }
 
 
-def print_contributions(console: Console, summary: Summary) -> None:
+def print_contributions(console: Console, summary: ContributionSummary) -> None:
     """Show the largest and smallest contributions, and the verdict."""
     ranking = Ranking(summary)
     table = ranking.table(ranking.ends(TERMINAL_CLIENTS), full=False)
@@ -40,7 +41,7 @@ def print_contributions(console: Console, summary: Summary) -> None:
     print_section(console, "Verdict", summary["verdict"])
 
 
-def clients_csv(summary: Summary) -> str:
+def clients_csv(summary: ContributionSummary) -> str:
     """The text of clients.csv, with payouts written to the cent."""
     frame = pl.DataFrame(summary["clients"], infer_schema_length=None)
     if summary["budget"] is not None:
@@ -48,7 +49,7 @@ def clients_csv(summary: Summary) -> str:
     return csv_text(frame)
 
 
-def render(summary: Summary, most_clients: int = MOST_CLIENTS) -> str:
+def render(summary: ContributionSummary, most_clients: int = MOST_CLIENTS) -> str:
     """The text of report.html."""
     ranking = Ranking(summary)
     return fill(

@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from evenfed.backends.models import local_backend, plan_model
 from evenfed.data.encoder import Encoder
 from evenfed.data.federation import Federation
 from evenfed.data.prepare import arrange
@@ -13,6 +12,7 @@ from evenfed.data.split import assign_parts
 from evenfed.engine.fitted import Fitted
 from evenfed.engine.loop import Engine
 from evenfed.exchange import ALL_ROWS, Personalize
+from evenfed.families.family import family_of, plan_model
 from evenfed.options import TrainOptions
 from evenfed.options.compare import TRIAL_ROUNDS
 from evenfed.rules.fedavg import FedAvg
@@ -26,8 +26,8 @@ EPOCHS = (1, 2, 5, 10, 20, 50, 100, 200)
 
 def fit_alone(engine: Engine, options: TrainOptions, trials: int) -> Fitted:
     """Each client trains on its own rows from the untrained model, with one tuned setting for all."""
-    untrained, work = engine.model.initial(), None
-    if engine.model.convex:
+    untrained, work = engine.initial(), None
+    if family_of(engine.model.spec).solves_personal:
         space = {"strength": ladder(1.0, 5, 7)}
     else:
         work = named_learner(engine, FedAvg(), options, stage=None).work
@@ -49,12 +49,12 @@ def fit_alone(engine: Engine, options: TrainOptions, trials: int) -> Fitted:
     return Fitted(untrained, lr=best.get("lr"), settings=settings, personalized=True)
 
 
-def fit_pooled(federation: Federation, encoder: Encoder, options: TrainOptions, is_convex: bool) -> Fitted:
+def fit_pooled(federation: Federation, encoder: Encoder, options: TrainOptions) -> Fitted:
     """auto on one client that holds everybody's training and validation rows."""
     parts = assign_parts(federation, options.seed, need_validation=True)
     merged = replace(federation, clients=("everyone",), owners=np.zeros_like(federation.owners))
-    rounds = None if is_convex else options.rounds  # nothing is exchanged, so rounds only bound the time
-    options = replace(options, rounds=rounds, weighting=None, clients_per_round=None, personalize=False)
     plan = plan_model(options, federation.schema, type(encoder.task))
-    with closing(local_backend(plan, arrange(merged, parts, encoder), options)) as backend:
+    rounds = None if plan.family.has_solver else options.rounds  # nothing is sent: they only bound the time
+    options = replace(options, rounds=rounds, weighting=None, clients_per_round=None, personalize=False)
+    with closing(plan.open(arrange(merged, parts, encoder), options)) as backend:
         return replace(fit(Engine(backend, options.seed), options), warnings=[])

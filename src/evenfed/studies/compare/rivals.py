@@ -95,7 +95,7 @@ class _Rival:
         learner, personal = self._train(setting, ALL_ROWS, "training")
         if learner.failure:
             return None
-        models = Evaluate(engine.model.initial(), "train"), Evaluate(learner.model, "train", personal)
+        models = Evaluate(engine.initial(), "train"), Evaluate(learner.model, "train", personal)
         before, after = map(criterion_of, engine.ask(models, counted=False))
         if after > _RUNAWAY * before:
             self.failure = f"The training loss rose from {math.sqrt(before):.3g} to {math.sqrt(after):.3g}."

@@ -118,6 +118,6 @@ def _fit(job: Job, engine: Engine, backend: LocalBackend) -> Fitted:
     if entry.name == ALONE:
         return fit_alone(engine, options, trials)
     if entry.name == POOLED:
-        return fit_pooled(job.federation, backend.data.encoder, options, engine.model.convex)
+        return fit_pooled(job.federation, backend.data.encoder, options)
     personalize = None if entry.name == AUTO and options.personalize else False
     return fit(engine, replace(options, q=job.q, personalize=personalize, eval_every=None))

@@ -30,6 +30,10 @@ from evenfed.studies.compare.noise import FEWEST_SEEDS, over_rows, over_seeds, r
 from evenfed.studies.compare.runs import Job, Outcome, run
 from evenfed.studies.compare.standings import Measure, judge, method_row
 from evenfed.studies.parallel import spread
+from evenfed.summary import (
+    ComparisonSummary,
+    DataEntry,
+)
 
 
 def load_seeds(source: Any, reading: DataOptions, options: CompareOptions) -> dict[int, Federation]:
@@ -49,8 +53,9 @@ def compare_entries(
     data: dict[int, Federation],
     options: CompareOptions,
     progress: Progress,
-    show_data: Callable[[dict[str, Any]], None],
-) -> dict[str, Any]:
+    show_data: Callable[[DataEntry], None],
+    command: str | None = None,
+) -> ComparisonSummary:
     """The summary of every entry on every seed."""
     started = perf_counter()
     clients = local_clients(data[options.seed], train_options(options, options.seed), need_validation=True)
@@ -80,7 +85,7 @@ def compare_entries(
     has_figures = any(method["algorithm"] == options.against and method["test"] for method in methods)
     if options.against is not None and not has_figures:
         warnings.append(f"{options.against} has no result, so differences are from the best of each kind.")
-    summary = {
+    facts: ComparisonSummary = {
         "format": FORMAT,
         "metric": backend.metric,
         "model": backend.model.spec["name"],
@@ -92,8 +97,10 @@ def compare_entries(
         "data": clients.data,
         "methods": methods,
         "warnings": warnings,
+        "verdict": [],
+        "command": command,
     }
-    return summary | {"verdict": verdict(summary)}
+    return {**facts, "verdict": verdict(facts)}
 
 
 def _check_test_rows(backend: LocalBackend, source: str) -> None:

@@ -14,11 +14,11 @@ from evenfed.data.federation import Federation
 from evenfed.data.parts import LEFT_OUT, TRAIN
 from evenfed.data.sources import load_source
 from evenfed.data.split import assign_parts
+from evenfed.engine.learner import Learner
 from evenfed.engine.log import Log
-from evenfed.engine.loop import Engine, Learner
+from evenfed.engine.loop import Engine
 from evenfed.exchange import Evaluate, Personalize, Request, Work
 from evenfed.learners.by_rule import RuleLearner
-from evenfed.metrics.fairness import FairnessMetrics
 from evenfed.metrics.tallies import fairness_metrics
 from evenfed.options import DataOptions, TrainOptions
 from evenfed.pipeline.clients import local_clients
@@ -26,6 +26,7 @@ from evenfed.progress import Progress
 from evenfed.studies.paper.recipes import Recipe
 from evenfed.studies.paper.summed import SummedLoss
 from evenfed.studies.parallel import spread, usable_cores
+from evenfed.summary import FairnessMetrics
 from evenfed.training.named import ADAPTATION_STEPS, chosen_rule, named_learner
 
 
@@ -142,7 +143,7 @@ def run(job: Job, threads: int) -> Outcome:
     federation = load(recipe, job.setup.data_dir, job.seed)
     with closing(local_clients(federation, options, need_validation=False).backend) as backend:
         engine, outcome = Engine(backend, job.seed), Outcome()
-        model = engine.model.initial()
+        model = engine.initial()
         if job.method.algorithm is not None:
             rule = chosen_rule(options)
             if recipe.summed_loss:

@@ -1,0 +1,128 @@
+"""The requests that score models. Their replies list every client, with NaN for one that did not answer."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+from evenfed.exchange.checks import (
+    NEGATIVE_LOSS,
+    WRONG_COUNT,
+    InvalidReply,
+    expect,
+    expect_array,
+    expect_list,
+)
+from evenfed.exchange.request import Request, Setup
+from evenfed.exchange.roster import Indexes, Part, Roster, Vector
+from evenfed.exchange.training import Work
+from evenfed.metrics.tallies import Tally, is_sound, join
+from evenfed.packing import message
+
+
+@message
+@dataclass(slots=True, eq=False)
+class Evaluate(Request):
+    """Score `model` on every client's `part`. The reply is a `Tally` over the whole roster."""
+
+    model: Vector
+    part: Part = "validation"
+    personal: bool = False  # clients that keep a personal model use it
+    against: Vector | None = None  # a shared model to pair the same rows with
+    detail: bool = False  # also what intervals and pooled figures need
+
+    def answer(self, backend: Any) -> Tally:
+        return backend.evaluate(self)
+
+    def check(self, reply: Any, setup: Setup, client: int) -> bool:
+        rows = setup.roster.rows(self.part)[client]
+        return _check_tally(reply, setup, rows, self.detail, paired=self.against is not None)
+
+    def merge(self, replies: Mapping[int, Tally], setup: Setup) -> Tally:
+        return join([replies.get(client) for client in self.recipients(setup.roster)])
+
+
+@dataclass(slots=True, eq=False)
+class ScoreModels(Request):
+    """Score many models on every client's validation rows, by the loss or else by the metric.
+
+    The reply is an array of (models, clients), with NaN where a client has no score.
+    """
+
+    models: Vector  # (models, size)
+    by_loss: bool = True
+
+    def answer(self, backend: Any) -> Vector:
+        return backend.score_models(self)
+
+    def check(self, reply: Any, setup: Setup, client: int) -> bool:
+        return not np.isinf(expect_array(reply, (len(self.models), 1))).any()
+
+    def merge(self, replies: Mapping[int, Vector], setup: Setup) -> Vector:
+        absent = np.full((len(self.models), 1), np.nan)
+        return np.hstack([replies.get(client, absent) for client in self.recipients(setup.roster)])
+
+
+@message
+@dataclass(slots=True, eq=False)
+class Personalize(Request):
+    """Fit a model at each client from `model`, at each strength in turn. The reply is a `Tally` for each.
+
+    Without `work` a strength is a proximal term λ: the client minimises its summed loss plus
+    (λ/2) ‖v − anchor · model‖², with a weaker term on intercepts. With `work` a strength is a number of
+    epochs, in rising order. A client with no rows to fit keeps `model`.
+    """
+
+    model: Vector
+    strengths: tuple[float, ...]
+    work: Work | None = None
+    part: Part = "train"
+    score_on: Part = "validation"
+    whole: bool = False  # a network trains every layer, and not only its personal ones
+    keep: bool = False  # the last strength's models become the clients' personal models
+    detail: bool = False
+    anchor: float = 1.0
+    panel: Indexes | None = None  # to try out strengths: only these clients fit, and are in the tallies
+
+    def answer(self, backend: Any) -> list[Tally]:
+        return backend.personalize(self)
+
+    def check(self, reply: Any, setup: Setup, client: int) -> bool:
+        rows, tallies = setup.roster.rows(self.score_on)[client], expect_list(reply, len(self.strengths))
+        finite = [_check_tally(tally, setup, rows, self.detail, paired=False) for tally in tallies]
+        return all(finite)
+
+    def merge(self, replies: Mapping[int, list[Tally]], setup: Setup) -> list[Tally]:
+        each = [replies.get(client) for client in self.recipients(setup.roster)]
+        return [join([own[place] if own else None for own in each]) for place in range(len(self.strengths))]
+
+    def recipients(self, roster: Roster) -> Indexes:
+        return roster.everyone if self.panel is None else self.panel
+
+    def addressed_to(self, client: int) -> Self:
+        return self if self.panel is None else replace(self, panel=np.array([client]))
+
+    def client_updates(self, reply: list[Tally], roster: Roster) -> int:
+        return int(np.count_nonzero(roster.rows(self.part)[self.recipients(roster)])) * len(self.strengths)
+
+    @property
+    def personal_round(self) -> int | None:
+        return -1 if self.keep else None
+
+
+def _check_tally(reply: Any, setup: Setup, rows: int, detail: bool, paired: bool) -> bool:
+    expect(reply, Tally)
+    if expect_array(reply.counts, (1,), np.int64)[0] != rows:
+        raise InvalidReply(WRONG_COUNT)
+    names = ["losses", "scores", "loss_squares"] + ["loss_shifts"] * (paired or reply.loss_shifts is not None)
+    numbers = {name: expect_array(getattr(reply, name), (1,)) for name in names}
+    if reply.losses[0] < 0:
+        raise InvalidReply(NEGATIVE_LOSS)
+    bounded: dict[str, Any] = {name: np.where(np.isinf(one), np.nan, one) for name, one in numbers.items()}
+    if not is_sound(replace(reply, **bounded), 1, setup.metric) or (
+        (reply.classes, reply.detail is not None) != (setup.classes, detail)
+    ):
+        raise InvalidReply("sent impossible scores")
+    may_lack_score = setup.metric == "auc"  # as a site with one class does
+    return not rows or bool(np.isfinite([*reply.losses, 0.0 if may_lack_score else reply.scores[0]]).all())

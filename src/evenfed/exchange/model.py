@@ -1,0 +1,62 @@
+"""What every model offers, whatever its family."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from evenfed.exchange.roster import Indexes, Vector
+from evenfed.packing import message
+
+
+@message
+@dataclass(eq=False)
+class Personal:
+    """Personal models: for some clients, their own values of some entries of the flat vector."""
+
+    entries: Indexes
+    clients: Indexes  # rising
+    values: NDArray[np.float32]  # (clients, entries)
+
+
+class Model(ABC):
+    """A model's layout and its predictions. It holds neither rows nor trained values.
+
+    One that takes local steps has `size` entries: `trainable` parameters, and then any statistics such as
+    BatchNorm's. One that grows, as trees do, says in `accepts` which vectors are its own.
+    """
+
+    spec: dict[str, Any]  # JSON that rebuilds it; "name" is the model's, or "module" for a user's own
+    size: int
+    trainable: int
+
+    def accepts(self, vector: Vector) -> bool:
+        return vector.shape == (self.size,)
+
+    @abstractmethod
+    def initial(self) -> Vector:
+        """The untrained model."""
+
+    @abstractmethod
+    def to_tensors(self, vector: Vector) -> dict[str, np.ndarray]:
+        """The model by name, as `model.safetensors` stores it."""
+
+    @abstractmethod
+    def from_tensors(self, tensors: Mapping[str, np.ndarray]) -> Vector:
+        """Undo `to_tensors`. A missing name or a wrong shape is an `InputError`."""
+
+    @abstractmethod
+    def outputs(
+        self, vector: Vector, inputs: Any, personal: Personal | None = None, owners: Indexes | None = None
+    ) -> NDArray[np.float32]:
+        """The task's outputs for each row of some `Inputs`.
+
+        `owners` gives each row's index into `personal.values`, or -1 for the shared model.
+        """
+
+    def export(self, vector: Vector) -> Any:
+        """What `Run.model` hands to the user."""
+        return self.to_tensors(vector)

@@ -1,0 +1,173 @@
+"""The Request seam: a question for clients, its reply, and how replies are checked and merged."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from evenfed.exchange.aggregator import Aggregator, Plain
+from evenfed.exchange.checks import InvalidReply, expect, expect_array
+from evenfed.exchange.model import Model
+from evenfed.exchange.roster import Indexes, Roster, Vector
+from evenfed.tasks.task import Task
+
+
+@dataclass(eq=False)
+class Setup:
+    """What the server and every client know before a request."""
+
+    roster: Roster
+    model: Model
+    task: Task
+    metric: str
+    aggregator: Aggregator = field(default_factory=Plain)
+
+    def __post_init__(self) -> None:
+        self.loss = self.task.loss(self.model.spec["name"])
+        self.classes = len(self.task.classes or ())
+
+
+class Request(ABC):
+    """A dataclass, marked as a `message` if it is to reach real sites."""
+
+    __slots__ = ()
+
+    may_diverge: ClassVar[bool] = False  # numbers that are not finite may be the question's fault
+
+    @abstractmethod
+    def answer(self, backend: Any) -> Any:
+        """The merged reply of the clients of a `LocalBackend`."""
+
+    @abstractmethod
+    def check(self, reply: Any, setup: Setup, client: int) -> bool:
+        """Raise `InvalidReply` for what one client sent, or say whether its numbers are finite."""
+
+    @abstractmethod
+    def merge(self, replies: Mapping[int, Any], setup: Setup) -> Any:
+        """What `answer` would give for these clients together, from their checked replies in rising order."""
+
+    def recipients(self, roster: Roster) -> Indexes:
+        return roster.everyone
+
+    def addressed_to(self, client: int) -> Self:
+        """The same question for one client. At a site, the only client is number 0."""
+        return self
+
+    def has_sums(self, setup: Setup) -> bool:
+        """Whether some of its reply goes through the aggregator."""
+        return False
+
+    def encode(self, reply: Any, setup: Setup, encoder: Aggregator) -> Any:
+        """At a client: its own reply, as it may leave."""
+        return reply
+
+    def suits(self, setup: Setup) -> bool:
+        """Whether a site may answer it. Compiled kernels trust their indexes."""
+        models = (getattr(self, name, None) for name in ("model", "against"))
+        return np.array_equal(self.recipients(setup.roster), [0]) and all(
+            model is None or setup.model.accepts(model) for model in models
+        )
+
+    def client_updates(self, reply: Any, roster: Roster) -> int:
+        """How many times a client trained for it."""
+        return 0
+
+    @property
+    def personal_round(self) -> int | None:
+        """The round in which it changes clients' personal models: -1 outside rounds, None if it does not."""
+        return None
+
+
+@dataclass(frozen=True)
+class Listed:
+    """A part of a reply with an entry for each client. One outside `low` to `high` is its `fault`."""
+
+    shape: tuple[int, ...] = ()
+    low: float = -math.inf
+    high: float = math.inf
+    fault: str = "sent impossible numbers"
+    floor: float = -math.inf  # a sound entry below it is raised to it
+
+
+@dataclass(frozen=True)
+class Summed:
+    """A part of a reply that the server needs only as a sum over clients, or as their weighted `mean`."""
+
+    shape: tuple[int, ...] = ()
+    mean: bool = False
+
+
+class CohortRequest(Request):
+    """A request to `clients` whose checks and merging follow from the parts that it declares.
+
+    Its reply is a dataclass of `clients`, those that answered, and a float64 array for each part.
+    """
+
+    __slots__ = ()
+
+    clients: Indexes
+    reply: ClassVar[type]
+
+    @abstractmethod
+    def parts(self, setup: Setup) -> Mapping[str, Listed | Summed]:
+        """The reply's fields, by name."""
+
+    def log_weights(self, clients: Indexes, listed: Mapping[str, Vector], roster: Roster) -> Vector:
+        """Of clients' terms in a `mean`, given their listed parts."""
+        return np.zeros(len(clients))
+
+    def recipients(self, roster: Roster) -> Indexes:
+        return self.clients
+
+    def addressed_to(self, client: int) -> Self:
+        return replace(self, clients=np.array([client]))  # type: ignore[type-var]
+
+    def has_sums(self, setup: Setup) -> bool:
+        return any(isinstance(part, Summed) for part in self.parts(setup).values())
+
+    def encode(self, reply: Any, setup: Setup, encoder: Aggregator) -> Any:
+        parts = self.parts(setup)
+        listed = {name: getattr(reply, name) for name, part in parts.items() if isinstance(part, Listed)}
+        log_weight = float(self.log_weights(self.clients, listed, setup.roster)[0])
+        encoded = {
+            name: encoder.encode(getattr(reply, name), log_weight if part.mean else 0.0)
+            for name, part in parts.items()
+            if isinstance(part, Summed)
+        }
+        return replace(reply, **encoded)
+
+    def check(self, reply: Any, setup: Setup, client: int) -> bool:
+        expect(reply, self.reply)
+        finite = True
+        for name, part in self.parts(setup).items():
+            if isinstance(part, Summed):
+                values = expect_array(getattr(reply, name), part.shape, setup.aggregator.dtype)
+            else:
+                values = expect_array(getattr(reply, name), (1, *part.shape))
+                if (values < part.low).any() or (values > part.high).any():
+                    raise InvalidReply(part.fault)
+            finite &= bool(np.isfinite(values).all())
+        return finite
+
+    def merge(self, replies: Mapping[int, Any], setup: Setup) -> Any:
+        clients, parts = np.array(list(replies), np.int64), self.parts(setup)
+        stacked = {
+            name: np.reshape([getattr(one, name) for one in replies.values()], (len(clients), *part.shape))
+            for name, part in parts.items()
+        }
+        merged = {
+            name: np.maximum(stacked[name], part.floor)
+            for name, part in parts.items()
+            if isinstance(part, Listed)
+        }
+        log_weights, add = self.log_weights(clients, merged, setup.roster), setup.aggregator.add
+        mass = np.exp(log_weights - log_weights.max(initial=-np.inf)).sum()
+        for name, part in parts.items():
+            if isinstance(part, Summed) and part.mean:
+                merged[name] = add(clients, stacked[name], log_weights) / mass
+            elif isinstance(part, Summed):
+                merged[name] = add(clients, stacked[name], np.zeros(len(clients)))
+        return self.reply(clients, **merged)

@@ -1,0 +1,131 @@
+"""The Model family seam. Numba and torch are loaded only once a family needs them."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from evenfed.backends.local import LocalBackend
+from evenfed.data.encoder import Encoder, Form
+from evenfed.data.prepared import Prepared
+from evenfed.data.schema import Schema
+from evenfed.engine.fitted import Fitted
+from evenfed.engine.loop import Engine
+from evenfed.errors import InputError, did_you_mean
+from evenfed.exchange import Work
+from evenfed.exchange.model import Model
+from evenfed.options.train import LearningOptions, TrainOptions
+from evenfed.progress import QUIET, Progress
+from evenfed.registry import FAMILIES
+from evenfed.tasks.task import Task
+
+
+@dataclass(frozen=True)
+class Defaults:
+    """How long and how heavy a family's local steps are. Work is in the units of `scoring_cost`."""
+
+    rounds: int  # of a named method
+    valued_rounds: int  # at most, of the FedAvg that `contribute` values
+    reward_rounds: int  # at most, of cgsv
+    reward_batch_size: int
+    round_work: float  # Python's part in a round
+    process_work: float  # that repays starting a process
+    process_megabytes: int  # without rows
+
+
+class Family(ABC):
+    """A kind of model. Code outside asks what it can do, and never which it is."""
+
+    name: ClassVar[str]  # its key in `FAMILIES`, and "family" in its models' specs
+    backend: ClassVar[str]  # as the summary and --backend name it
+
+    local_steps: ClassVar[Defaults | None] = None  # it answers `Train`, so named methods can train it
+    has_solver: ClassVar[bool] = False  # it answers `Gradient`, and L-BFGS finds its optimum
+    has_curvature: ClassVar[bool] = False  # its step comes from a bound, and is safe with room to spare
+    solves_personal: ClassVar[bool] = False  # it answers `Personalize` by proximal terms
+    scores_in_bulk: ClassVar[bool] = False  # its own threads find many models' losses in one pass
+
+    @property
+    @abstractmethod
+    def models(self) -> Sequence[str]:
+        """Its built-in models, as --model names them."""
+
+    def serves(self, model: str, task: type[Task], options: LearningOptions) -> bool:
+        """Whether it trains this model under these options. It raises for a mix that nobody could serve."""
+        return model in self.models
+
+    def form(self, model: str) -> Form:
+        """How the model takes its inputs."""
+        return "flat"
+
+    @abstractmethod
+    def build(self, model: Any, encoder: Encoder, options: LearningOptions) -> Model:
+        """The untrained model's layout."""
+
+    @abstractmethod
+    def restore(self, spec: Mapping[str, Any], encoder: Encoder, module: Any, device: str) -> Model:
+        """The layout of a stored model. `module` is the caller's own, where the run needs it."""
+
+    def backend_class(self, progress: Progress) -> type[LocalBackend]:
+        """What answers requests where the rows are. The plain one scores any model."""
+        return LocalBackend
+
+    @abstractmethod
+    def auto(self, engine: Engine, options: TrainOptions) -> Fitted:
+        """The search behind `--algorithm auto`."""
+
+    def step_size(self, engine: Engine, work: Work) -> float:
+        """A local step that no client overshoots with."""
+        raise NotImplementedError(f"{self.name} has local steps, so it must size them")
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A model, its family, and the form that its inputs take."""
+
+    model: Any  # a built-in name, "package.module:factory" or a module
+    family: Family
+    form: Form
+
+    def open(self, data: Prepared, options: LearningOptions, progress: Progress = QUIET) -> LocalBackend:
+        """A back end on rows in this process."""
+        metric = data.encoder.task.choose_metric(options.metric)
+        model = self.family.build(self.model, data.encoder, options)
+        return self.family.backend_class(progress)(data, model, metric, options.seed, options.threads)
+
+
+def plan_model(options: LearningOptions, schema: Schema, task: type[Task]) -> Plan:
+    """Fill in the defaults, and refuse a model that cannot serve this data."""
+    usual = "lstm" if schema.kind in ("characters", "words") else next(iter(task.losses))
+    model = usual if options.model is None else options.model
+    name = model if isinstance(model, str) else "user:module"
+    for family in FAMILIES.values():
+        if family.serves(name, task, options):
+            return Plan(model, family, family.form(name))
+    known = [built_in for family in FAMILIES.values() for built_in in family.models]
+    raise InputError(
+        f'There is no model "{name}".{did_you_mean(name, known)} '
+        f"Choose from {', '.join(known)}, or give package.module:factory."
+    )
+
+
+def family_of(spec: Mapping[str, Any]) -> Family:
+    """The family of a model's spec. Those of format 1 name none."""
+    name = spec.get("family", "linear" if spec.get("backend") == "compiled" else "network")
+    if name not in FAMILIES:
+        raise InputError(f'its model is of the family "{name}", which this evenfed lacks. Upgrade evenfed.')
+    return FAMILIES[name]
+
+
+def local_steps(model: Model) -> Defaults:
+    """The defaults of a model that must take local steps."""
+    if (defaults := family_of(model.spec).local_steps) is None:
+        raise InputError(
+            f"--model {model.spec['name']} takes no local steps, so only --algorithm auto can train it. "
+            "Choose another model for a named method or for contribute."
+        )
+    return defaults
+
+
+def step_size(engine: Engine, work: Work) -> float:
+    return family_of(engine.model.spec).step_size(engine, work)

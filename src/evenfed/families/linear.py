@@ -1,0 +1,79 @@
+"""Linear models, on the compiled back end."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from evenfed.backends.local import LocalBackend
+from evenfed.data.encoder import Encoder
+from evenfed.engine.fitted import Fitted
+from evenfed.engine.loop import Engine
+from evenfed.errors import InputError
+from evenfed.exchange import Curvature, Work
+from evenfed.exchange.model import Model
+from evenfed.families.family import Defaults, Family
+from evenfed.options.train import LearningOptions, TrainOptions
+from evenfed.progress import Progress
+from evenfed.registry import TASKS
+from evenfed.tasks.task import Task, linear_models
+
+_MOST_BATCH_STEP = 0.1  # a longer one is stable, but leaves the last model at the mercy of its last batches
+
+
+class Linear(Family):
+    name, backend = "linear", "compiled"
+    local_steps = Defaults(
+        rounds=500, valued_rounds=100, reward_rounds=640, reward_batch_size=0,
+        round_work=3e6, process_work=2.5e10, process_megabytes=240,
+    )  # fmt: skip
+    has_solver = has_curvature = solves_personal = scores_in_bulk = True
+
+    @property
+    def models(self) -> Sequence[str]:
+        return linear_models()
+
+    def serves(self, model: str, task: type[Task], options: LearningOptions) -> bool:
+        if model not in task.losses and model in self.models:
+            other = next(other.name for other in TASKS.values() if model in other.losses)
+            raise InputError(
+                f"--model {model} is for {other}, and the target was read as {task.name}. "
+                f"Use --model {next(iter(task.losses))}, or pass --task {other}."
+            )
+        if model in task.losses and (options.hidden or options.glove):
+            raise InputError(
+                f"{'--hidden' if options.hidden else '--glove'} is for a network, and the model is {model}. "
+                "Name one with --model, or leave the option out."
+            )
+        needs_torch = options.loss is not None or options.device != "cpu" or options.backend == "torch"
+        return model in task.losses and not needs_torch
+
+    def build(self, model: Any, encoder: Encoder, options: LearningOptions) -> Model:
+        return self.restore({"name": model}, encoder, None, options.device)
+
+    def restore(self, spec: Mapping[str, Any], encoder: Encoder, module: Any, device: str) -> Model:
+        from evenfed.backends.compiled import LinearModel
+
+        return LinearModel(spec["name"], encoder)
+
+    def backend_class(self, progress: Progress) -> type[LocalBackend]:
+        from evenfed.backends.compiled import CompiledBackend, jit, scoring
+
+        if not jit.is_cached(scoring.score_spans):
+            progress.note("Compiling for this processor. That takes a few seconds, and only the first time.")
+        return CompiledBackend
+
+    def auto(self, engine: Engine, options: TrainOptions) -> Fitted:
+        from evenfed.search.linear import fit_linear
+
+        return fit_linear(engine, options)
+
+    def step_size(self, engine: Engine, work: Work) -> float:
+        (moments,) = engine.ask([Curvature(engine.roster.everyone, work.batch_size)], counted=False)
+        smoothness = max(float(moments.smoothness.max()), 1 / _MOST_BATCH_STEP if work.batch_size else 0.0)
+        if work.loss_bound is not None:
+            # Gradients are divided by the loss's distance from the bound, which starts at about half of it.
+            # A squared error has no largest gradient, so there the step must be safe at the least distance.
+            smoothness /= (work.loss_bound if engine.backend.loss.bounded_gradient else work.loss_margin) / 2
+        return 1 / (smoothness + work.l2 + work.firmest_pull)
+
+
+LINEAR = Linear()

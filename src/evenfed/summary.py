@@ -1,0 +1,181 @@
+"""The shapes of `run.json` and of the other commands' JSON. At run time they are plain dicts.
+
+Each is built in one function and never changed afterwards. docs/reference has what the keys mean.
+"""
+
+from collections.abc import Mapping
+from typing import Any, NotRequired, TypedDict
+
+Score = Any  # a float, or None where it is undefined
+FairnessMetrics = dict[str, Score]  # by the keys of `metrics.fairness.KEYS`
+Intervals = dict[str, list[Score]]  # each metric's two limits
+Job = dict[str, dict[str, Any]]
+
+
+class ColumnEntry(TypedDict):
+    name: str
+    role: str
+    note: str
+
+
+class DataEntry(TypedDict):
+    source: str
+    task: str
+    clients: int
+    rows: int
+    classes: list[Any] | None
+    split: NotRequired[str]
+    columns: list[ColumnEntry]
+    notes: NotRequired[list[str]]
+
+
+class ClientEntry(TypedDict):
+    client: str
+    train: NotRequired[int]
+    validation: NotRequired[int]
+    test: int
+    score: Score
+    low: Score
+    high: Score
+    loss: Score
+    baseline: Score
+    change_low: NotRequired[Score]
+    change_high: NotRequired[Score]
+    shared: NotRequired[Score]
+    alone: NotRequired[Score]
+
+
+class Uncertainty(TypedDict):
+    test: Intervals  # None only where no client has a score
+    change: Intervals | None
+    noise_share: Score
+    unscored: int
+    behind: list[str]
+    worse_off: list[str]
+    better_off: list[str]
+    better_alone: list[str]
+
+
+class Results(TypedDict):
+    """Who is served how well: what a run and an audit have in common."""
+
+    test: FairnessMetrics
+    test_loss: FairnessMetrics
+    baseline: FairnessMetrics | None
+    clients: list[ClientEntry]
+    uncertainty: Uncertainty
+
+
+class CandidateEntry(TypedDict):
+    kind: str
+    q: float
+    weighting: str
+    l2: float
+    strength: float | None
+    anchor: float | None
+    figure: Score
+    validation: FairnessMetrics
+    chosen: bool
+
+
+class FaultEntry(TypedDict):
+    client: str
+    round: int
+    reason: str
+
+
+class Origin(TypedDict, total=False):
+    """What only some runs say of where they come from."""
+
+    job: Job  # one that can be resumed
+    contribution: str  # the method of the `contribute` that made it
+    site: str  # in a site's own folder
+
+
+class Common(TypedDict):
+    format: int
+    metric: str
+    data: DataEntry
+    warnings: list[str]
+    command: str | None
+    verdict: list[str]
+
+
+class RunSummary(Common, Results, Origin):
+    algorithm: str
+    q: float | None
+    rounds: int
+    client_updates: int
+    seconds: float
+    model: str
+    backend: str
+    seed: int
+    weighting: str
+    l2: float
+    lr: float | None
+    settings: dict[str, Any]
+    personalized: bool
+    stopped: str | None
+    shared: FairnessMetrics | None
+    alone: FairnessMetrics | None
+    candidates: list[CandidateEntry]
+    reasons: list[str]
+    faults: list[FaultEntry]
+
+
+class AuditSummary(Common, Results):
+    prediction: str
+    against: str | None
+    seed: int
+    missing: int
+    requirements: list[dict[str, Any]]
+
+
+class ContributionEntry(TypedDict):
+    client: str
+    train: int
+    validation: int
+    test: int
+    contribution: Score
+    low: Score
+    high: Score
+    share: Score
+    payout: Score
+    alone: Score
+    score: Score
+    gain: Score
+    finding: str
+
+
+class ContributionSummary(Common):
+    method: str
+    total: float
+    valued_by: str
+    beats_untrained: bool | None
+    budget: float | None
+    model: str
+    seed: int
+    settings: dict[str, Any]
+    rounds: int
+    client_updates: int
+    seconds: float
+    joining: dict[str, Any]
+    clients: list[ContributionEntry]
+
+
+class ComparisonSummary(Common):
+    model: str
+    seeds: list[int]
+    trials: int
+    against: str | None
+    noise: Any
+    seconds: float
+    methods: list[dict[str, Any]]
+
+
+Summary = RunSummary | AuditSummary
+
+
+def by_name(entry: Any) -> Mapping[str, Any]:
+    """Any of these, for a reader whose key is a variable."""
+    return entry
