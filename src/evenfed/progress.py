@@ -2,6 +2,8 @@
 
 import logging
 
+from evenfed.summary import DataEntry
+
 
 class Progress:
     """Hears of progress and ignores it. The command passes one that draws a bar."""
@@ -11,6 +13,9 @@ class Progress:
 
     def advance(self, steps: int = 1) -> None:
         """Steps of the current stage are done."""
+
+    def show_data(self, data: DataEntry) -> None:
+        """How the data was understood, before the work on it starts."""
 
     def note(self, text: str) -> None:
         """Something that a waiting person wants to know now."""

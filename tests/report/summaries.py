@@ -4,7 +4,7 @@ import numpy as np
 
 from evenfed.metrics.results import results
 from evenfed.metrics.scoring import Predictions
-from evenfed.metrics.tallies import tally
+from evenfed.metrics.tallies import fairness_metrics, tally
 from evenfed.report.verdict import verdict
 
 AWKWARD_NAMES = ["<b>x</b>", "=1+1", "[/red]", "$x^$", "北京", "</script>", "{{ 7 }}", "_a  b"]
@@ -34,7 +34,7 @@ def run_summary(right, rows=100, *, baseline=None, shared=None, alone=None, name
         seed=0,
         baseline=None if baseline is None else scored(baseline),
         others=others,
-    )
+    ) | {name: fairness_metrics(other) for name, other in others.items()}
     data = {"source": "made/up.csv", "task": "classification", "clients": len(right), "rows": 5 * len(places)}
     summary = {
         "algorithm": "fedavg" if baseline is None else "auto",

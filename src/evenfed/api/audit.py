@@ -12,9 +12,7 @@ from evenfed.report import clients_table, page
 from evenfed.runs.folder import claim, folder_stem, write_results
 from evenfed.runs.storage import CLIENTS, PAGE, summary_text
 from evenfed.studies.audit import audit_summary
-from evenfed.summary import (
-    AuditSummary,
-)
+from evenfed.summary import AuditSummary
 
 
 @dataclass(frozen=True, repr=False)

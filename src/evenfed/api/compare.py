@@ -1,6 +1,5 @@
 """`evenfed.compare`."""
 
-from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass
 from io import BytesIO
@@ -20,10 +19,7 @@ from evenfed.runs.folder import claim, folder_stem, write_results
 from evenfed.runs.storage import PAGE, summary_text
 from evenfed.studies.compare.entries import entries_of
 from evenfed.studies.compare.study import compare_entries, load_seeds
-from evenfed.summary import (
-    ComparisonSummary,
-    DataEntry,
-)
+from evenfed.summary import ComparisonSummary
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -68,7 +64,6 @@ def compare_source(
     options: CompareOptions,
     output: FolderOptions | None,
     progress: Progress = QUIET,
-    show_data: Callable[[DataEntry], None] = lambda data: None,
 ) -> tuple[Comparison, Path | None]:
     """`compare` with sorted options, and the folder that it wrote. Without `output`, nothing is written."""
     entries = entries_of(options)
@@ -81,7 +76,7 @@ def compare_source(
         else nullcontext() as folder
     ):
         command = command_line("compare", source, reading, options)
-        found = Comparison(compare_entries(entries, data, options, progress, show_data, command))
+        found = Comparison(compare_entries(entries, data, options, progress, command))
         if output and folder:
             progress.begin("Writing")
             write_results(folder, _files(found, output.report))

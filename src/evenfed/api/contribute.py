@@ -1,7 +1,6 @@
 """`evenfed.contribute`."""
 
 import os
-from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,10 +21,7 @@ from evenfed.runs import storage
 from evenfed.runs.folder import claim, write_results
 from evenfed.runs.run import Run
 from evenfed.studies.contribution import borrows_validation, study
-from evenfed.summary import (
-    ContributionSummary,
-    DataEntry,
-)
+from evenfed.summary import ContributionSummary
 
 _FILES = (CONTRIBUTION, *storage.FILES)
 
@@ -79,7 +75,6 @@ def contribute_source(
     options: ContributeOptions,
     output: FolderOptions | None,
     progress: Progress = QUIET,
-    show_data: Callable[[DataEntry], None] = lambda data: None,
 ) -> Contributions:
     """`contribute` with sorted options. Without `output`, nothing is written."""
     progress.begin("Reading")
@@ -89,7 +84,7 @@ def contribute_source(
         borrows = borrows_validation(federation, options)
         clients = local_clients(federation, options, need_validation=borrows, progress=progress)
         with closing(clients.backend):
-            show_data(clients.data)
+            progress.show_data(clients.data)
             command = command_line("contribute", source, reading, options)
             return Contributions(*study(clients, options, progress, command))
 

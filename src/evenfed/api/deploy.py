@@ -11,9 +11,6 @@ from evenfed.options.command import command_line
 from evenfed.options.deploy import InitOptions, SiteOptions
 from evenfed.options.file import FileOptions
 from evenfed.progress import Progress
-from evenfed.summary import (
-    DataEntry,
-)
 
 if TYPE_CHECKING:
     from evenfed.runs.run import Run
@@ -65,9 +62,7 @@ def join(folder: Path, file: Path, saved: FileOptions, own: SiteOptions, say: Sa
     joining.join(site, site_on_file(site.name, folder, file, saved, own, say))
 
 
-def run(
-    folder: Path, keywords: dict[str, Any], progress: Progress, show_data: Callable[[DataEntry], None]
-) -> "Run":
+def run(folder: Path, keywords: dict[str, Any], progress: Progress) -> "Run":
     """Train on the sites. The keywords override the app's own run configuration."""
     require_flower()
     from evenfed.deploy.app_folder import GROUPS, as_keywords, read_config
@@ -80,4 +75,4 @@ def run(
     from evenfed.deploy.server import open_link
 
     with open_link(server) as link:
-        return train_on_sites(link, order, folder.resolve().name, command, progress, show_data)
+        return train_on_sites(link, order, folder.resolve().name, command, progress)

@@ -1,6 +1,6 @@
 """`evenfed.read` and `evenfed.train`."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from typing import Any
@@ -16,9 +16,6 @@ from evenfed.pipeline.resumable import describe_job, raise_if_stopped, run_in_fo
 from evenfed.pipeline.training import train_clients
 from evenfed.progress import QUIET, Progress
 from evenfed.runs.run import Run
-from evenfed.summary import (
-    DataEntry,
-)
 from evenfed.training.fit import check_method, needs_validation
 
 
@@ -52,7 +49,6 @@ def train_source(
     options: TrainOptions,
     output: OutputOptions | None,
     progress: Progress = QUIET,
-    show_data: Callable[[DataEntry], None] = lambda data: None,
 ) -> Run:
     """`train` with sorted options. Without `output`, nothing is written."""
     check_method(options)
@@ -63,7 +59,7 @@ def train_source(
 
     def run_once(checkpoint: Checkpoint | None) -> Run:
         with _clients(federation, options, progress) as clients:
-            show_data(clients.data)
+            progress.show_data(clients.data)
             command = command_line("train", source, reading, options)
             return train_clients(clients, options, checkpoint, progress, command, job)
 

@@ -11,15 +11,7 @@ from numpy.typing import NDArray
 from evenfed.data.keys import client_keys
 from evenfed.data.prepared import Prepared
 from evenfed.data.schema import Inputs
-from evenfed.exchange import (
-    Evaluate,
-    Indexes,
-    Part,
-    Request,
-    Roster,
-    ScoreModels,
-    Vector,
-)
+from evenfed.exchange import Evaluate, Indexes, Part, Request, Roster, ScoreModels, Vector
 from evenfed.exchange.aggregator import Aggregator
 from evenfed.exchange.backend import Backend, Round
 from evenfed.exchange.model import Model, Personal

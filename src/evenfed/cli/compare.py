@@ -5,7 +5,7 @@ from typing import Any
 import typer
 
 from evenfed.cli.flags import AsJson, Data, with_flags
-from evenfed.cli.screen import data_printer, print_summary, progress_bar, say, warn
+from evenfed.cli.screen import print_summary, progress_bar, say, warn
 from evenfed.options import DataOptions, sort_keywords
 from evenfed.options.compare import CompareOptions
 from evenfed.options.output import FolderOptions
@@ -19,9 +19,8 @@ def compare(data: Data = None, as_json: AsJson = False, **options: Any) -> None:
     from evenfed.report.comparison.tables import Standings
     from evenfed.report.comparison.views import print_comparison
 
-    with progress_bar() as progress:
-        show_data = data_printer(progress, as_json)
-        found, folder = compare_source(data, reading, comparing, output, progress, show_data)
+    with progress_bar(as_json) as progress:
+        found, folder = compare_source(data, reading, comparing, output, progress)
     standings = Standings(found.summary)
     print_summary(found.summary, as_json, print_comparison)
     warn(standings.warnings() + standings.failures() * as_json)

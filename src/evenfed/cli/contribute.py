@@ -3,7 +3,7 @@
 from typing import Any
 
 from evenfed.cli.flags import AsJson, Data, with_flags
-from evenfed.cli.screen import data_printer, print_summary, progress_bar, say, warn
+from evenfed.cli.screen import print_summary, progress_bar, say, warn
 from evenfed.options import DataOptions, sort_keywords
 from evenfed.options.contribute import ContributeOptions
 from evenfed.options.output import FolderOptions
@@ -16,8 +16,8 @@ def contribute(data: Data = None, as_json: AsJson = False, **options: Any) -> No
     from evenfed.api.contribute import contribute_source
     from evenfed.report.contribution.views import print_contributions
 
-    with progress_bar() as progress:
-        found = contribute_source(data, reading, valuing, output, progress, data_printer(progress, as_json))
+    with progress_bar(as_json) as progress:
+        found = contribute_source(data, reading, valuing, output, progress)
     print_summary(found.summary, as_json, print_contributions)
     warn(found.summary["warnings"])
     folder = found.run._folder

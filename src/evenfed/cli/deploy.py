@@ -1,5 +1,6 @@
 """`evenfed deploy`."""
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -80,4 +81,4 @@ def run(folder: Deployment, as_json: AsJson = False, **options: Any) -> None:
     """On the server's machine: train on the sites, show who is served how well, and save the run."""
     from evenfed.api import deploy as api
 
-    show_training(lambda progress, show_data: api.run(folder, options, progress, show_data), as_json)
+    show_training(partial(api.run, folder, options), as_json)

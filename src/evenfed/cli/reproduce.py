@@ -28,7 +28,7 @@ def reproduce(names: Names = None, as_json: AsJson = False, **options: Any) -> N
     from evenfed.studies.paper import study, views
     from evenfed.studies.paper.results import SetResults
 
-    with progress_bar() as progress:
+    with progress_bar(as_json) as progress:
 
         def show_set(results: SetResults) -> None:
             if not as_json:

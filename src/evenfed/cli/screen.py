@@ -7,9 +7,7 @@ from time import monotonic
 from typing import TYPE_CHECKING, Any
 
 from evenfed.progress import Progress
-from evenfed.summary import (
-    DataEntry,
-)
+from evenfed.summary import DataEntry
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -36,18 +34,6 @@ def console() -> "Console":
     return Console(markup=False, highlight=False, emoji=False)
 
 
-def data_printer(progress: Progress, quiet: bool) -> Callable[[DataEntry], None]:
-    """A function that says how the data was understood, unless `quiet`."""
-    from evenfed.report.terminal import print_data
-
-    def show_data(understood: DataEntry) -> None:
-        if not quiet:
-            progress.pause()
-            print_data(console(), understood)
-
-    return show_data
-
-
 def print_summary(summary: Any, as_json: bool, print_tables: Callable[["Console", Any], None]) -> None:
     """The results as JSON, or else as `print_tables` shows them."""
     if as_json:
@@ -59,6 +45,15 @@ def print_summary(summary: Any, as_json: bool, print_tables: Callable[["Console"
 
 
 class _Notes(Progress):
+    as_json = False
+
+    def show_data(self, data: DataEntry) -> None:
+        from evenfed.report.terminal import print_data
+
+        if not self.as_json:
+            self.pause()
+            print_data(console(), data)
+
     def note(self, text: str) -> None:
         self.pause()
         say(text)
@@ -102,9 +97,10 @@ class _Bar(_Notes):
 
 
 @contextmanager
-def progress_bar() -> Iterator[Progress]:
+def progress_bar(as_json: bool = False) -> Iterator[Progress]:
     """A bar with the time left; in a pipe, only the notes."""
     progress = _Bar() if sys.stderr.isatty() else _Notes()
+    progress.as_json = as_json
     try:
         yield progress
     finally:

@@ -6,12 +6,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from evenfed.cli.flags import AsJson, Data, with_flags
-from evenfed.cli.screen import data_printer, print_summary, progress_bar, say, warn
+from evenfed.cli.screen import print_summary, progress_bar, say, warn
 from evenfed.options import DataOptions, OutputOptions, TrainOptions, sort_keywords
 from evenfed.progress import Progress
-from evenfed.summary import (
-    DataEntry,
-)
 
 if TYPE_CHECKING:
     from evenfed.runs.run import Run
@@ -26,12 +23,12 @@ def train(data: Data = None, as_json: AsJson = False, **options: Any) -> None:
     show_training(partial(train_source, data, reading, training, output), as_json)
 
 
-def show_training(training: Callable[[Progress, Callable[[DataEntry], None]], "Run"], as_json: bool) -> None:
-    """Run `training` with a progress bar and a way to show its data, and then show its results."""
+def show_training(training: Callable[[Progress], "Run"], as_json: bool) -> None:
+    """Run `training` with a progress bar, and then show its results."""
     from evenfed.report.terminal import print_results
 
-    with progress_bar() as progress:
-        run = training(progress, data_printer(progress, as_json))
+    with progress_bar(as_json) as progress:
+        run = training(progress)
     print_summary(run.summary, as_json, print_results)
     warn(run.summary["warnings"])
     page = Path(run._folder or "", "report.html")

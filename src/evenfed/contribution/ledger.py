@@ -9,11 +9,7 @@ from evenfed.contribution.utility import ROUNDING, Valuation
 from evenfed.exchange import Indexes, Vector
 from evenfed.metrics.fairness import plain
 from evenfed.registry import METRICS
-from evenfed.summary import (
-    ContributionEntry,
-    RunSummary,
-    by_name,
-)
+from evenfed.summary import ContributionEntry, RunSummary, by_name
 
 _NEGLIGIBLE = 0.01  # of the typical contribution's size
 _NEGLIGIBLE_COSINE = 0.1  # r never reaches 0, and only decays toward its floor

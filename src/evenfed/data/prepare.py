@@ -17,9 +17,7 @@ from evenfed.data.schema import NUMBER_ROLES
 from evenfed.data.split import assign_parts, stable_order
 from evenfed.data.sums import aligned, measure
 from evenfed.errors import InputError, some_names
-from evenfed.summary import (
-    DataEntry,
-)
+from evenfed.summary import DataEntry
 
 TINY_CLIENT = 5  # training rows
 _FEW_CLIENTS = 5

@@ -1,7 +1,6 @@
 """A run on real sites, from their first description to their own run folders."""
 
 import json
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -25,10 +24,7 @@ from evenfed.sites.agreement import SchemaAgreement, make_job
 from evenfed.sites.backend import FlowerBackend
 from evenfed.sites.messages import Deliver, Job
 from evenfed.sites.quorum import Faults, Link, Replies, Sites
-from evenfed.summary import (
-    DataEntry,
-    RunSummary,
-)
+from evenfed.summary import DataEntry, RunSummary
 from evenfed.training.fit import check_method, needs_validation
 
 BACKEND = "flower"
@@ -57,12 +53,7 @@ def job_for(reading: DataOptions, options: TrainOptions, need_validation: bool) 
 
 
 def train_on_sites(
-    link: Link,
-    order: Order,
-    source: str,
-    command: str | None = None,
-    progress: Progress = QUIET,
-    show_data: Callable[[DataEntry], None] = lambda data: None,
+    link: Link, order: Order, source: str, command: str | None = None, progress: Progress = QUIET
 ) -> Run:
     """Train, save the run with its shared model, and have each site save its own."""
     options, rounds = order.options, order.rounds
@@ -74,7 +65,7 @@ def train_on_sites(
     job = describe_job(options, agreed.fingerprint(), order.reading)
 
     def train(checkpoint: Checkpoint) -> Run:
-        show_data(understood)
+        progress.show_data(understood)
         # Before the checkpoint goes, so that --resume can still deliver.
         deliver = partial(_deliver, backend, checkpoint.folder.parent.name, order.output.report, progress)
         clients = Clients(backend, BACKEND, encoder, understood, _warnings(agreed), deliver)

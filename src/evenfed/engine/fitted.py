@@ -5,9 +5,7 @@ from typing import Any
 
 from evenfed.exchange import Vector
 from evenfed.metrics.tallies import Tally
-from evenfed.summary import (
-    CandidateEntry,
-)
+from evenfed.summary import CandidateEntry
 
 
 @dataclass(eq=False)

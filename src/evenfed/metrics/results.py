@@ -8,11 +8,7 @@ import numpy as np
 from evenfed.metrics.fairness import plain
 from evenfed.metrics.tallies import Tally, fairness_metrics, loss_metrics
 from evenfed.metrics.uncertainty import Assessment, assess, assess_change, clearly_better
-from evenfed.summary import (
-    ClientEntry,
-    Intervals,
-    Results,
-)
+from evenfed.summary import ClientEntry, Intervals, Results
 
 
 def results(

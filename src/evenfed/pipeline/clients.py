@@ -12,10 +12,7 @@ from evenfed.exchange.backend import Backend
 from evenfed.families.family import plan_model
 from evenfed.options.train import LearningOptions
 from evenfed.progress import QUIET, Progress
-from evenfed.summary import (
-    DataEntry,
-    RunSummary,
-)
+from evenfed.summary import DataEntry, RunSummary
 
 
 @dataclass(eq=False)

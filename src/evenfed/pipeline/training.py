@@ -20,13 +20,7 @@ from evenfed.progress import QUIET, Progress
 from evenfed.report.verdict import verdict
 from evenfed.runs.run import Run
 from evenfed.runs.storage import FORMAT, StoredModel
-from evenfed.summary import (
-    FairnessMetrics,
-    Job,
-    Origin,
-    Results,
-    RunSummary,
-)
+from evenfed.summary import FairnessMetrics, Job, Origin, Results, RunSummary
 from evenfed.training.fit import fit
 from evenfed.training.named import method_name
 

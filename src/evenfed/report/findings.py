@@ -8,13 +8,7 @@ import numpy as np
 
 from evenfed.metrics.fairness import tenth
 from evenfed.report.words import Scale, printable
-from evenfed.summary import (
-    AuditSummary,
-    ClientEntry,
-    RunSummary,
-    Summary,
-    by_name,
-)
+from evenfed.summary import AuditSummary, ClientEntry, RunSummary, Summary, by_name
 
 FIGURE_LABELS = {
     "mean": "mean client",

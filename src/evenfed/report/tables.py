@@ -7,12 +7,7 @@ from functools import partial
 from evenfed.metrics.fairness import KEYS
 from evenfed.report.findings import FIGURE_LABELS, Findings
 from evenfed.report.words import INTERVAL, MISSING, Scale, interval, number
-from evenfed.summary import (
-    CandidateEntry,
-    ClientEntry,
-    Summary,
-    by_name,
-)
+from evenfed.summary import CandidateEntry, ClientEntry, Summary, by_name
 
 
 @dataclass(frozen=True)

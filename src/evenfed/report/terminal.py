@@ -14,10 +14,7 @@ from evenfed.report.axes import even_ticks
 from evenfed.report.findings import Findings
 from evenfed.report.tables import Table, clients_rows, figures_table
 from evenfed.report.words import capitalised, columns_by_role, data_line, printable, shortened
-from evenfed.summary import (
-    DataEntry,
-    Summary,
-)
+from evenfed.summary import DataEntry, Summary
 
 WIDEST = 100
 WORST_SHOWN = 5

@@ -5,12 +5,7 @@ from collections.abc import Iterator, Sequence
 from evenfed.errors import counted, some_names
 from evenfed.report.findings import Findings
 from evenfed.report.words import capitalised, shortened
-from evenfed.summary import (
-    ClientEntry,
-    FairnessMetrics,
-    RunSummary,
-    Summary,
-)
+from evenfed.summary import ClientEntry, FairnessMetrics, RunSummary, Summary
 
 NAMED = 3
 

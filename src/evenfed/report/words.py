@@ -7,11 +7,7 @@ from typing import Any
 
 from evenfed.errors import counted
 from evenfed.registry import METRICS
-from evenfed.summary import (
-    ColumnEntry,
-    DataEntry,
-    Summary,
-)
+from evenfed.summary import ColumnEntry, DataEntry, Summary
 
 Entry = Mapping[str, Any]
 

@@ -20,9 +20,7 @@ from evenfed.options.output import FolderOptions
 from evenfed.runs import storage
 from evenfed.runs.folder import claim, write_results
 from evenfed.runs.storage import StoredModel
-from evenfed.summary import (
-    RunSummary,
-)
+from evenfed.summary import RunSummary
 from evenfed.tasks.losses import softmax
 
 

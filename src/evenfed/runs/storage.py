@@ -19,9 +19,7 @@ from evenfed.data.encoder import Encoder
 from evenfed.engine.log import HISTORY_COLUMNS
 from evenfed.errors import InputError, some_names
 from evenfed.exchange.model import Personal
-from evenfed.summary import (
-    RunSummary,
-)
+from evenfed.summary import RunSummary
 
 FORMAT = 1
 SUMMARY, MODEL, CLIENTS, HISTORY, PAGE = (

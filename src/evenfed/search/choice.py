@@ -19,9 +19,7 @@ from evenfed.learners.lbfgs import Objective
 from evenfed.metrics.fairness import plain
 from evenfed.metrics.tallies import Tally, fairness_metrics
 from evenfed.registry import METRICS
-from evenfed.summary import (
-    CandidateEntry,
-)
+from evenfed.summary import CandidateEntry
 
 FEWEST_VALIDATION_ROWS = 30
 STRESSED, EVEN = 8, 1  # powers of the mean over clients

@@ -19,9 +19,7 @@ from evenfed.options.command import command_line
 from evenfed.registry import METRICS
 from evenfed.report.verdict import verdict
 from evenfed.studies.audit_columns import PredictionColumns
-from evenfed.summary import (
-    AuditSummary,
-)
+from evenfed.summary import AuditSummary
 
 _COUNTS = ("behind", "worse_off")
 

@@ -29,9 +29,7 @@ from evenfed.report.contribution.verdict import verdict
 from evenfed.runs.run import Run
 from evenfed.runs.storage import FORMAT
 from evenfed.studies.coalitions import PortableEngine, across_cores
-from evenfed.summary import (
-    ContributionSummary,
-)
+from evenfed.summary import ContributionSummary
 from evenfed.training.fit import fit
 
 

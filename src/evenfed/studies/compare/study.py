@@ -1,6 +1,5 @@
 """A whole comparison, from the data to its summary."""
 
-from collections.abc import Callable
 from contextlib import closing
 from functools import cache
 from time import perf_counter
@@ -30,10 +29,7 @@ from evenfed.studies.compare.noise import FEWEST_SEEDS, over_rows, over_seeds, r
 from evenfed.studies.compare.runs import Job, Outcome, run
 from evenfed.studies.compare.standings import Measure, judge, method_row
 from evenfed.studies.parallel import spread
-from evenfed.summary import (
-    ComparisonSummary,
-    DataEntry,
-)
+from evenfed.summary import ComparisonSummary
 
 
 def load_seeds(source: Any, reading: DataOptions, options: CompareOptions) -> dict[int, Federation]:
@@ -53,7 +49,6 @@ def compare_entries(
     data: dict[int, Federation],
     options: CompareOptions,
     progress: Progress,
-    show_data: Callable[[DataEntry], None],
     command: str | None = None,
 ) -> ComparisonSummary:
     """The summary of every entry on every seed."""
@@ -61,7 +56,7 @@ def compare_entries(
     clients = local_clients(data[options.seed], train_options(options, options.seed), need_validation=True)
     with closing(cast(LocalBackend, clients.backend)) as backend:
         _check_test_rows(backend, clients.data["source"])
-        show_data(clients.data)
+        progress.show_data(clients.data)
         noise = _source_of_noise(data)
         jobs = [
             Job(
