@@ -3,7 +3,6 @@
 import gzip
 import io
 import math
-import re
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
@@ -17,9 +16,8 @@ from evenfed.data.tables.cells import shown
 from evenfed.errors import InputError
 
 BLOCK = 2_000_000
-_UNMARKED = ["utf_16_le", "utf_16_be"]
-_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252", *_UNMARKED]  # a table has too few words to tell more
-_SEPARATOR = re.compile("[\r\n\t,;|][^\0]")
+_USUAL = ["utf_8", "utf_16", "cp1252"]  # a table has too few words to tell more code pages apart
+_WIDE = ["utf_16_le", "utf_16_be", "utf_32"]
 
 
 def text_blocks(path: Path, encoding: str) -> Iterator[str]:
@@ -65,9 +63,8 @@ def scan(path: Path) -> tuple[int, bytes]:
         with path.open("rb") as packed, _unpacked(packed) as file:
             while block := file.read(BLOCK):
                 size += len(block)
-                lines += int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n"))) or block.count(
-                    b"\r"
-                )
+                breaks = np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n"))  # quicker than count
+                lines += int(breaks) or block.count(b"\r")
                 limits.check_unpacked(str(path), packed.tell(), size)
                 limits.check_shape(str(path), lines - 1, 1)
                 if sample.isascii():
@@ -81,20 +78,15 @@ def scan(path: Path) -> tuple[int, bytes]:
 
 
 def find_encoding(sample: bytes, path: Path) -> str:
-    """Of the encodings that charset-normalizer finds possible, the one that gives the fewest characters."""
-    # Its scores are made for prose: they refuse some tables, and take others for Chinese in UTF-16.
-    matches = from_bytes(
-        sample,
-        cp_isolation=_ENCODINGS,
-        threshold=math.inf,
-        language_threshold=math.inf,
-        preemptive_behaviour=False,
-    )
-    texts = {name: sample.decode(name) for match in matches for name in match.could_be_from_charset}
-    tables = [name for name, text in texts.items() if name not in _UNMARKED or _SEPARATOR.search(text)]
-    if not tables:
+    # The library decodes all of the sample. Its scores are made for prose and mislead on cells, so they
+    # get a say only in the byte order of UTF-16, which always has NULs.
+    among, scored = (_WIDE + _USUAL, 16) if b"\0" in sample else (_USUAL, 1)
+    best = from_bytes(
+        sample, steps=1, chunk_size=scored, threshold=math.inf, cp_isolation=among, preemptive_behaviour=False
+    ).best()
+    if best is None:
         raise not_text(str(path))
-    return min(tables, key=lambda name: len(texts[name])).replace("_", "-")
+    return best.encoding.replace("_", "-")
 
 
 def not_text(name: str) -> InputError:
