@@ -7,6 +7,8 @@ from pathlib import Path
 
 import evenfed
 import evenfed.flower
+from evenfed.exchange import Reports, Work
+from evenfed.rules.rule import Context
 from tests.commands_page import commands
 
 PINNED = Path(__file__).with_name("public_surface.json")
@@ -52,6 +54,8 @@ def python_names():
                         found[f"{path}.{member}"] = arguments(method) if callable(method) else ""
     for estimator in (evenfed.FairClassifier, evenfed.FairRegressor, evenfed.flower.FairStrategy):
         found[f"{estimator.__name__}()"] = arguments(estimator.__init__)
+    for record in (Work, Reports, Context):  # in order: rules may build them by place
+        found[f"{record.__name__}()"] = " ".join(field.name for field in fields(record))
     return found
 
 

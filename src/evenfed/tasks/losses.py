@@ -75,6 +75,7 @@ class Hinge(Loss):
         return 1 if outputs == 2 else outputs
 
     def value(self, outputs: np.ndarray, target: np.ndarray) -> np.ndarray:
+        outputs = outputs[:, -self.width(outputs.shape[1]) :]  # scoring mirrors a shared output
         return np.maximum(1 - _signs(outputs, target) * outputs, 0).sum(axis=1)
 
     def gradient(self, outputs: np.ndarray, target: np.ndarray) -> np.ndarray:
