@@ -154,7 +154,7 @@ def test_adapting_reports_the_other_halfs_loss_and_gradient_at_the_adapted_model
 
 
 @both_paths
-def test_personal_models_continue_across_rounds_with_a_pull_to_the_shared_one(make):
+def test_personal_models_continue_across_rounds_with_a_proximal_term(make):
     module = make()
     backend = backend_for(module)
     one_round(backend, [3], personal_pull=0.5)
@@ -310,14 +310,14 @@ def test_a_cnn_that_calls_view_trains_channels_last_to_the_same_step():
 def test_clients_on_several_threads_give_the_same_bits_unless_the_module_draws():
     data = federation(shape=(2, 6, 6))
     one, three = (backend_for(seeded(lambda: ViewingCnn(nn.BatchNorm2d(4))), data, threads=n) for n in (1, 3))
-    assert (one.workers, three.workers.size) == (None, 3)
+    assert (len(one.plain), len(three.plain)) == (1, 3)
     threads = torch.get_num_threads()
     alone, shared = (one_round(backend, batch_size=4, personal_pull=1.0) for backend in (one, three))
     for name in ("losses", "updates", "statistics"):
         np.testing.assert_array_equal(getattr(alone, name), getattr(shared, name))
     np.testing.assert_array_equal(one.personal.values, three.personal.values)
     assert torch.get_num_threads() == threads
-    assert backend_for(ViewingCnn(nn.Dropout()), data, threads=3).workers is None
+    assert len(backend_for(ViewingCnn(nn.Dropout()), data, threads=3).plain) == 1
 
 
 def test_a_loss_that_steers_nothing_comes_from_a_sample_and_changes_no_update():

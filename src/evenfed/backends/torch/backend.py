@@ -11,15 +11,14 @@ from torch import Tensor
 from evenfed.backends.local import LocalBackend, Outputs
 from evenfed.backends.torch.chain import find_chain
 from evenfed.backends.torch.checks import check_fit
-from evenfed.backends.torch.devices import isolated
+from evenfed.backends.torch.devices import CPU, isolated
 from evenfed.backends.torch.finetuning import fine_tune
-from evenfed.backends.torch.grouping import Trainer, groups
 from evenfed.backends.torch.model import SAMPLE_ROWS, TorchModel
 from evenfed.backends.torch.plain import PlainTrainer
 from evenfed.backends.torch.rows import Rows, Source
+from evenfed.backends.torch.scheduling import Trainer, groups, in_threads
 from evenfed.backends.torch.stacked import StackedTrainer
-from evenfed.backends.torch.state import to_numpy
-from evenfed.backends.torch.workers import WorkerPool, pool_size
+from evenfed.backends.torch.state import copy_with_module, to_numpy
 from evenfed.data.keys import mix
 from evenfed.data.prepared import Prepared
 from evenfed.exchange import LOSS_FLOOR, Indexes, Part, Personalize, Reports, Train, Vector, Work
@@ -28,6 +27,7 @@ from evenfed.metrics.tallies import Tally
 
 # Streams of draws that must differ from those of any round.
 _PERSONAL, _FINE_TUNING = 2**40, 2**41
+_MOST_COPIED_VALUES = 2**27  # in all threads' copies of the module
 
 
 class TorchBackend(LocalBackend):
@@ -48,26 +48,27 @@ class TorchBackend(LocalBackend):
             draws = not torch.equal(random_state, torch.get_rng_state())
             sample = self.source.inputs(np.arange(SAMPLE_ROWS) % len(data.target))
             chain = None if model.columns else find_chain(model.module, self.state.names, sample)
-        self.plain = PlainTrainer(model, self.source)
         self.stacked = None if chain is None else StackedTrainer(chain, self.state, model.loss, self.source)
-        copies = pool_size(model, self.threads or torch.get_num_threads())
-        # A lazy data set is the user's code too, and need not be safe in threads.
+        # Threads would share torch's generator, and the user's lazy data set need not be safe in them.
         in_turn = draws or self.stacked or not isinstance(data.inputs.values, np.ndarray)
-        self.workers = (
-            None if in_turn or not 1 < copies <= len(self.keys) else WorkerPool(model, self.source, copies)
-        )
+        cores = (self.threads or torch.get_num_threads()) if model.device == CPU else 1
+        if in_turn or cores > len(self.keys) or cores * model.size > _MOST_COPIED_VALUES:
+            cores = 1
+        copies = [copy_with_module(model, model.module) for _ in range(cores - 1)]
+        self.plain = [PlainTrainer(one, self.source) for one in (model, *copies)]  # one for each thread
 
     def running(self) -> AbstractContextManager[Any]:
         return isolated(self.model.device, threads=self.threads)
 
     def train(self, request: Train) -> Reports:
-        clients, work, trainable = request.clients, request.work, self.model.trainable
+        clients, work, loss, trainable = request.clients, request.work, self.model.loss, self.model.trainable
         shared = self.state.to_device(request.model)
         reports = Reports(clients, np.full(len(clients), LOSS_FLOOR), np.zeros((len(clients), trainable)))
         accuracies = np.zeros(len(clients))
         statistics = np.tile(request.model[trainable:], (len(clients), 1))
+        counts = np.diff(self.spans[work.part][clients])[:, 0]
         if work.personal_pull is not None:
-            self._make_room(clients[self._counts(clients, work.part) > 0], request.model)
+            self._start_personal(clients[counts > 0], request.model)
 
         def train_group(trainer: Trainer, places: Indexes) -> None:
             rows = self._rows(clients[places], work.part, request.round)
@@ -83,17 +84,20 @@ class TorchBackend(LocalBackend):
                     rows = rows.sample(work.loss_rows)
                 start, raw = shared, trainer.outputs(models, rows)
                 trainer.descend(models, shared, epochs, work)
-            losses, accuracies[places] = self._measure(raw, rows, work.report_accuracy)
-            reports.losses[places] += losses
+            targets = self._targets(rows.index)
+            reports.losses[places] += loss.by_client(raw, targets, rows.counts)
+            if work.report_accuracy:
+                right = to_numpy(loss.scores(raw).argmax(dim=1) == targets)
+                accuracies[places] = np.add.reduceat(right.astype(np.float64), rows.starts) / rows.counts
             statistics[places] = to_numpy(models[:, trainable:])
             reports.updates[places] = to_numpy(torch.sub(start, models, out=models)[:, :trainable])
             if work.personal_pull is not None:
                 personal_work = replace(work, pull=work.personal_pull, loss_bound=None)
                 self._train_personal(trainer, clients[places], shared, personal_work, request.round)
 
-        planned = list(groups(self._counts(clients, work.part), self.stacked, self.plain))
-        if self.workers and len(planned) >= self.workers.size:
-            self.workers.share(train_group, (places for _, places in planned))
+        planned = list(groups(counts, self.stacked, self.plain[0]))
+        if 1 < len(self.plain) <= len(planned):
+            in_threads(self.plain, train_group, (places for _, places in planned))
         else:
             for trainer, places in planned:
                 train_group(trainer, places)
@@ -102,7 +106,7 @@ class TorchBackend(LocalBackend):
         return reports
 
     def personalize(self, request: Personalize) -> list[Tally]:
-        everyone = np.arange(len(self.keys))
+        everyone = self.roster.everyone
         fit, scored = self._rows(everyone, request.part, _FINE_TUNING), self._rows(everyone, request.score_on)
         if not request.whole:  # no epochs give the shared model's outputs, to pair each row with
             request = replace(request, strengths=(0, *request.strengths))
@@ -131,22 +135,10 @@ class TorchBackend(LocalBackend):
         dtype = self.state.dtype if target.dtype.kind == "f" else torch.int64
         return torch.from_numpy(target).to(dtype).to(self.model.device)
 
-    def _counts(self, clients: Indexes, part: Part) -> Indexes:
-        return np.diff(self.spans[part][clients])[:, 0]
-
     def _rows(self, clients: Indexes, part: Part, stream: int = 0) -> Rows:
         return Rows.of_spans(self.spans[part][clients], mix(self.keys[clients], stream))
 
-    def _measure(self, raw: Tensor, rows: Rows, with_accuracy: bool) -> tuple[Vector, Vector | float]:
-        """Each client's mean loss and accuracy from the outputs for its rows."""
-        targets = self._targets(rows.index)
-        losses = self.model.loss.by_client(raw, targets, rows.counts)
-        if not with_accuracy:
-            return losses, 0.0
-        right = to_numpy(self.model.loss.scores(raw).argmax(dim=1) == targets)
-        return losses, np.add.reduceat(right.astype(np.float64), rows.starts) / rows.counts
-
-    def _make_room(self, clients: Indexes, model: Vector) -> None:
+    def _start_personal(self, clients: Indexes, model: Vector) -> None:
         """Give those of `clients` that have no personal model a copy of the shared one."""
         size = self.model.size
         kept = self.personal or Personal(

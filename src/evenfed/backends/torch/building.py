@@ -1,7 +1,6 @@
 """From a name, a factory or the user's module to a `TorchModel`, for a new run or a saved one."""
 
 import inspect
-import math
 import sys
 from collections.abc import Callable, Mapping
 from copy import deepcopy
@@ -13,25 +12,23 @@ from typing import Any
 import torch
 from torch import nn
 
-from evenfed.backends.torch import networks
 from evenfed.backends.torch.devices import CPU, find_device, isolated
 from evenfed.backends.torch.glove import read_glove
 from evenfed.backends.torch.losses import choose_loss
 from evenfed.backends.torch.model import TorchModel
+from evenfed.backends.torch.networks import NETWORKS, built_in, default_widths, input_shape
 from evenfed.backends.torch.state import copy_with_module
 from evenfed.backends.torch.traits import examine, first_line
-from evenfed.data.encoder import PADDING, Encoder
+from evenfed.data.encoder import Encoder
 from evenfed.errors import InputError, did_you_mean
 from evenfed.options.train import LearningOptions
-
-NETWORKS = ("mlp", "cnn", "lstm")
-MAX_PARAMETERS = 500_000_000
 
 
 def build_model(model: Any, encoder: Encoder, options: LearningOptions) -> TorchModel:
     """An untrained model for the encoder's rows. The user's own module is copied, and never touched."""
     device = find_device(options.device)
-    name = model if isinstance(model, str) and ":" not in model else "module"
+    is_name = isinstance(model, str) and ":" not in model
+    name = model if is_name else "module"
     if options.hidden and name not in NETWORKS:
         raise InputError("--hidden gives the widths of mlp, cnn or lstm, so it does not apply to this model.")
     if options.glove is not None and (name != "lstm" or encoder.schema.kind != "words"):
@@ -40,13 +37,13 @@ def build_model(model: Any, encoder: Encoder, options: LearningOptions) -> Torch
         )
     spec: dict[str, Any] = {"name": name}
     with isolated(CPU, options.seed):
-        if isinstance(model, str) and ":" not in model:
+        if is_name:
             vectors = None if options.glove is None else read_glove(options.glove, encoder.vocabulary)
             if name in NETWORKS:
-                spec["hidden"] = list(options.hidden or _default_widths(name, encoder, vectors is not None))
+                spec["hidden"] = list(options.hidden or default_widths(name, encoder, vectors is not None))
             if vectors is not None:
                 spec["word_vectors"] = vectors.shape[1]
-            module = _built_in(spec, encoder)
+            module = built_in(spec, encoder)
             if vectors is not None:
                 module.get_parameter("embedding.weight").copy_(torch.from_numpy(vectors))
         else:
@@ -67,7 +64,7 @@ def restore_model(
             "evenfed.load(path, model=module), or --model package.module:factory."
         )
     with isolated(CPU):
-        rebuilt = _users_module(module, encoder) if spec.get("name") == "module" else _built_in(spec, encoder)
+        rebuilt = _users_module(module, encoder) if spec.get("name") == "module" else built_in(spec, encoder)
     return _wrap(rebuilt, dict(spec), encoder, place, None)
 
 
@@ -81,52 +78,12 @@ def _wrap(
     return TorchModel(module, spec, encoder, choose_loss(encoder.task, spec["name"], loss), device)
 
 
-def _input_shape(encoder: Encoder) -> tuple[int, ...]:
-    return (encoder.shape[0] + encoder.levels,) if encoder.levels else tuple(encoder.shape)
-
-
-def _default_widths(name: str, encoder: Encoder, frozen_vectors: bool) -> tuple[str, ...]:
-    if name == "lstm":
-        return ("16", "64") if encoder.tokens and not frozen_vectors else ("64",)
-    return ("8", "16", "64") if name == "cnn" else ("64",)
-
-
-def _built_in(spec: Mapping[str, Any], encoder: Encoder) -> nn.Module:
-    with torch.device("meta"):
-        size = sum(tensor.numel() for tensor in _network(spec, encoder).parameters())
-    if size > MAX_PARAMETERS:
-        raise InputError(
-            f"This {spec['name']} would have {size:,} parameters, and the limit is {MAX_PARAMETERS:,}. "
-            "Pass smaller widths to --hidden."
-        )
-    return _network(spec, encoder)
-
-
-def _network(spec: Mapping[str, Any], encoder: Encoder) -> nn.Module:
-    name, hidden = str(spec.get("name")), [str(entry) for entry in spec.get("hidden", ())]
-    shape, outputs = _input_shape(encoder), encoder.task.outputs
-    if name not in (known := (*encoder.task.losses, *NETWORKS)):
-        raise InputError(
-            f'There is no model "{name}".{did_you_mean(name, known)} '
-            f"Choose from {', '.join(known)}, or give package.module:factory."
-        )
-    if name == "lstm":
-        padding = PADDING if encoder.vocabulary else None
-        return networks.lstm(
-            shape, encoder.tokens, padding, int(spec.get("word_vectors", 0)), hidden, outputs
-        )
-    if name == "cnn":
-        return networks.Cnn(shape, networks.widths(hidden), outputs)
-    if name == "mlp":
-        return networks.mlp(math.prod(shape), networks.widths(hidden), outputs)
-    return networks.linear(math.prod(shape), encoder.task.loss(name).width(outputs))
-
-
 def _users_module(model: Any, encoder: Encoder) -> nn.Module:
+    name = model if isinstance(model, str) else getattr(model, "__name__", "the factory")
     if isinstance(model, str):
-        model = _make(_find_factory(model), model, encoder)
-    elif callable(model) and not isinstance(model, nn.Module):
-        model = _make(model, getattr(model, "__name__", "the factory"), encoder)
+        model = _find_factory(model)
+    if callable(model) and not isinstance(model, nn.Module):
+        model = _make(model, name, encoder)
     if not isinstance(model, nn.Module):
         raise InputError(
             f"A model is a name, a torch.nn.Module or a factory that returns one, not {type(model).__name__}."
@@ -143,16 +100,13 @@ def _users_module(model: Any, encoder: Encoder) -> nn.Module:
             copied.requires_grad_(own.requires_grad)
     module.zero_grad()
     if any(nn.parameter.is_lazy(tensor) for tensor in (*module.parameters(), *module.buffers())):
-        _size_lazy_layers(module, encoder)
+        # A first pass gives lazy layers their sizes.
+        modes = {layer: layer.training for layer in module.modules()}
+        sample = torch.zeros(2, *input_shape(encoder), dtype=torch.int64 if encoder.tokens else torch.float32)
+        examine(module.cpu().eval(), sample, torch.float32)
+        for layer, training in modes.items():
+            layer.training = training
     return module
-
-
-def _size_lazy_layers(module: nn.Module, encoder: Encoder) -> None:
-    modes = {layer: layer.training for layer in module.modules()}
-    sample = torch.zeros(2, *_input_shape(encoder), dtype=torch.int64 if encoder.tokens else torch.float32)
-    examine(module.cpu().eval(), sample, torch.float32)
-    for layer, training in modes.items():
-        layer.training = training
 
 
 def _find_factory(address: str) -> Any:
@@ -181,13 +135,7 @@ def _find_factory(address: str) -> Any:
 
 
 def _make(factory: Callable[..., Any], name: str, encoder: Encoder) -> Any:
-    if isinstance(factory, nn.Module) or not callable(factory):
-        return factory
-    offered = {
-        "input_shape": _input_shape(encoder),
-        "outputs": encoder.task.outputs,
-        "tokens": encoder.tokens,
-    }
+    offered = {"input_shape": input_shape(encoder), "outputs": encoder.task.outputs, "tokens": encoder.tokens}
     try:
         wanted = inspect.signature(factory).parameters
         return factory(**{key: value for key, value in offered.items() if key in wanted})

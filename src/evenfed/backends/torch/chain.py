@@ -19,15 +19,8 @@ _ACTIVATIONS = {
     *(functional.selu, functional.softplus, "tanh", "sigmoid"),
 }
 _SOFTMAXES = {
-    *(
-        nn.Softmax,
-        nn.LogSoftmax,
-        torch.softmax,
-        torch.log_softmax,
-        functional.softmax,
-        functional.log_softmax,
-    ),
-    *("softmax", "log_softmax"),
+    *(nn.Softmax, torch.softmax, functional.softmax, "softmax"),
+    *(nn.LogSoftmax, torch.log_softmax, functional.log_softmax, "log_softmax"),
 }
 _RESHAPES = {nn.Flatten, nn.Identity, torch.flatten, "flatten", "view", "reshape", "squeeze", "contiguous"}
 
@@ -48,10 +41,11 @@ def find_chain(module: nn.Module, names: list[str], sample: Tensor) -> Chain | N
     if not sample.is_floating_point() or not _has_only_linear_layers(module):
         return None
     try:
-        training, resting = (_trace(module, mode) for mode in (True, False))
-        if training.code != resting.code:
+        copies = (nn.Sequential(copy_with_module(module, module)).train(mode) for mode in (True, False))
+        training, evaluating = map(fx.symbolic_trace, copies)
+        if training.code != evaluating.code:
             return None
-        reader = _ChainReader(resting, [f"0.{name}" for name in names])
+        reader = _ChainReader(evaluating, [f"0.{name}" for name in names])
         reader.run(sample.clone())
     except Exception:  # tracing runs the user's code on stand-ins, so it fails in any way it likes
         return None
@@ -60,22 +54,14 @@ def find_chain(module: nn.Module, names: list[str], sample: Tensor) -> Chain | N
 
 def _has_only_linear_layers(module: nn.Module) -> bool:
     for layer in module.modules():
-        hooks = (
-            layer._forward_hooks,
-            layer._forward_pre_hooks,
-            layer._backward_hooks,
-            layer._backward_pre_hooks,
-        )
+        hooks = [*layer._forward_hooks, *layer._forward_pre_hooks]
+        hooks += [*layer._backward_hooks, *layer._backward_pre_hooks]
         own = list(layer.parameters(recurse=False))
-        if any(hooks) or (own and type(layer) is not nn.Linear):
+        if hooks or (own and type(layer) is not nn.Linear):
             return False
         if any(not tensor.requires_grad or tensor._backward_hooks for tensor in own):
             return False
     return not list(module.buffers())
-
-
-def _trace(module: nn.Module, training: bool) -> fx.GraphModule:
-    return fx.symbolic_trace(nn.Sequential(copy_with_module(module, module)).train(training))
 
 
 class _NotAChain(Exception):
@@ -101,35 +87,28 @@ class _ChainReader(fx.Interpreter):
             if len(tensors) != 1 or arguments[0] is not self._last or len(result) != len(self._last):
                 raise _NotAChain
             if node.op != "output":
-                self._note(node, arguments[1:], keywords, result)
+                self._record(node, arguments[1:], keywords, result)
             self._last = result
         elif node.target not in ("size", "dim", getattr) and not isinstance(result, int):
             raise _NotAChain
         return result
 
-    def _note(
-        self, node: fx.Node, arguments: tuple[Any, ...], keywords: dict[str, Any], result: Tensor
-    ) -> None:
+    def _record(self, node: fx.Node, arguments: tuple, keywords: dict[str, Any], result: Tensor) -> None:
         layer: Any = self.fetch_attr(str(node.target)) if node.op == "call_module" else None
         kind = node.target if layer is None else type(layer)
         function: Any = layer or (getattr(Tensor, kind) if isinstance(kind, str) else kind)
         if kind is nn.Linear and self._last.ndim == 2:
             # A tied or reused layer finds its name gone.
             weight = self.unused.pop(f"{node.target}.weight")
-            self.chain.append(
-                Dense(weight, None if layer.bias is None else self.unused.pop(f"{node.target}.bias"))
-            )
+            bias = None if layer.bias is None else self.unused.pop(f"{node.target}.bias")
+            self.chain.append(Dense(weight, bias))
         elif kind in _RELUS:
             self.chain.append(torch.relu)
-        elif kind in _ACTIVATIONS or (
-            kind in _SOFTMAXES and _is_by_row(function, arguments, keywords, result)
-        ):
+        elif kind in _ACTIVATIONS or kind in _SOFTMAXES:
+            axis = keywords.get("dim", arguments[0] if arguments else getattr(function, "dim", None))
+            if kind in _SOFTMAXES and (result.ndim != 2 or axis not in (1, -1)):  # not within each row
+                raise _NotAChain
             # The copy is for activations that work in place.
             self.chain.append(lambda values: function(values.clone(), *arguments, **keywords))
         elif kind not in _RESHAPES and not (kind is nn.Dropout and layer.p == 0):
             raise _NotAChain
-
-
-def _is_by_row(function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any], result: Tensor) -> bool:
-    axis = keywords.get("dim", arguments[0] if arguments else getattr(function, "dim", None))
-    return result.ndim == 2 and axis in (1, -1)

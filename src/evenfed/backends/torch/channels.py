@@ -1,7 +1,7 @@
 """Convolutions in the channels-last layout, in which they and pooling are much faster on a CPU."""
 
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any
 
 import torch
@@ -27,22 +27,19 @@ def prefer_channels_last(module: nn.Module, sample: Tensor) -> Setting:
     kernels = [layer.weight for layer in module.modules() if type(layer) is nn.Conv2d]
     if not kernels or sample.device.type != "cpu":
         return nullcontext
-    expected = _output(module, sample, nullcontext)
-    usual = [kernel.data for kernel in kernels]
+
+    def output(setting: Setting) -> Tensor:
+        with torch.random.fork_rng(devices=[]), setting():
+            return main_output(module(sample.clone()))
+
+    expected, usual = output(nullcontext), [kernel.data for kernel in kernels]
     for kernel in kernels:
         kernel.data = torch.empty_like(kernel, memory_format=torch.channels_last).copy_(kernel)
     settings: list[Setting] = [nullcontext, _ViewsAsReshapes]
     for setting in settings:
-        try:
-            if torch.allclose(_output(module, sample, setting), expected, rtol=1e-3, atol=1e-4):
+        with suppress(RuntimeError):
+            if torch.allclose(output(setting), expected, rtol=1e-3, atol=1e-4):
                 return setting
-        except RuntimeError:
-            continue
     for kernel, values in zip(kernels, usual, strict=True):
         kernel.data = values
     return nullcontext
-
-
-def _output(module: nn.Module, sample: Tensor, setting: Setting) -> Tensor:
-    with torch.random.fork_rng(devices=[]), setting():
-        return main_output(module(sample.clone()))

@@ -8,10 +8,10 @@ from torch import Tensor, nn
 
 from evenfed.backends.local import Outputs
 from evenfed.backends.torch.chain import Dense
-from evenfed.backends.torch.grouping import groups
 from evenfed.backends.torch.model import TorchModel
 from evenfed.backends.torch.plain import PlainTrainer
 from evenfed.backends.torch.rows import Rows, Source
+from evenfed.backends.torch.scheduling import groups
 from evenfed.backends.torch.stacked import StackedTrainer
 from evenfed.backends.torch.state import ModuleState, to_numpy
 from evenfed.exchange import Indexes, Personalize
@@ -32,8 +32,11 @@ def fine_tune(
     numbers = None if request.whole else _personal_parameters(model)
     entries = np.arange(model.size) if numbers is None else model.state.entries(numbers)
     head = None if request.whole or model.columns else model.traits.head
-    if not request.whole:
-        stacked = None if head is None else _head_trainer(head, model, source)
+    if head is not None:
+        layer = Dense(0, None if head.bias is None else 1)
+        stacked = StackedTrainer([layer], ModuleState(head, model.device), model.loss, source)
+    elif not request.whole:
+        stacked = None
     shared = model.state.to_device(request.model)
     fitted = np.flatnonzero(fit.counts)
     kept = np.empty((len(fitted) if request.keep else 0, len(entries)), np.float32)
@@ -69,11 +72,6 @@ def _personal_parameters(model: TorchModel) -> list[int]:
     last = {id(tensor) for layer in model.traits.last_layers for tensor in layer.parameters(recurse=False)}
     parameters = model.state.parameters
     return [number for number, tensor in enumerate(parameters) if id(tensor) in last or not last]
-
-
-def _head_trainer(head: nn.Linear, model: TorchModel, source: Source) -> StackedTrainer:
-    layer = Dense(0, None if head.bias is None else 1)
-    return StackedTrainer([layer], ModuleState(head, model.device), model.loss, source)
 
 
 def _head_inputs(

@@ -57,16 +57,16 @@ class Loss(ABC):
             return torch.autograd.grad(self.means(raw, target, weights).sum(), raw)[0]
 
 
-def _class_scores(raw: Tensor, normalised: bool) -> Tensor:
-    if raw.shape[1] == 1:
-        raw = torch.cat([1 - raw if normalised else torch.zeros_like(raw), raw], dim=1)
-    return raw.clamp_min(_LEAST_PROBABILITY).log() if normalised else raw
+class ClassLoss(Loss):
+    """Its scores are logits, whether the module gives those or probabilities, for one class or for all."""
 
-
-class CrossEntropy(Loss):
     def scores(self, raw: Tensor) -> Tensor:
-        return _class_scores(raw, self.normalised)
+        if raw.shape[1] == 1:
+            raw = torch.cat([1 - raw if self.normalised else torch.zeros_like(raw), raw], dim=1)
+        return raw.clamp_min(_LEAST_PROBABILITY).log() if self.normalised else raw
 
+
+class CrossEntropy(ClassLoss):
     def mean(self, raw: Tensor, target: Tensor) -> Tensor:
         return functional.cross_entropy(self.scores(raw), target)
 
@@ -106,7 +106,7 @@ class Hinge(Loss):
 
 
 class NumpyLoss(Loss):
-    """A task's loss that has no twin here."""
+    """A task's loss that has no torch version here."""
 
     def __init__(self, loss: of_tasks.Loss) -> None:
         self.loss = loss
@@ -164,11 +164,8 @@ class CustomLoss(Loss):
         return torch.stack([self.mean(outputs[:rows], labels[:rows]) for outputs, labels, rows in batches])
 
 
-class CustomClassLoss(CustomLoss):
+class CustomClassLoss(CustomLoss, ClassLoss):
     """In place of cross-entropy, whose scores it keeps."""
-
-    def scores(self, raw: Tensor) -> Tensor:
-        return _class_scores(raw, self.normalised)
 
     def of_scores(self, scores: Tensor, target: Tensor) -> Tensor:
         raw = scores.exp() if self.normalised else scores
@@ -176,7 +173,7 @@ class CustomClassLoss(CustomLoss):
         return losses.masked_fill(target < 0, UNKNOWN_CLASS_LOSS)
 
 
-_TWINS: dict[type, Callable[[], Loss]] = {
+_IN_TORCH: dict[type, Callable[[], Loss]] = {
     of_tasks.CrossEntropy: CrossEntropy,
     of_tasks.Hinge: Hinge,
     of_tasks.SquaredError: SquaredError,
@@ -187,7 +184,7 @@ def choose_loss(task: Task, model: str, function: Any = None) -> Loss:
     """The user's `function` where it is given and is not plain cross-entropy, or else the model's own."""
     own, replaces_cross_entropy = task.loss(model), isinstance(task.loss(), of_tasks.CrossEntropy)
     if function is None or (replaces_cross_entropy and _is_plain_cross_entropy(function)):
-        return _TWINS[type(own)]() if type(own) in _TWINS else NumpyLoss(own)
+        return _IN_TORCH[type(own)]() if type(own) in _IN_TORCH else NumpyLoss(own)
     if isinstance(function, type) or not callable(function):
         raise InputError(
             "loss= takes a function of (outputs, targets), or a loss module such as "

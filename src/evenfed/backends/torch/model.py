@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
 
 from evenfed.backends.torch.channels import prefer_channels_last
 from evenfed.backends.torch.devices import isolated
@@ -43,9 +44,7 @@ class TorchModel(Model):
         self.levels = encoder.levels
         self.state = ModuleState(module, device)
         self.size, self.trainable = self.state.size, self.state.trainable
-        self.batch_norms = [
-            part for part in module.modules() if isinstance(part, nn.modules.batchnorm._BatchNorm)
-        ]
+        self.batch_norms = [part for part in module.modules() if isinstance(part, _BatchNorm)]
         # Small dense layers gain nothing from threads, and on a busy machine each waits for the others.
         heavy = any(isinstance(part, _HEAVY_LAYERS) for part in module.modules())
         self.light = not heavy and sum(tensor.numel() for tensor in module.parameters()) < _SMALL_MODEL
@@ -98,9 +97,8 @@ class TorchModel(Model):
         for places in np.split(order, np.flatnonzero(np.diff(owners[order])) + 1) if len(index) else ():
             owner = owners[places[0]]
             if personal is not None and owner >= 0:
-                flat[torch.tensor(personal.entries, device=self.device)] = self.state.to_device(
-                    personal.values[owner]
-                )
+                entries = torch.tensor(personal.entries, device=self.device)
+                flat[entries] = self.state.to_device(personal.values[owner])
             self.state.load(flat)
             scores[places] = self.as_scores(self.run(read, index[places]))
         return scores
@@ -122,8 +120,7 @@ class TorchModel(Model):
 
     def forward(self, batch: Tensor) -> Tensor:
         """The raw outputs, as (rows, width)."""
-        lone = len(batch) == 1 and self.batch_norms
-        raw = self._forward_lone(batch) if lone else self._call(batch)
+        raw = self._forward_one_row(batch) if len(batch) == 1 and self.batch_norms else self._call(batch)
         raw = raw if self.columns is None else raw[:, self.columns]
         return raw.to(self.state.dtype)
 
@@ -131,7 +128,7 @@ class TorchModel(Model):
         with self._setting():
             return main_output(self.module(batch)).reshape(len(batch), -1)
 
-    def _forward_lone(self, row: Tensor) -> Tensor:
+    def _forward_one_row(self, row: Tensor) -> Tensor:
         """One row has no variance: BatchNorm uses its running statistics, or sees the row twice."""
         training = [layer for layer in self.batch_norms if layer.training]
         for layer in training:

@@ -1,16 +1,61 @@
 """The built-in networks. Each takes the layer widths that `--hidden` gives."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import pairwise
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from evenfed.errors import InputError
+from evenfed.data.encoder import PADDING, Encoder
+from evenfed.errors import InputError, did_you_mean
 
+NETWORKS = ("mlp", "cnn", "lstm")
+MAX_PARAMETERS = 500_000_000
 MAX_WIDTH = 65_536
 _MOST_CHANNELS = 4  # how the last axis of an image is told from its width
+
+
+def input_shape(encoder: Encoder) -> tuple[int, ...]:
+    return (encoder.shape[0] + encoder.levels,) if encoder.levels else tuple(encoder.shape)
+
+
+def default_widths(name: str, encoder: Encoder, frozen_vectors: bool) -> tuple[str, ...]:
+    if name == "lstm":
+        return ("16", "64") if encoder.tokens and not frozen_vectors else ("64",)
+    return ("8", "16", "64") if name == "cnn" else ("64",)
+
+
+def built_in(spec: Mapping[str, Any], encoder: Encoder) -> nn.Module:
+    with torch.device("meta"):
+        size = sum(tensor.numel() for tensor in _network(spec, encoder).parameters())
+    if size > MAX_PARAMETERS:
+        raise InputError(
+            f"This {spec['name']} would have {size:,} parameters, and the limit is {MAX_PARAMETERS:,}. "
+            "Pass smaller widths to --hidden."
+        )
+    return _network(spec, encoder)
+
+
+def _network(spec: Mapping[str, Any], encoder: Encoder) -> nn.Module:
+    name, hidden = str(spec.get("name")), [str(entry) for entry in spec.get("hidden", ())]
+    shape, outputs = input_shape(encoder), encoder.task.outputs
+    if name not in (known := (*encoder.task.losses, *NETWORKS)):
+        raise InputError(
+            f'There is no model "{name}".{did_you_mean(name, known)} '
+            f"Choose from {', '.join(known)}, or give package.module:factory."
+        )
+    if name == "lstm":
+        return Lstm(encoder, int(spec.get("word_vectors", 0)), hidden)
+    if name == "cnn":
+        return Cnn(shape, widths(hidden), outputs)
+    if name == "mlp":
+        return mlp(math.prod(shape), widths(hidden), outputs)
+    linear = nn.Linear(math.prod(shape), encoder.task.loss(name).width(outputs))
+    nn.init.zeros_(linear.weight)
+    nn.init.zeros_(linear.bias)
+    return linear
 
 
 def widths(hidden: Sequence[str]) -> list[int]:
@@ -21,14 +66,6 @@ def widths(hidden: Sequence[str]) -> list[int]:
                 f'--hidden takes widths from 1 to {MAX_WIDTH:,}, such as 64,32. "{entry}" is not one.'
             )
     return [int(entry) for entry in hidden]
-
-
-def linear(inputs: int, outputs: int) -> nn.Linear:
-    """A linear model that starts at zero."""
-    layer = nn.Linear(inputs, outputs)
-    nn.init.zeros_(layer.weight)
-    nn.init.zeros_(layer.bias)
-    return layer
 
 
 def mlp(inputs: int, hidden: Sequence[int], outputs: int) -> nn.Sequential:
@@ -82,16 +119,29 @@ def _image_shape(shape: tuple[int, ...], channels_last: bool) -> tuple[int, ...]
 class Lstm(nn.Module):
     """Stacked LSTMs over tokens or steps of numbers; dense layers read the last step that is not padding."""
 
-    def __init__(
-        self, reader: nn.Embedding | int, recurrent: Sequence[int], dense: Sequence[int], outputs: int
-    ) -> None:
+    def __init__(self, encoder: Encoder, frozen_width: int, hidden: Sequence[str]) -> None:
+        """Widths: the embedding's, where one is learned; each LSTM's; then any such as `dense30`."""
         super().__init__()
-        self.embedding = None if isinstance(reader, int) else reader
-        inputs = reader if isinstance(reader, int) else reader.embedding_dim
+        dense = widths([entry.removeprefix("dense") for entry in hidden if entry.startswith("dense")])
+        recurrent = widths(hidden[: len(hidden) - len(dense)])
+        learns_embedding = bool(encoder.tokens) and not frozen_width
+        if len(recurrent) < 1 + learns_embedding:
+            raise InputError(
+                "--hidden for lstm lists the embedding's width and then each LSTM's, such as 8,256,256."
+                if learns_embedding
+                else "--hidden for lstm lists each LSTM's width here, such as 100,100."
+            )
+        if not (shape := input_shape(encoder)):
+            raise InputError("lstm takes sequences, but each row is a single number. Pass --model mlp.")
+        inputs, self.embedding = math.prod(shape[1:]), None
+        if encoder.tokens:
+            inputs, padding = frozen_width or recurrent.pop(0), PADDING if encoder.vocabulary else None
+            self.embedding = nn.Embedding(encoder.tokens, inputs, padding).requires_grad_(learns_embedding)
         self.recurrent = nn.ModuleList(
             nn.LSTM(narrow, wide, batch_first=True) for narrow, wide in pairwise([inputs, *recurrent])
         )
-        self.dense = nn.Sequential(*(nn.Linear(*pair) for pair in pairwise([recurrent[-1], *dense, outputs])))
+        sizes = [recurrent[-1], *dense, encoder.task.outputs]
+        self.dense = nn.Sequential(*(nn.Linear(*pair) for pair in pairwise(sizes)))
 
     def forward(self, rows: Tensor) -> Tensor:
         steps = rows.reshape(*rows.shape[:2], -1) if self.embedding is None else self.embedding(rows)
@@ -99,34 +149,6 @@ class Lstm(nn.Module):
             steps, _ = layer(steps)
         if self.embedding is None or self.embedding.padding_idx is None:
             return self.dense(steps[:, -1])
-        last = ((rows != self.embedding.padding_idx) * torch.arange(rows.shape[1], device=rows.device)).amax(
-            dim=1
-        )
+        present = rows != self.embedding.padding_idx
+        last = (present * torch.arange(rows.shape[1], device=rows.device)).amax(dim=1)
         return self.dense(steps[torch.arange(len(rows), device=rows.device), last])
-
-
-def lstm(
-    shape: tuple[int, ...],
-    tokens: int,
-    padding: int | None,
-    frozen_width: int,
-    hidden: Sequence[str],
-    outputs: int,
-) -> Lstm:
-    """Widths: the embedding's, where one is learned; each LSTM's; then any such as `dense30`."""
-    dense = widths([entry.removeprefix("dense") for entry in hidden if entry.startswith("dense")])
-    recurrent = widths(hidden[: len(hidden) - len(dense)])
-    learns_embedding = bool(tokens) and not frozen_width
-    if len(recurrent) < 1 + learns_embedding:
-        raise InputError(
-            "--hidden for lstm lists the embedding's width and then each LSTM's, such as 8,256,256."
-            if learns_embedding
-            else "--hidden for lstm lists each LSTM's width here, such as 100,100."
-        )
-    if not shape:
-        raise InputError("lstm takes sequences, but each row is a single number. Pass --model mlp.")
-    reader: nn.Embedding | int = math.prod(shape[1:])
-    if tokens:
-        reader = nn.Embedding(tokens, frozen_width or recurrent.pop(0), padding_idx=padding)
-        reader.requires_grad_(learns_embedding)
-    return Lstm(reader, recurrent, dense, outputs)

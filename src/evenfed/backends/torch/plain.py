@@ -42,7 +42,7 @@ class PlainTrainer:
             seed_draws(self.model.device, int(rows.keys[0]))
             for batch in self._batches(rows.index, work.batch_size):
                 self._step(batch, anchors, work)
-        state.read_into(models[0])
+        state.read(models[0])
 
     def _batches(self, index: Indexes, batch_size: int) -> list[Indexes]:
         batches = list(pieces(index, batch_size or len(index)))
@@ -56,11 +56,11 @@ class PlainTrainer:
         if work.loss_bound is not None:
             lr /= max(work.loss_bound - float(loss), work.loss_margin)
         if work.l2 or work.pull:
-            pull = work.lr * work.pull
-            shrunk = [1 - pull - work.lr * work.l2 * is_weight for is_weight in self.penalized]
+            proximal = work.lr * work.pull
+            shrunk = [1 - proximal - work.lr * work.l2 * is_weight for is_weight in self.penalized]
             torch._foreach_mul_(self.parameters, shrunk)
-            if pull:
-                torch._foreach_add_(self.parameters, anchors, alpha=pull)
+            if proximal:
+                torch._foreach_add_(self.parameters, anchors, alpha=proximal)
         torch._foreach_add_(self.parameters, gradients, alpha=-lr)
 
     def _gradients(self, batch: Indexes) -> tuple[Tensor, list[Tensor]]:
@@ -84,6 +84,4 @@ class PlainTrainer:
             loss = self.model.loss.mean(self.model.forward(inputs), targets)
             loss = loss if share == 1 else loss * share
             gradients = torch.autograd.grad(loss, self.parameters, materialize_grads=True)
-        return loss.detach(), [
-            gradient.to_dense() if gradient.is_sparse else gradient for gradient in gradients
-        ]
+        return loss.detach(), [one.to_dense() if one.is_sparse else one for one in gradients]

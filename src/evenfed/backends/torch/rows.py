@@ -47,9 +47,9 @@ class Rows:
     def shuffled(self, draw: int) -> "Rows":
         """Each client's rows in an order that follows from its key and `draw` alone."""
         keys = mix(self.keys, draw)
-        lots = mix(np.repeat(keys, self.counts), _ranks(self.counts))
+        draws = mix(np.repeat(keys, self.counts), _ranks(self.counts))
         owners = np.repeat(np.arange(len(keys), dtype=np.uint64), self.counts)
-        order = np.argsort(owners << np.uint64(40) | lots >> np.uint64(24), kind="stable")
+        order = np.argsort(owners << np.uint64(40) | draws >> np.uint64(24), kind="stable")
         return Rows(self.index[order], self.counts, keys)
 
     def sample(self, most: int) -> "Rows":
@@ -66,11 +66,8 @@ class Rows:
 
     def padded(self, length: int) -> tuple[Indexes, NDArray[np.bool_]]:
         """A (clients, length) table of rows, and where it holds a row. Padding repeats the client's last."""
-        places = np.arange(length)
-        ends = np.cumsum(self.counts)[:, None]
-        return self.index[np.minimum(ends - self.counts[:, None] + places, ends - 1)], places < self.counts[
-            :, None
-        ]
+        ranks, counts = np.arange(length), self.counts[:, None]
+        return self.index[self.starts[:, None] + np.minimum(ranks, counts - 1)], ranks < counts
 
 
 def pieces(index: Indexes, size: int) -> Iterator[Indexes]:

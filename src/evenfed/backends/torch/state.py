@@ -1,6 +1,6 @@
 """A module's tensors as one flat vector: its trainable parameters, then its float statistics."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from copy import deepcopy
 from typing import Any, NamedTuple, TypeVar
 
@@ -33,14 +33,14 @@ class ModuleState:
         self.device = device
         self.names = [name for name, tensor in module.named_parameters() if tensor.requires_grad]
         self.parameters: list[Tensor] = [tensor for tensor in module.parameters() if tensor.requires_grad]
-        self.resting = _resting_layers(module)
+        self.always_eval = _always_eval(module)
         self.statistics: list[Buffer] = []
         self.constants: list[tuple[Buffer, Tensor]] = []
         saved, layers = module.state_dict().keys(), dict(module.named_modules())
         for name, tensor in module.named_buffers():
             place, _, key = name.rpartition(".")
             buffer = Buffer(layers[place], key, tensor)
-            can_move = tensor.is_floating_point() and name in saved and buffer.owner not in self.resting
+            can_move = tensor.is_floating_point() and name in saved and buffer.owner not in self.always_eval
             if can_move and tensor.isfinite().all():
                 self.statistics.append(buffer)
             else:
@@ -59,7 +59,7 @@ class ModuleState:
     def set_training(self, training: bool) -> None:
         if training != self._training:
             self.module.train(training)
-            for layer in self.resting:
+            for layer in self.always_eval:
                 layer.training = False
             self._training = training
 
@@ -82,14 +82,13 @@ class ModuleState:
         for tensor, values in zip(self._moving, self.split(flat), strict=True):
             tensor.copy_(values)
 
-    def read_into(self, flat: Tensor) -> None:
+    def read(self, flat: Tensor | None = None) -> Tensor:
+        """The module's values, in `flat` or in a new vector."""
+        if flat is None:
+            flat = torch.empty(self.size, dtype=self.dtype, device=self.device)
         current = [*self.parameters, *(getattr(buffer.owner, buffer.key) for buffer in self.statistics)]
         for values, tensor in zip(self.split(flat), current, strict=True):
             values.copy_(tensor.detach())
-
-    def read(self) -> Tensor:
-        flat = torch.empty(self.size, dtype=self.dtype, device=self.device)
-        self.read_into(flat)
         return flat
 
     def to_tensors(self) -> dict[str, np.ndarray]:
@@ -143,15 +142,15 @@ def _is_weight(name: str, parameter: Tensor) -> bool:
     return "bias" not in key and (parameter.ndim > 1 or key.startswith("w"))
 
 
-def _resting_layers(module: nn.Module) -> set[nn.Module]:
+def _always_eval(module: nn.Module) -> set[nn.Module]:
     """Layers that never train: those that the caller set to eval mode apart, and frozen ones with buffers."""
-    resting = set()
+    found = set()
     for layer in module.modules():
-        own: Sequence[Tensor] = list(layer.parameters())
+        own = list(layer.parameters())
         frozen = bool(own) and not any(tensor.requires_grad for tensor in own)
         if (module.training and not layer.training) or (frozen and list(layer.buffers(recurse=False))):
-            resting.add(layer)
-    return resting
+            found.add(layer)
+    return found
 
 
 def _check_same_layers(named: Mapping[str, Tensor], saved: Mapping[str, np.ndarray]) -> None:

@@ -10,14 +10,7 @@ from torch import Tensor, nn
 from evenfed.errors import InputError
 
 _CELLS_AT_ONCE = 2**19  # in the widest layer of one pass; more would only leave the cache
-_NORMALISERS = ("SigmoidBackward", "SoftmaxBackward")
-_RESHAPES = (
-    "SqueezeBackward",
-    "ViewBackward",
-    "SelectBackward",
-    "ReshapeAliasBackward",
-    "UnsafeViewBackward",
-)
+_RESHAPES = ("Squeeze", "View", "Select", "ReshapeAlias", "UnsafeView")
 
 
 @dataclass(frozen=True)
@@ -25,13 +18,9 @@ class Traits:
     input_type: torch.dtype
     shape: tuple[int, ...]  # of the output for the sample
     normalised: bool  # it ends in a sigmoid or a softmax
-    widest: int  # the most values that any layer holds for one row
+    rows_at_once: int  # in one pass without gradients
     last_layers: tuple[nn.Module, ...]  # the last layer with a trainable matrix, and those that follow it
     head: nn.Linear | None  # that layer, if the output is just its result, and nothing else uses it
-
-    @property
-    def rows_at_once(self) -> int:
-        return min(max(_CELLS_AT_ONCE // self.widest, 32), 8192)
 
 
 def main_output(result: Any) -> Tensor:
@@ -52,7 +41,7 @@ def examine(module: nn.Module, sample: Tensor, float_type: torch.dtype) -> Trait
     types = [float_type] if sample.is_floating_point() else [sample.dtype, torch.int64, float_type]
     for input_type in dict.fromkeys(types):
         try:
-            return _watch(module, sample.to(input_type, copy=True))
+            return _trace(module, sample.to(input_type, copy=True))
         except InputError:
             raise
         except Exception as error:  # the user's code
@@ -75,7 +64,7 @@ def _first_layer(module: nn.Module) -> str:
     return ""
 
 
-def _watch(module: nn.Module, sample: Tensor) -> Traits:
+def _trace(module: nn.Module, sample: Tensor) -> Traits:
     calls: list[tuple[nn.Module, Any, Any]] = []
     hooks = [
         layer.register_forward_hook(lambda *call: calls.append(call))
@@ -90,42 +79,36 @@ def _watch(module: nn.Module, sample: Tensor) -> Traits:
             hook.remove()
     results = [result[0] if isinstance(result, tuple) and result else result for *_, result in calls]
     cells = max(value.numel() for value in (sample, output, *results) if isinstance(value, Tensor))
+    rows_at_once = min(max(_CELLS_AT_ONCE // max(cells // len(sample), 1), 32), 8192)
     owners = [call for call in calls if _trained(call[0])]
     last = max((n for n, call in enumerate(owners) if any(p.ndim > 1 for p in _trained(call[0]))), default=0)
     layers = tuple(dict.fromkeys(layer for layer, *_ in owners[last:]))
-    head = layers[0] if len(layers) == 1 and _is_head(module, owners, output) else None
-    return Traits(
-        sample.dtype,
-        tuple(output.shape),
-        _last_step(output).startswith(_NORMALISERS),
-        max(cells // len(sample), 1),
-        layers,
-        head if isinstance(head, nn.Linear) else None,
-    )
+    head = _head(module, owners, output) if len(layers) == 1 else None
+    normalised = _last_operation(output) in ("Sigmoid", "Softmax")
+    return Traits(sample.dtype, tuple(output.shape), normalised, rows_at_once, layers, head)
 
 
 def _trained(layer: nn.Module) -> list[nn.Parameter]:
     return [tensor for tensor in layer.parameters(recurse=False) if tensor.requires_grad]
 
 
-def _is_head(module: nn.Module, owners: list[tuple[nn.Module, Any, Any]], output: Tensor) -> bool:
+def _head(module: nn.Module, owners: list[tuple[nn.Module, Any, Any]], output: Tensor) -> nn.Linear | None:
     layer, arguments, _ = owners[-1]
     if type(layer) is not nn.Linear or len(arguments) != 1 or arguments[0].ndim != 2:
-        return False
+        return None
     uses = [tensor for _, tensor in module.named_parameters(remove_duplicate=False) if tensor is layer.weight]
     alone = len(uses) == 1 and sum(call[0] is layer for call in owners) == 1
-    last_step = _last_step(output)
-    return (
-        alone
-        and all(tensor.requires_grad for tensor in layer.parameters())
-        and last_step.startswith(("AddmmBackward", "MmBackward"))
-        and torch.equal(layer.forward(arguments[0]).flatten(), output.flatten())
-    )
+    trained = all(tensor.requires_grad for tensor in layer.parameters())
+    if not (alone and trained and _last_operation(output) in ("Addmm", "Mm")):
+        return None
+    return layer if torch.equal(layer.forward(arguments[0]).flatten(), output.flatten()) else None
 
 
-def _last_step(output: Tensor) -> str:
-    """The name of the operation that made `output`, changes of shape aside."""
+def _last_operation(output: Tensor) -> str | None:
+    """Autograd's name for the operation that made `output`, changes of shape aside."""
     step = output.grad_fn
-    while step is not None and step.name().startswith(_RESHAPES):
+    while step is not None:
+        if (name := step.name().partition("Backward")[0]) not in _RESHAPES:
+            return name
         step = step.next_functions[0][0]
-    return "" if step is None else step.name()
+    return None
