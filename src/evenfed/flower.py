@@ -95,17 +95,15 @@ class FairStrategy(FedAvg):
         self, server_round: int, replies: Iterable[Message]
     ) -> tuple[ArrayRecord | None, MetricRecord | None]:
         sound = self._sound(self._check_and_log_replies(replies, is_train=True, validate=False)[0])
-        metrics = None
         if sound:
-            self._model |= self._stepped(sound)
-            metrics = self.train_metrics_aggr_fn(
-                [content for content, *_ in sound.values()], self.weighted_by_key
-            )
+            self._model = self._stepped(sound)
         if self.rule.averages_iterates:
-            self._sum = {
-                name: self._sum.get(name, 0.0) + part.astype(float) for name, part in self._model.items()
-            }
-        return self._record(self._model) if sound else None, metrics
+            for name, part in self._model.items():
+                self._sum[name] = self._sum.get(name, 0.0) + part.astype(float)
+        if not sound:
+            return None, None
+        contents = [content for content, *_ in sound.values()]
+        return self._record(self._model), self.train_metrics_aggr_fn(contents, self.weighted_by_key)
 
     def _first_state(self, clients: int, per_round: int) -> State:
         weights = np.full(clients, 1 / clients)
@@ -113,10 +111,8 @@ class FairStrategy(FedAvg):
 
     def _check_rule(self) -> None:
         name, usual = type(self.rule).__name__, Work(lr=1.0)
-        if (
-            replace(self.rule.work(self._first_state(2, 2), usual), epochs=1, batch_size=0, loss_rows=0)
-            != usual
-        ):
+        work = self.rule.work(self._first_state(2, 2), usual)
+        if replace(work, epochs=1, batch_size=0, loss_rows=0) != usual:
             raise InputError(
                 f"{name} needs more of clients than updates and losses. Use evenfed deploy for it."
             )
@@ -162,9 +158,8 @@ class FairStrategy(FedAvg):
     def _stepped(self, sound: dict[int, tuple[RecordDict, Arrays, float, float]]) -> Arrays:
         _, models, losses, rows = zip(*sound.values(), strict=True)
         weights = normalised(np.array(rows) if self._options.weighting == "size" else np.ones(len(rows)))
-        trained = [
-            n for n, part in self._model.items() if part.dtype.kind == "f" and not n.endswith(self.averaged)
-        ]
+        floats = [name for name, part in self._model.items() if part.dtype.kind == "f"]
+        trained = [name for name in floats if not name.endswith(self.averaged)]
         names = trained + [name for name in self._model if name not in trained]
         shared, *own = (
             np.concatenate([one[name].ravel() for name in names], dtype=float)
@@ -182,17 +177,15 @@ class FairStrategy(FedAvg):
             raise TrainingError(
                 "The model diverged: the server's step is not finite. Lower the clients' step."
             )
-        moved = dict(zip(names, np.split(model, edges[:-1]), strict=True))
-        return self._cast(moved)
+        return self._cast(dict(zip(names, np.split(model, edges[:-1]), strict=True)))
 
     def _cast(self, values: Arrays) -> Arrays:
         """Values in the model's own order, shapes and types."""
-        return {
-            name: np.asarray(
-                values[name] if own.dtype.kind == "f" else np.rint(values[name]), own.dtype
-            ).reshape(own.shape)
-            for name, own in self._model.items()
-        }
+        cast = {}
+        for name, own in self._model.items():
+            rounded = values[name] if own.dtype.kind == "f" else np.rint(values[name])
+            cast[name] = np.asarray(rounded, own.dtype).reshape(own.shape)
+        return cast
 
     def _record(self, values: Arrays) -> ArrayRecord:
         return ArrayRecord({name: Array(part) for name, part in self._cast(values).items()})
