@@ -15,9 +15,9 @@ import pytest
 pytest.importorskip("flwr")
 
 import evenfed
-from evenfed.api import deploy
 from evenfed.deploy.folders import Address
 from evenfed.deploy.processes import check_port, free_port
+from evenfed.deploy.training import run_deployment
 from evenfed.exchange.checks import NEGATIVE_LOSS, NOT_FINITE, WRONG_COUNT, WRONG_SHAPE
 from evenfed.progress import Progress
 from evenfed.sites.grid import GridLink
@@ -119,7 +119,7 @@ class Script(Progress):
 
 
 def run_with(script, **options):
-    return deploy.run(Path("fed"), options, Script(script), lambda _: None).summary
+    return run_deployment(Path("fed"), options, Script(script)).summary
 
 
 @pytest.mark.long

@@ -1,12 +1,12 @@
 """The deploy commands, as far as they go without starting Flower."""
 
 import asyncio
+import importlib.metadata
 import socket
 import stat
 import subprocess
 import sys
 import tomllib
-from importlib.metadata import PackageNotFoundError
 from pathlib import Path
 
 import pytest
@@ -90,11 +90,14 @@ def test_a_busy_port_and_a_server_that_is_not_running_get_one_line(cli):
 
 
 def test_a_missing_extra_gets_one_line(cli, monkeypatch):
-    def version(name):
-        raise PackageNotFoundError(name)
+    def version(name, installed=importlib.metadata.version):
+        if name == "flwr":
+            raise importlib.metadata.PackageNotFoundError(name)
+        return installed(name)
 
-    monkeypatch.setattr("evenfed.deploy.version", version)
-    for command in (INIT, ["deploy", "run", "fed"], [*TRAIN, "--backend", "flower"]):
+    monkeypatch.setattr(importlib.metadata, "version", version)
+    others = ("deploy key east", "deploy server fed", "deploy join east east.csv", "deploy run fed")
+    for command in (INIT, *map(str.split, others), [*TRAIN, "--backend", "flower"]):
         refused(cli(*command), 'pip install "evenfed[flower]"')
 
 

@@ -1,4 +1,4 @@
-"""`evenfed deploy`."""
+"""`evenfed deploy`. Each command imports Flower only once it is known to be there."""
 
 from functools import partial
 from pathlib import Path
@@ -10,6 +10,7 @@ from evenfed.cli.flags import AsJson, with_flags
 from evenfed.cli.help import Command
 from evenfed.cli.screen import say
 from evenfed.cli.train import show_training
+from evenfed.deploy import require_flower
 from evenfed.options import DataOptions, OutputOptions, TrainOptions, sort_keywords
 from evenfed.options.deploy import SITE_MATTERS, InitOptions, RoundOptions, SiteOptions
 from evenfed.options.file import FileOptions
@@ -24,10 +25,12 @@ deploy = typer.Typer(no_args_is_help=True, help="Set up and run a federation of 
 @with_flags(InitOptions)
 def init(folder: Deployment, **options: Any) -> None:
     """Write the Flower app, the server's folder and a folder for each site."""
-    from evenfed.api import deploy as api
-
     (chosen,) = sort_keywords(options, InitOptions)
-    api.init(folder, chosen)
+    require_flower()
+    from evenfed.deploy.folders import Address
+    from evenfed.deploy.setup import write_deployment
+
+    write_deployment(folder, chosen.sites, Address.parse(chosen.server), chosen.own_keys)
     site = folder / "sites" / chosen.sites[0]
     steps = [
         f"Give each site its own folder from {folder / 'sites'}, and nothing else.",
@@ -46,9 +49,10 @@ def key(
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace the site's key.")] = False,
 ) -> None:
     """At a site: make its private key, which never leaves it."""
-    from evenfed.api import deploy as api
+    require_flower()
+    from evenfed.deploy.setup import write_site_key
 
-    public = api.make_key(site, overwrite)
+    public = write_site_key(site, overwrite)
     say(f"Made the private key. Send {public} to the server, to be kept as server/keys/{public.name}.")
 
 
@@ -56,9 +60,10 @@ def key(
 @with_flags()
 def server(folder: Deployment) -> None:
     """Start the server, and keep it running."""
-    from evenfed.api import deploy as api
+    require_flower()
+    from evenfed.deploy.server import serve
 
-    api.serve(folder, say)
+    serve(folder, say)
 
 
 @deploy.command(cls=Command)
@@ -69,16 +74,18 @@ def join(
     **options: Any,
 ) -> None:
     """At a site: connect to the server, and serve its runs from the site's own file."""
-    from evenfed.api import deploy as api
-
     saved, own = sort_keywords(options, FileOptions, SiteOptions)
-    api.join(site, file, saved, own, say)
+    require_flower()
+    from evenfed.deploy.site import join_with_file
+
+    join_with_file(site, file, saved, own, say)
 
 
 @deploy.command(cls=Command)
 @with_flags(DataOptions, TrainOptions, RoundOptions, OutputOptions, without=SITE_MATTERS)
 def run(folder: Deployment, as_json: AsJson = False, **options: Any) -> None:
     """On the server's machine: train on the sites, show who is served how well, and save the run."""
-    from evenfed.api import deploy as api
+    require_flower()
+    from evenfed.deploy.training import run_deployment
 
-    show_training(partial(api.run, folder, options), as_json)
+    show_training(partial(run_deployment, folder, options), as_json)

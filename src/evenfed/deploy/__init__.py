@@ -1,7 +1,5 @@
 """A federation of real sites on Flower's deployment runtime: its folders, its processes and its runs."""
 
-from importlib.metadata import PackageNotFoundError, version
-
 from evenfed.errors import InputError
 
 FLOWER = "1.42"  # `runtime` uses parts of Flower that change between its minor versions
@@ -9,6 +7,8 @@ FLOWER = "1.42"  # `runtime` uses parts of Flower that change between its minor 
 
 def require_flower() -> None:
     """Refuse to go on without the version of Flower that deployments are built for."""
+    from importlib.metadata import PackageNotFoundError, version  # too slow for the command's start
+
     try:
         found = version("flwr")
     except PackageNotFoundError:

@@ -1,11 +1,11 @@
 """The Flower app of a deployment. Its run configuration has the options of `evenfed deploy run`."""
 
 import json
-import textwrap
 import tomllib
 from collections.abc import Mapping, Sequence
 from dataclasses import fields
 from pathlib import Path
+from textwrap import TextWrapper
 from typing import Any
 
 from evenfed.errors import InputError
@@ -45,13 +45,11 @@ client_app = apps.client_app
 
 def write_app(folder: Path, sites: Sequence[str]) -> None:
     """Flower lets a run override only the keys that an app has, so every option is listed."""
-    lines = []
+    lines, comment = [], TextWrapper(100, initial_indent="# ", subsequent_indent="# ")
     for declared in (entry for group in GROUPS for entry in fields(group)):
         if not (declared.metadata["python_only"] or declared.name in SITE_MATTERS):
             value = json.dumps(",".join(sites) if declared.name == "sites" else "", ensure_ascii=False)
-            lines += textwrap.wrap(
-                declared.metadata["help"], 100, initial_indent="# ", subsequent_indent="# "
-            )
+            lines += comment.wrap(declared.metadata["help"])
             lines.append(f"{declared.name.replace('_', '-')} = {value}")
     folder.mkdir(parents=True)
     project = _PROJECT.format(version=__version__) + "\n".join(lines) + "\n"

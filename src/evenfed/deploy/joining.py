@@ -2,7 +2,7 @@
 
 import ssl
 from collections.abc import Callable
-from contextlib import closing, suppress
+from contextlib import suppress
 from time import monotonic, sleep
 
 import httpx
@@ -12,13 +12,12 @@ from flwr.app import Message
 from evenfed.deploy import keys
 from evenfed.deploy.folders import Address, SiteFolder
 from evenfed.deploy.processes import Child, free_port
-from evenfed.deploy.runtime import Inbox, try_key
+from evenfed.deploy.runtime import answer_messages, try_key
 from evenfed.errors import InputError, TrainingError
 from evenfed.files import write_whole
 from evenfed.sites.grid import as_content, payload_of
 from evenfed.sites.site import Site
 
-_POLL_SECONDS = 0.2
 _RETRY_SECONDS = 1.0
 _REFUSALS = 5  # a server that has just started may not have registered its keys yet
 _EARLY_EXIT_SECONDS = 30
@@ -59,26 +58,15 @@ def _serve(folder: SiteFolder, site: Site) -> str:
         return Message(as_content(site.reply(payload_of(message))), reply_to=message)
 
     local = Address("127.0.0.1", free_port())
-    arguments = [
-        *(
-            "--superlink",
-            folder.server,
-            "--root-certificates",
-            folder.ca,
-            "--auth-supernode-private-key",
-            folder.key,
-        ),
-        *("--host", local.host, "--port", local.port, "--isolation", "process"),
-    ]
-    with closing(Inbox(local)) as inbox, suppress(httpx.HTTPError):
-        node = Child("flower-supernode", arguments, folder.path, "supernode.log")
-        try:
-            while node.running:
-                if not inbox.answer_next(answer):
-                    sleep(_POLL_SECONDS)
-        finally:
-            node.stop()
-    return node.last_words()
+    arguments = ["--superlink", folder.server, "--root-certificates", folder.ca, "--isolation", "process"]
+    arguments += ["--auth-supernode-private-key", folder.key, "--host", local.host, "--port", local.port]
+    node = Child("flower-supernode", arguments, folder.path, "supernode.log")
+    try:
+        with suppress(httpx.HTTPError):
+            answer_messages(local, answer, lambda: node.running)
+    finally:
+        node.stop()
+    return node.last_error()
 
 
 def _await_admission(folder: SiteFolder, say: Callable[[str], None]) -> None:

@@ -11,7 +11,7 @@ from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat, PublicFormat
-from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
+from cryptography.x509.oid import ExtendedKeyUsageOID
 
 from evenfed.errors import InputError
 
@@ -38,10 +38,8 @@ def make_certificates(host: str) -> tuple[bytes, bytes, bytes]:
         .add_extension(x509.SubjectAlternativeName(names), critical=False)
         .add_extension(x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH]), critical=False)
     )
-    ca_text, leaf_text = (
-        one.sign(authority, hashes.SHA384()).public_bytes(Encoding.PEM) for one in (ca, leaf)
-    )
-    return ca_text, leaf_text, server.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption())
+    ca_pem, leaf_pem = (one.sign(authority, hashes.SHA384()).public_bytes(Encoding.PEM) for one in (ca, leaf))
+    return ca_pem, leaf_pem, server.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption())
 
 
 def make_site_key(path: Path) -> bytes:
@@ -91,9 +89,7 @@ def _new_key() -> ec.EllipticCurvePrivateKey:
 def _certificate(
     name: str, key: ec.EllipticCurvePrivateKey, signer: ec.EllipticCurvePrivateKey
 ) -> x509.CertificateBuilder:
-    subject, issuer = (
-        x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, one)]) for one in (name, "evenfed CA")
-    )
+    subject, issuer = (x509.Name.from_rfc4514_string(f"CN={one}") for one in (name, "evenfed CA"))
     now = datetime.now(UTC)
     return (
         x509.CertificateBuilder(issuer, subject, key.public_key(), x509.random_serial_number())

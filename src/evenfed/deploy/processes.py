@@ -44,7 +44,7 @@ class Child:
     def running(self) -> bool:
         return self._process.poll() is None
 
-    def last_words(self) -> str:
+    def last_error(self) -> str:
         """The last error in its log, or else the last line."""
         lines = [line.strip() for line in self.log.read_text(errors="replace").splitlines() if line.strip()]
         return next((line for line in reversed(lines) if "error" in line.lower()), "".join(lines[-1:]))[:500]

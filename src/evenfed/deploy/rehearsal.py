@@ -82,9 +82,8 @@ def rehearsal_backend(
     """A back end on sites that were handed their rows."""
     names, carve = federation.clients, needs_validation(options) and not has_validation_share(federation)
     sites = Sites(link, names, _ROUND_SECONDS, len(names), progress)
-    backend, _ = SchemaAgreement(sites, job_for(DataOptions(task=federation.task), options, carve)).agree(
-        options, _RehearsalBackend
-    )
+    job = job_for(DataOptions(task=federation.task), options, carve)
+    backend, _ = SchemaAgreement(sites, job).agree(options, _RehearsalBackend)
     sites.quorum = len(names) // 2 + 1  # everyone is needed only to begin
     backend.stores = [Store(folder, backend.agreement) for folder in folders]
     return backend
@@ -106,38 +105,34 @@ def _deployed(
     server.write(address)
     write_app(server.app, ())
     own = {name: value for name, value in options.given().items() if name in _OWN_OPTIONS} | {"threads": 1}
-    folders = [
-        SiteFolder.write(scratch / str(place), name, server, address) for place, name in enumerate(names)
-    ]
-    for folder in folders:
+    folders = []
+    for place, name in enumerate(names):
+        folders.append(folder := SiteFolder.write(scratch / str(place), name, server, address))
         keys.make_site_key(folder.key)
-        hand_over(folder.path, federation.subset([folder.name]), own)
+        hand_over(folder.path, federation.subset([name]), own)
     with ExitStack() as stack:
         superlink = start_superlink(server)
         stack.callback(superlink.stop)
         with closing(Control(server)) as control:
             await_superlink(superlink, control)
             control.register({one.name: keys.read_private_key(one.key).public_key() for one in folders})
-        children: list[Child] = []
+        children: dict[str, Child] = {}
         for folder in folders:
-            children.append(Child("rehearsal-site", [folder.path], folder.path, "site.log"))
-            stack.callback(children[-1].stop)
-        for child in children:  # all are asked first, so that they stop side by side
+            children[folder.name] = Child("rehearsal-site", [folder.path], folder.path, "site.log")
+            stack.callback(children[folder.name].stop)
+        for child in children.values():  # all are asked first, so that they stop side by side
             stack.callback(child.ask_to_stop)
         link, deadline = stack.enter_context(open_link(server)), monotonic() + START_SECONDS
-        while absent := [
-            child for name, child in zip(names, children, strict=True) if name not in link.online()
-        ]:
-            failed = next((child for child in absent if not child.running or monotonic() > deadline), None)
-            if failed:
-                raise TrainingError(f"A site of the rehearsal did not start: {failed.last_words()}")
+        while absent := [child for name, child in children.items() if name not in link.online()]:
+            for child in absent:
+                if not child.running or monotonic() > deadline:
+                    raise TrainingError(f"A site of the rehearsal did not start: {child.last_error()}")
             sleep(0.5)
         try:
             yield link, [folder.path for folder in folders]
         except (InputError, TrainingError) as error:
-            told = next(
-                (words for child in children if (words := child.last_words()).startswith("Error")), None
-            )
-            if told is None:
-                raise
-            raise type(error)(f"{error} A site's terminal says: {told.removeprefix('Error: ')}") from error
+            for line in map(Child.last_error, children.values()):
+                if line.startswith("Error"):
+                    said = line.removeprefix("Error: ")
+                    raise type(error)(f"{error} A site's terminal says: {said}") from error
+            raise

@@ -10,6 +10,7 @@ import ssl
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from hashlib import sha256
+from time import sleep
 from typing import Any
 
 import httpx
@@ -36,6 +37,7 @@ from evenfed.deploy.folders import Address, ServerFolder, SiteFolder
 from evenfed.errors import InputError, TrainingError
 
 _TRIES = 3
+_POLL_SECONDS = 0.2
 
 
 def run_guarded_superlink() -> None:
@@ -71,8 +73,8 @@ class Control:
     def online(self) -> set[str]:
         return {node.name for node in self._nodes() if node.status == "online"}
 
-    def register(self, keys: Mapping[str, ec.EllipticCurvePublicKey]) -> None:
-        """Let in these keys, each under its site's name, and no others."""
+    def register(self, keys: Mapping[str, ec.EllipticCurvePublicKey]) -> set[str]:
+        """Let in these keys, each under its site's name, and no others. Returns the names that are let in."""
         wanted = {public_key_to_bytes(key): name for name, key in keys.items()}
         for node in self._nodes():
             if wanted.get(node.public_key) == node.name:
@@ -80,10 +82,8 @@ class Control:
             elif node.status != "unregistered":
                 self._control.UnregisterNode(control_pb2.UnregisterNodeRequest(node_id=node.node_id))
         for key, name in wanted.items():
-            with suppress(httpx.HTTPStatusError):  # Flower takes a key only once; `registered` tells
+            with suppress(httpx.HTTPStatusError):  # Flower takes a key only once
                 self._control.RegisterNode(control_pb2.RegisterNodeRequest(public_key=key, name=name))
-
-    def registered(self) -> set[str]:
         return {node.name for node in self._nodes() if node.status != "unregistered"}
 
     def claim_run(self) -> str:
@@ -119,26 +119,19 @@ class Control:
         return self._control.ListNodes(control_pb2.ListNodesRequest()).nodes_info
 
 
-class Inbox:
-    """The messages that wait at a SuperNode on this machine."""
-
-    def __init__(self, node: Address) -> None:
-        self._node, self._runtime = node, _connect(RuntimeHttpClient, node, None)
-
-    def close(self) -> None:
-        self._runtime.close()
-
-    def answer_next(self, answer: Callable[[Message], Message]) -> bool:
-        """Whether there was one. After an `httpx.HTTPError`, the SuperNode waits for ever for its reply."""
-        try:
-            token = _claim(self._runtime, TaskType.CLIENT_APP).token
-        except httpx.HTTPError:  # it is starting or stopping
-            return False
-        if token:
-            with _claimed_task(self._node, None, token) as client:
+def answer_messages(node: Address, answer: Callable[[Message], Message], running: Callable[[], bool]) -> None:
+    """Serve a SuperNode on this machine. After an `httpx.HTTPError`, it waits for ever for its reply."""
+    with _connect(RuntimeHttpClient, node, None) as runtime:
+        while running():
+            token = ""
+            with suppress(httpx.HTTPError):  # it is starting or stopping
+                token = _claim(runtime, TaskType.CLIENT_APP).token
+            if not token:
+                sleep(_POLL_SECONDS)
+                continue
+            with _claimed_task(node, None, token) as client:
                 message, context, _, _ = pull_task_input(client)
                 push_message(client, answer(message), context)
-        return bool(token)
 
 
 def try_key(site: SiteFolder, key: ec.EllipticCurvePrivateKey, last_node: int | None) -> int:
@@ -161,15 +154,11 @@ def try_key(site: SiteFolder, key: ec.EllipticCurvePrivateKey, last_node: int | 
 
 
 def _connect(kind: Any, address: Address, ca: bytes | None, *interceptors: Any) -> Any:
-    _bypass_proxies()
-    version = RuntimeVersionHttpInterceptor(component_name="evenfed")
-    return kind.from_server_address(str(address), ca is None, ca, [version, *interceptors])
-
-
-def _bypass_proxies() -> None:
-    """Flower's clients take a proxy from the environment, even for this machine."""
+    # Flower's clients take a proxy from the environment, even for this machine.
     listed = os.environ.get("no_proxy", os.environ.get("NO_PROXY", "")).split(",")
     os.environ["no_proxy"] = ",".join(filter(None, dict.fromkeys([*listed, "127.0.0.1", "localhost", "::1"])))
+    version = RuntimeVersionHttpInterceptor(component_name="evenfed")
+    return kind.from_server_address(str(address), ca is None, ca, [version, *interceptors])
 
 
 def _claim(runtime: RuntimeHttpClient, kind: TaskType) -> Any:

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
+from pathlib import Path
 from time import monotonic, sleep
-from typing import Any
 
 import httpx
 from filelock import FileLock, Timeout
@@ -25,18 +25,9 @@ def start_superlink(folder: ServerFolder) -> Child:
     address = folder.address
     check_port(address)
     keys.keep_secret(folder.key)
-    arguments = [
-        *(
-            "--host",
-            address.interface,
-            "--port",
-            address.port,
-            "--isolation",
-            "process",
-            "--enable-supernode-auth",
-        ),
-        *("--ssl-ca-certfile", folder.ca, "--ssl-certfile", folder.certificate, "--ssl-keyfile", folder.key),
-    ]
+    arguments = ["--host", address.interface, "--port", address.port, "--isolation", "process"]
+    arguments += ["--enable-supernode-auth", "--ssl-ca-certfile", folder.ca]
+    arguments += ["--ssl-certfile", folder.certificate, "--ssl-keyfile", folder.key]
     return Child("flower-superlink", arguments, folder.path, "superlink.log", FLWR_LOG_LEVEL="WARNING")
 
 
@@ -47,11 +38,12 @@ def await_superlink(superlink: Child, control: Control) -> None:
             control.online()
             return
         sleep(0.2)
-    raise TrainingError(f"Flower's SuperLink did not start: {superlink.last_words()}")
+    raise TrainingError(f"Flower's SuperLink did not start: {superlink.last_error()}")
 
 
-def serve(folder: ServerFolder, say: Callable[[str], None]) -> None:
+def serve(deployment: Path, say: Callable[[str], None]) -> None:
     """Run the server until it is interrupted."""
+    folder = ServerFolder(deployment)
     with ExitStack() as stack:
         superlink = start_superlink(folder)
         stack.callback(superlink.stop)
@@ -112,14 +104,13 @@ class _KeyWatcher:
         self._online = online
 
     def _register(self, files: list[str]) -> None:
-        found: dict[str, Any] = {}
+        found = {}
         for path in (self._folder.site_keys / name for name in files):
             try:
                 found[path.stem] = keys.read_public_key(path)
             except InputError as error:
                 self._say(f"Warning: {error}")
-        self._control.register(found)
-        registered = self._control.registered()
+        registered = self._control.register(found)
         self._say(f"Sites that may join: {some_names(sorted(registered), 20) or 'none yet'}.")
         if refused := sorted(found.keys() - registered):
             self._say(
@@ -136,23 +127,17 @@ class _SubmittedRuns:
         self._app: Child | None = None
 
     def poll(self, control: Control) -> None:
-        if self._app is None or not self._app.running:
-            self.close()
-            with suppress(Timeout), self._lock:
-                if token := control.claim_run():
-                    self._start(token)
-
-    def _start(self, token: str) -> None:
-        folder = self._folder
-        keys.write_secret(folder.path / ".token", token.encode())
-        arguments = ["--runtime-api-address", folder.address.local, "--root-certificates", folder.ca]
-        self._app = Child(
-            "flwr-serverapp",
-            [*arguments, "--token-file", folder.path / ".token"],
-            folder.path,
-            "serverapp.log",
-        )
-        self._lock.acquire()
+        if self._app is not None and self._app.running:
+            return
+        self.close()
+        with suppress(Timeout), self._lock:
+            if token := control.claim_run():
+                folder, file = self._folder, self._folder.path / ".token"
+                keys.write_secret(file, token.encode())
+                arguments = ["--runtime-api-address", folder.address.local, "--root-certificates", folder.ca]
+                arguments += ["--token-file", file]
+                self._app = Child("flwr-serverapp", arguments, folder.path, "serverapp.log")
+                self._lock.acquire()  # a second time, so that it is held until `close`
 
     def close(self) -> None:
         if self._app is not None:

@@ -34,8 +34,9 @@ def write_deployment(folder: Path, sites: Sequence[str], address: Address, own_k
         raise InputError(f"{folder} cannot be written ({error.strerror}). Choose another folder.") from error
 
 
-def write_site_key(site: SiteFolder, overwrite: bool) -> Path:
+def write_site_key(folder: Path, overwrite: bool) -> Path:
     """Make the site's private key. Returns the file of the public one, which the server needs."""
+    site = SiteFolder(folder)
     _check_names([site.name])
     if site.key.exists() and not overwrite:
         raise InputError(f"{site.key} exists. To replace it with a key of your own, pass --overwrite.")

@@ -12,11 +12,32 @@ import numpy as np
 
 from evenfed.backends.local import LocalBackend
 from evenfed.data.federation import Federation
+from evenfed.errors import InputError
 from evenfed.options import DataOptions
 from evenfed.options.deploy import SiteOptions
 from evenfed.options.file import FileOptions
 from evenfed.sites.messages import Deliver
 from evenfed.sites.site import Site
+
+
+def join_with_file(
+    path: Path, file: Path, saved: FileOptions, own: SiteOptions, say: Callable[[str], None]
+) -> None:
+    """`evenfed deploy join`. Bad input is refused before Flower is loaded."""
+    from evenfed.data.leaf import leaf_path
+    from evenfed.data.tables import load_table
+    from evenfed.deploy.folders import SiteFolder
+
+    folder = SiteFolder(path)
+    if own.model is not None and ":" not in own.model:
+        raise InputError(
+            "The server chooses among the built-in models. Here, --model takes package.module:factory."
+        )
+    if not leaf_path(file):
+        load_table(file, saved)  # a wrong path should not wait for the first run
+    from evenfed.deploy.joining import join
+
+    join(folder, site_on_file(folder.name, path, file, saved, own, say))
 
 
 def site_on_file(
@@ -28,10 +49,10 @@ def site_on_file(
         return read_site_file(file, name, DataOptions(**reading | saved.given()), own.share_names)
 
     learning = replace(own, share_names=()).given()
-    return Site(name, folder, read, partial(write_site_run, folder, say), say, learning)
+    return Site(name, folder, read, partial(_write_run, folder, say), say, learning)
 
 
-def write_site_run(folder: Path, say: Callable[[str], None], call: Deliver, backend: LocalBackend) -> None:
+def _write_run(folder: Path, say: Callable[[str], None], call: Deliver, backend: LocalBackend) -> None:
     """The server's summary and shared model, with this site's personal model."""
     from evenfed.runs.folder import folder_stem
     from evenfed.runs.run import Run

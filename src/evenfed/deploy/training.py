@@ -3,26 +3,30 @@
 import json
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from evenfed.data.encoder import Encoder
 from evenfed.data.parts import DEFAULT_SPLIT, read_shares
+from evenfed.deploy.app_folder import GROUPS, as_keywords, read_config
 from evenfed.engine.checkpoint import Checkpoint
 from evenfed.errors import InputError, some_names
 from evenfed.exchange import Vector
 from evenfed.exchange.checks import MALFORMED, Refusal
-from evenfed.options import DataOptions, OutputOptions, TrainOptions
+from evenfed.options import DataOptions, OutputOptions, TrainOptions, sort_keywords
+from evenfed.options.command import command_line
 from evenfed.options.deploy import SITE_MATTERS, RoundOptions
 from evenfed.options.fields import flag
+from evenfed.packing import digest
 from evenfed.pipeline.clients import Clients
 from evenfed.pipeline.resumable import raise_if_stopped, run_in_folder
 from evenfed.pipeline.training import train_clients
 from evenfed.progress import QUIET, Progress
 from evenfed.runs.job import describe_job
 from evenfed.runs.run import Run
-from evenfed.sites.agreement import SchemaAgreement, make_job
+from evenfed.sites.agreement import SchemaAgreement
 from evenfed.sites.backend import FlowerBackend
-from evenfed.sites.messages import Deliver, Job
+from evenfed.sites.messages import OWN_MODULE, Deliver, Job
 from evenfed.sites.quorum import Faults, Link, Replies, Sites
 from evenfed.summary import DataEntry, RunSummary
 from evenfed.training.fit import check_method, needs_validation
@@ -49,7 +53,27 @@ class Order:
 
 
 def job_for(reading: DataOptions, options: TrainOptions, need_validation: bool) -> Job:
-    return make_job(reading, options, need_validation, describe_job(options, {})["options"])
+    """What sites need of the options. How a file was saved, and the machine, are each site's own matter."""
+    return Job(
+        {name: value for name, value in reading.given().items() if name not in SITE_MATTERS},
+        {name: getattr(options, name) for name in ("hidden", "metric", "seed")},
+        options.model if isinstance(options.model, str | None) else OWN_MODULE,
+        need_validation,
+        digest(describe_job(options, {})["options"]),
+    )
+
+
+def run_deployment(folder: Path, keywords: dict[str, Any], progress: Progress) -> Run:
+    """`evenfed deploy run`. The keywords override the app's own run configuration."""
+    from evenfed.deploy.folders import ServerFolder
+
+    server = ServerFolder(folder)
+    order = Order(*sort_keywords(as_keywords(read_config(server.app)) | keywords, *GROUPS))
+    command = command_line("deploy run", folder, order.reading, order.options)
+    from evenfed.deploy.server import open_link  # bad options need not wait for Flower to load
+
+    with open_link(server) as link:
+        return train_on_sites(link, order, folder.resolve().name, command, progress)
 
 
 def train_on_sites(
@@ -61,14 +85,14 @@ def train_on_sites(
     progress.begin("Asking sites about their rows")
     agreed = SchemaAgreement(sites, job_for(order.reading, options, needs_validation(options)))
     backend, encoder = agreed.agree(options)
-    understood = _understood(agreed, encoder, order, source)
+    data = _describe(agreed, encoder, order, source)
     job = describe_job(options, agreed.fingerprint(), order.reading)
 
     def train(checkpoint: Checkpoint) -> Run:
-        progress.show_data(understood)
+        progress.show_data(data)
         # Before the checkpoint goes, so that --resume can still deliver.
         deliver = partial(_deliver, backend, checkpoint.folder.parent.name, order.output.report, progress)
-        clients = Clients(backend, BACKEND, encoder, understood, _warnings(agreed), deliver)
+        clients = Clients(backend, BACKEND, encoder, data, _warnings(agreed), deliver)
         return train_clients(clients, options, checkpoint, progress, command, job)
 
     return raise_if_stopped(run_in_folder(train, job, order.output, source, options.model))
@@ -85,9 +109,7 @@ def _deliver(
 ) -> list[str]:
     def screen(replies: Replies) -> Faults:
         failed = {site: reply for site, reply in replies.items() if reply is not True}
-        return {
-            site: reply.reason if isinstance(reply, Refusal) else MALFORMED for site, reply in failed.items()
-        }
+        return {site: one.reason if isinstance(one, Refusal) else MALFORMED for site, one in failed.items()}
 
     progress.begin("Sending the model to the sites")
     call = Deliver(backend.agreement, name, model, json.dumps(summary), history, report)
@@ -98,7 +120,7 @@ def _deliver(
     ]
 
 
-def _understood(agreed: SchemaAgreement, encoder: Encoder, order: Order, source: str) -> DataEntry:
+def _describe(agreed: SchemaAgreement, encoder: Encoder, order: Order, source: str) -> DataEntry:
     return {
         "source": source,
         "task": encoder.task.name,

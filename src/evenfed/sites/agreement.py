@@ -1,6 +1,6 @@
 """The first round: sites describe their rows, and the server works out what all of them will use."""
 
-from dataclasses import fields, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -20,29 +20,13 @@ from evenfed.exchange.checks import (
 )
 from evenfed.families.family import plan_model
 from evenfed.labels import folded
-from evenfed.options import DataOptions
-from evenfed.options.file import FileOptions
 from evenfed.options.train import LearningOptions
 from evenfed.packing import digest
 from evenfed.registry import TASKS
 from evenfed.sites.backend import FlowerBackend
-from evenfed.sites.messages import OWN_MODULE, Agreement, Describe, Description, Job, read_sums
+from evenfed.sites.messages import Agreement, Describe, Description, Job, read_sums
 from evenfed.sites.quorum import Faults, Replies, Sites, listed
 from evenfed.tasks.task import Task, usual_task
-
-_SHARED_LEARNING = ("hidden", "metric", "seed")
-
-
-def make_job(reading: DataOptions, options: LearningOptions, needs_validation: bool, training: Any) -> Job:
-    """What sites need of the options. How a file was saved, and the machine, are each site's own matter."""
-    local = {"data_dir", *(declared.name for declared in fields(FileOptions))}
-    return Job(
-        {name: value for name, value in reading.given().items() if name not in local},
-        {name: getattr(options, name) for name in _SHARED_LEARNING},
-        options.model if isinstance(options.model, str | None) else OWN_MODULE,
-        needs_validation,
-        digest(training),
-    )
 
 
 class SchemaAgreement:
@@ -61,12 +45,8 @@ class SchemaAgreement:
 
     def fingerprint(self) -> dict[str, str]:
         """A hash of each site's counts and sums, to tell whether a run can be resumed."""
-        return {
-            f"rows at {name}": ""
-            if name in self.sites.absent
-            else digest(replace(self.descriptions[name], notes=0))
-            for name in sorted(self.sites.names + self.sites.absent)
-        }
+        hashes = {name: digest(replace(self.descriptions[name], notes=0)) for name in self.sites.names}
+        return {f"rows at {name}": hashes.get(name, "") for name in sorted([*hashes, *self.sites.absent])}
 
     def agree(
         self, options: LearningOptions, kind: type[FlowerBackend] = FlowerBackend
@@ -101,16 +81,14 @@ def _check_description(reply: Any) -> None:
     expect(sums, Sums)
     counts = [*expect_array(reply.counts, (3,), np.int64), sums.rows, sums.largest, *sums.tokens.values()]
     counts += [count for named in (*sums.levels.values(), sums.classes or {}) for count in named.values()]
-    numbers = (
-        len(sums.schema.names("number", "date")) if sums.schema.kind == "table" else len(sums.numbers.count)
-    )
+    schema = sums.schema
+    numbers = len(schema.names("number", "date") if schema.kind == "table" else sums.numbers.count)
     for moments, width in ((sums.numbers, numbers), (sums.target, 1)):
         counts += expect_array(moments.count, (width,), np.int64).tolist()
         # Infinite squares are left for the encoder, which names the column that is too large.
-        if (
-            np.isnan(expect_array(moments.mean, (width,))).any()
-            or not (expect_array(moments.squares, (width,)) >= 0).all()
-        ):
+        if np.isnan(expect_array(moments.mean, (width,))).any():
+            raise InvalidReply(NOT_FINITE)
+        if not (expect_array(moments.squares, (width,)) >= 0).all():
             raise InvalidReply(NOT_FINITE)
     if min(counts) < 0 or not reply.counts[0] <= sums.rows <= reply.counts[:2].sum():
         raise InvalidReply(WRONG_COUNT)

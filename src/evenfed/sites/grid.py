@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
 from time import monotonic, sleep
+from typing import NamedTuple
 
 from flwr.app import Array, ArrayRecord, Message, MessageType, RecordDict
 from flwr.common.constant import ErrorCode
@@ -30,8 +30,7 @@ def payload_of(message: Message) -> bytes:
     return record[_KEY].data if record and _KEY in record else b""
 
 
-@dataclass(frozen=True)
-class _Session:
+class _Session(NamedTuple):
     """One connection of a node. A message that it had taken is lost with it."""
 
     node: int
@@ -81,12 +80,9 @@ class GridLink:
         nodes = sorted(self._grid.get_nodes(), key=lambda node: node.last_activated_at)
         names = {_Session(node.node_id, node.last_activated_at): node.name for node in nodes}
         self._unanswered = {session: sent for session, sent in self._unanswered.items() if session in names}
-        strangers = [
-            session for session, name in names.items() if not name and session not in self._given_names
-        ]
-        for session in strangers:
-            self._given_names[session] = ""
-        self._push(dict.fromkeys(strangers, pack(Hello())))
+        unnamed = [one for one, name in names.items() if not name and one not in self._given_names]
+        self._given_names |= dict.fromkeys(unnamed, "")
+        self._push(dict.fromkeys(unnamed, pack(Hello())))
         given = {name: session for session in names if (name := self._given_names.get(session))}
         return given | {name: session for session, name in names.items() if name}
 

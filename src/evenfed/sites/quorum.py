@@ -12,7 +12,7 @@ from evenfed.sites.messages import read_message
 
 NOT_CONNECTED = "was not connected"
 _LONGEST_REASON = 300
-_ROLL_CALL_SECONDS = 0.5
+_POLL_SECONDS = 0.5
 
 Replies = dict[str, Any]
 Faults = dict[str, str]
@@ -51,7 +51,7 @@ class Sites:
             if not told:
                 self._progress.note(f"Waiting up to {self.timeout:g} s for {some_names(absent)} to connect.")
             told = True
-            sleep(_ROLL_CALL_SECONDS)
+            sleep(_POLL_SECONDS)
         if len(self.names) - len(absent) < self.quorum:
             raise self._below_quorum(dict.fromkeys(absent, NOT_CONNECTED))
         self.go_on_without(absent)
@@ -73,9 +73,8 @@ class Sites:
             again, faults = self.ask_once({name: calls[name] for name in faults}, screen, replies)
             replies = {name: (replies | again)[name] for name in calls if name not in faults}
         if self._working(calls, faults) < self.quorum:
-            raise self._below_quorum(
-                {name: why for name, why in self._down.items() if name not in calls} | faults
-            )
+            not_asked = {name: why for name, why in self._down.items() if name not in calls}
+            raise self._below_quorum(not_asked | faults)
         self._announce(replies, faults)
         return replies, faults
 
@@ -85,10 +84,16 @@ class Sites:
         """A round that needs no quorum. With `others`, the replies so far, it is a patient second try."""
         payloads = {name: pack(call) for name, call in calls.items()}
         received = self._link.exchange(payloads, self.timeout, others is not None)
-        # In the order of the calls, so that no sum depends on who answered first.
-        opened = {name: _opened(received[name]) for name in calls}
-        replies = {name: reply for name, reply in opened.items() if not isinstance(reply, _Silence)}
-        faults = {name: reply.reason for name, reply in opened.items() if isinstance(reply, _Silence)}
+        replies, faults = {}, {}
+        for name in calls:  # in their order, so that no sum depends on who answered first
+            payload = received[name]
+            if isinstance(payload, str):
+                faults[name] = payload
+                continue
+            try:
+                replies[name] = _read_reply(payload)
+            except ValueError:
+                faults[name] = MALFORMED
         faults |= {name: why for name, why in screen((others or {}) | replies).items() if name in calls}
         return {name: reply for name, reply in replies.items() if name not in faults}, faults
 
@@ -113,17 +118,8 @@ class Sites:
         )
 
 
-class _Silence(Refusal):
-    """No reply came, or none that could be read."""
-
-
-def _opened(received: bytes | str) -> Any:
-    if isinstance(received, str):
-        return _Silence(received)
-    try:
-        reply = read_message(received)
-    except ValueError:
-        return _Silence(MALFORMED)
+def _read_reply(payload: bytes) -> Any:
+    reply = read_message(payload)
     return Refusal(str(reply.reason)[:_LONGEST_REASON]) if isinstance(reply, Refusal) else reply
 
 

@@ -1,7 +1,7 @@
 """A site's end: its own rows behind an ordinary back end. Whatever leaves a site is returned by `reply`."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -53,9 +53,7 @@ class Site:
     read: Callable[[dict[str, Any]], Federation]  # its rows, given keywords of `DataOptions`
     deliver: Callable[[Deliver, LocalBackend], None]  # writes its run folder
     say: Callable[[str], None]  # to whoever runs the site
-    own: dict[str, Any] = field(
-        default_factory=dict
-    )  # its own `LearningOptions`: model, loss, device and so on
+    own: dict[str, Any]  # its own `LearningOptions`: model, loss, device and so on
     _open: tuple[Agreement, LocalBackend] | None = None
 
     def reply(self, payload: bytes) -> bytes:
@@ -72,9 +70,8 @@ class Site:
         try:
             call = read_message(payload)
         except ValueError:
-            raise RefusedError(
-                f"runs evenfed {__version__}, which cannot read the server's message"
-            ) from None
+            reason = f"runs evenfed {__version__}, which cannot read the server's message"
+            raise RefusedError(reason) from None
         match call:
             case Describe():
                 return self._describe(call)
@@ -140,11 +137,8 @@ class Site:
                 store.keep_rows(rows)
             if not job.brings_code and not agreement.model.isalpha():
                 raise RefusedError(f"knows no built-in model {agreement.model}")
-            plan = Plan(
-                self.own["model"] if job.brings_code else agreement.model,
-                FAMILIES[agreement.family],
-                rows.encoder.form,
-            )
+            model = self.own["model"] if job.brings_code else agreement.model
+            plan = Plan(model, FAMILIES[agreement.family], rows.encoder.form)
             self._open = agreement, plan.open(rows, LearningOptions(**job.learning | self.own))
         return self._open[1]
 

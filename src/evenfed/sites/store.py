@@ -44,9 +44,8 @@ class Store:
             path.unlink(missing_ok=True)
 
     def _versions(self, before_round: float) -> dict[int, Personal]:
-        return {
-            round_: kept for round_, kept in (_read(self._personal) or {}).items() if round_ < before_round
-        }
+        stored = _read(self._personal) or {}
+        return {round_: kept for round_, kept in stored.items() if round_ < before_round}
 
 
 def forget_rows(site_folder: Path) -> None:
