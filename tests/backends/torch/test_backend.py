@@ -287,6 +287,16 @@ def test_a_class_that_the_model_does_not_know_has_a_fixed_loss(name, classes, lo
     assert losses == pytest.approx([loss], rel=1e-5)
 
 
+@pytest.mark.parametrize(("name", "classes"), [("logistic", 3), ("svm", 2), ("linear", 0)])
+def test_a_loss_written_only_in_numpy_trains_as_its_torch_version_does(name, classes, monkeypatch):
+    data, work = federation(classes=classes), {"epochs": 3, "batch_size": 4}
+    expected = one_round(backend_for(name, data), **work)
+    monkeypatch.setattr("evenfed.backends.torch.losses._IN_TORCH", {})
+    reports = one_round(backend_for(name, data), **work)
+    np.testing.assert_allclose(reports.updates, expected.updates, atol=1e-5)
+    np.testing.assert_allclose(reports.losses, expected.losses, rtol=1e-5)
+
+
 class ViewingCnn(nn.Module):
     def __init__(self, *between):
         super().__init__()
