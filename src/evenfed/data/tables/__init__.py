@@ -2,6 +2,8 @@
 
 `loading` turns a source into a `Table` of cells, free of its dialect. `numbers`, `dates` and `labels` read
 a column's cells. `reading` makes a federation of them, and `new_rows` the rows to predict.
+
+`fit_rows` marks the rows that may decide how a column is read, which test rows never do.
 """
 
 from evenfed.data.tables.labels import label_keys

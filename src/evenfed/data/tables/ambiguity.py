@@ -17,8 +17,13 @@ _SAMPLE_COLUMNS = 200
 Evidence = NDArray[np.int8]  # for each cell: 1 or -1 if it can be read in only that way, and else 0
 
 
+def evidence_from(first: NDArray[np.float64], second: NDArray[np.float64]) -> Evidence:
+    """The evidence of cells' two readings, each NaN where a cell rules it out."""
+    return np.isnan(second).astype(np.int8) - np.isnan(first).astype(np.int8)
+
+
 def resolve(
-    table: Grid, own: Evidence, ambiguous: Mask, steering: Mask, evidence_of: Callable[[pl.Series], Evidence]
+    table: Grid, own: Evidence, ambiguous: Mask, fit_rows: Mask, evidence_of: Callable[[pl.Series], Evidence]
 ) -> Evidence:
     """Each row's reading: that of its column in its own file, or else of that file's other columns; or 0.
 
@@ -26,10 +31,10 @@ def resolve(
     """
     files = np.zeros(len(table), np.int32) if table.file_of_row is None else table.file_of_row
     count = len(table.files) or 1
-    votes = np.bincount(files, own * steering, count)
+    votes = np.bincount(files, own * fit_rows, count)
     if not votes[files[ambiguous]].all():
         others = np.zeros(count)
-        rows = np.flatnonzero(steering)
+        rows = np.flatnonzero(fit_rows)
         rows = rows[:: len(rows) // _SAMPLE_ROWS + 1]
         for cells in _text_columns(table):
             others += np.bincount(files[rows], evidence_of(cells.gather(rows)), count)

@@ -35,11 +35,11 @@ def has_id_name(name: str) -> bool:
 
 
 class ColumnChecks:
-    """Judges columns on the rows that may steer, and on an even sample of them where that is enough."""
+    """Judges columns on `fit_rows` alone, and on an even sample of them where that is enough."""
 
-    def __init__(self, target: np.ndarray, is_classes: bool, steering: Mask) -> None:
-        self.steering = steering
-        rows = np.flatnonzero(steering)
+    def __init__(self, target: np.ndarray, is_classes: bool, fit_rows: Mask) -> None:
+        self.fit_rows = fit_rows
+        rows = np.flatnonzero(fit_rows)
         self.count = len(rows)
         self.sample = (
             rows if len(rows) <= _SAMPLE else np.sort(np.random.default_rng(0).choice(rows, _SAMPLE, False))
@@ -50,7 +50,7 @@ class ColumnChecks:
     def is_constant(self, values: np.ndarray, known: Mask) -> bool:
         first = values[self.sample[0]]
         same = (values[self.sample] == first).all()
-        return bool(same and ((values == first) & known)[self.steering].all())
+        return bool(same and ((values == first) & known)[self.fit_rows].all())
 
     def is_row_number(self, values: NDArray[np.float64], named_as_id: bool) -> bool:
         """Whether numbers are whole and all different; and, without a name to tell, dense or rising."""
@@ -69,7 +69,7 @@ class ColumnChecks:
 
     def has_high_cardinality(self, values: int, known: Mask) -> bool:
         """Whether so many values have only a few rows each, as patients' numbers do in a table of visits."""
-        rows = np.count_nonzero(known & self.steering)
+        rows = np.count_nonzero(known & self.fit_rows)
         return bool(rows >= 5 * _FEWEST_ROWS and values > rows / 5)
 
     def number_leaks_target(self, values: NDArray[np.float64]) -> bool:

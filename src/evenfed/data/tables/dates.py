@@ -4,15 +4,14 @@ Polars reads the dates. It cannot tell a cell's form or whether the day comes fi
 date and 55 for 2055, and its times stop at 24 hours.
 """
 
-from dataclasses import dataclass
-
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from evenfed.data.tables.ambiguity import Evidence, resolve
+from evenfed.data.tables.ambiguity import Evidence, evidence_from, resolve
 from evenfed.data.tables.cells import NO_VALUE, Distinct, Mask, is_one_of, mask, shown
 from evenfed.data.tables.grid import Grid
+from evenfed.data.tables.numbers import Numbers
 
 Days = NDArray[np.float64]
 
@@ -40,26 +39,19 @@ _AMBIGUOUS_FORM = (
 )
 
 
-@dataclass(frozen=True)
-class Dates:
-    """A column's days, with NaN for a missing cell, and "dmy" or "mdy" if it was written in such an order."""
-
-    values: Days
-    order: str = ""
-
-
-def typed_dates(cells: pl.Series) -> Dates | None:
+def typed_dates(cells: pl.Series) -> Numbers | None:
     """The days of a column whose type is date or datetime."""
-    if cells.dtype == pl.Date:
-        return Dates(_numbers(cells))
-    return Dates(_numbers(cells.dt.epoch("us")) / _MICROSECONDS) if cells.dtype == pl.Datetime else None
+    if cells.dtype not in (pl.Date, pl.Datetime):
+        return None
+    days = _floats(cells) if cells.dtype == pl.Date else _floats(cells.dt.epoch("us")) / _MICROSECONDS
+    return Numbers(days, are_dates=True)
 
 
 def compact_dates(numbers: Days) -> Days:
     """The days of numbers such as 20240131; NaN for any other."""
     known = np.where((numbers >= 1900_01_01) & (numbers < 2100_00_00) & (numbers % 1 == 0), numbers, 0)
     digits = pl.Series(known).cast(pl.Int32).cast(pl.String)
-    return _numbers(digits.str.to_date("%Y%m%d", strict=False))
+    return _floats(digits.str.to_date("%Y%m%d", strict=False))
 
 
 def serial_dates(numbers: Days) -> Days:
@@ -78,21 +70,20 @@ def may_be_dates(text: pl.Series) -> bool:
 class DateParser:
     """The distinct cells of a text column, each read with the day first and with the month first."""
 
-    def __init__(self, distinct: Distinct, steering: Mask, order: str | None) -> None:
-        self.distinct, self.steering = distinct, steering
+    def __init__(self, distinct: Distinct, fit_rows: Mask, order: str | None) -> None:
+        self.distinct, self.fit_rows = distinct, fit_rows
         self.blank = is_one_of(distinct.text, NO_VALUE)
         self.day_first, self.month_first, self.ordered = _readings(distinct.text, year_first=order == "ymd")
         self.invalid = ~self.blank & np.isnan(self.day_first) & np.isnan(self.month_first)
 
     def are_dates(self) -> bool:
         """Whether the column is meant as dates."""
-        counts = self.distinct.counts(self.steering) * ~self.blank
+        counts = self.distinct.counts(self.fit_rows) * ~self.blank
         dates, words = counts[~self.invalid], counts[self.invalid]
-        return bool(
-            dates.sum() > words.sum() or np.count_nonzero(dates) > max(20, int(np.count_nonzero(words)))
-        )
+        many = np.count_nonzero(dates) > max(20, int(np.count_nonzero(words)))
+        return bool(many or dates.sum() > words.sum())
 
-    def read(self, table: Grid, column: str, remedy: str, usual: str = "") -> Dates:
+    def read(self, table: Grid, column: str, remedy: str, usual: str = "") -> Numbers:
         """Each row's days. `usual` is the order to assume where nothing in the file tells."""
         spread = self.distinct.spread
         day_first, month_first = spread(self.day_first, np.nan), spread(self.month_first, np.nan)
@@ -101,16 +92,17 @@ class DateParser:
         values = np.where((orders == 0) & np.isnan(values), month_first, values)
         if (invalid := np.isnan(values) & ~spread(self.blank, True)).any():
             raise table.refusal(column, invalid, f"is not a date like the others. {remedy}")
-        used = orders[spread(self.ordered, False) & self.steering]
-        return Dates(values, {_DAY_FIRST: "dmy", _MONTH_FIRST: "mdy"}.get(int(np.sign(used.sum())), ""))
+        used = orders[spread(self.ordered, False) & self.fit_rows]
+        order = {_DAY_FIRST: "dmy", _MONTH_FIRST: "mdy"}.get(int(np.sign(used.sum())), "")
+        return Numbers(values, order, are_dates=True)
 
     def _orders(self, table: Grid, column: str, usual: str) -> Evidence:
         known = {"dmy": _DAY_FIRST, "mdy": _MONTH_FIRST, "ymd": _DAY_FIRST}
         if table.options.date_order:
             return np.full(len(table), known[table.options.date_order], np.int8)
         ambiguous = self.distinct.spread(np.abs(self.day_first - self.month_first) > 0, False)
-        evidence = self.distinct.spread(_evidence(self.day_first, self.month_first), 0)
-        orders = resolve(table, evidence, ambiguous, self.steering, _text_evidence)
+        evidence = self.distinct.spread(evidence_from(self.day_first, self.month_first), 0)
+        orders = resolve(table, evidence, ambiguous, self.fit_rows, _text_evidence)
         dotted = self.distinct.spread(mask(self.distinct.text.str.contains(r"^[0-9]{1,2}\.")), False)
         orders[dotted & (orders == 0)] = _DAY_FIRST  # nobody writes month.day.year by custom
         if (unresolved := ambiguous & (orders == 0)).any():
@@ -125,12 +117,8 @@ class DateParser:
         return orders
 
 
-def _evidence(day_first: Days, month_first: Days) -> Evidence:
-    return np.isnan(month_first).astype(np.int8) - np.isnan(day_first).astype(np.int8)
-
-
 def _text_evidence(text: pl.Series) -> Evidence:
-    return _evidence(*_readings(text, False)[:2]) if may_be_dates(text) else np.zeros(len(text), np.int8)
+    return evidence_from(*_readings(text, False)[:2]) if may_be_dates(text) else np.zeros(len(text), np.int8)
 
 
 def _readings(text: pl.Series, year_first: bool) -> tuple[Days, Days, Mask]:
@@ -141,9 +129,8 @@ def _readings(text: pl.Series, year_first: bool) -> tuple[Days, Days, Mask]:
     sure = np.where(mask(dates.text == ""), 0.0, np.nan)  # a time alone
     for form in _UNAMBIGUOUS_FORMS:
         parts = dates.text.str.extract_groups(f"^{form}$").struct.unnest()
-        sure = np.fmin(
-            sure, _days(parts["year"], parts["month"], parts["day"].replace("", "1").fill_null("1"))
-        )
+        day = parts["day"].replace("", "1").fill_null("1")
+        sure = np.fmin(sure, _days(parts["year"], parts["month"], day))
     ordered = mask(dates.text.str.contains(_AMBIGUOUS_FORM))
     a, b, c = dates.text.str.extract_groups(r"^([0-9]+)\D+([0-9]+)\D+([0-9]+)$").struct.unnest()
     day_first, month_first = (_days(a, b, c),) * 2 if year_first else (_days(c, b, a), _days(c, a, b))
@@ -158,7 +145,7 @@ def _readings(text: pl.Series, year_first: bool) -> tuple[Days, Days, Mask]:
 def _time_of_day(stamps: pl.DataFrame) -> Days:
     """Microseconds from midnight, in UTC where a zone is given."""
     hour, minute, second, zone_hour, zone_minute = (
-        np.nan_to_num(_numbers(stamps[part].str.replace(",", ".")))
+        np.nan_to_num(_floats(stamps[part].str.replace(",", ".")))
         for part in ("hour", "minute", "second", "zone_hour", "zone_minute")
     )
     hour = np.where(mask(stamps["half"].is_not_null()), hour % 12 + 12 * mask(stamps["half"] == "pm"), hour)
@@ -166,7 +153,7 @@ def _time_of_day(stamps: pl.DataFrame) -> Days:
     return (hour * 60 + minute - zone) * 60e6 + np.round(second * 1e6)
 
 
-def _numbers(cells: pl.Series) -> Days:
+def _floats(cells: pl.Series) -> Days:
     return cells.cast(pl.Float64, strict=False).to_numpy()
 
 
@@ -175,4 +162,4 @@ def _days(year: pl.Series, month: pl.Series, day: pl.Series) -> Days:
     year = year.str.replace("^[0-4][0-9]$", "20${0}").str.replace("^[5-9][0-9]$", "19${0}")
     text = year.str.extract("^([1-9][0-9]{3})$") + " " + month.replace("sept", "sep") + " " + day
     numbered, named = (text.str.to_date(form, strict=False) for form in ("%Y %m %d", "%Y %B %d"))
-    return _numbers(numbered.fill_null(named))
+    return _floats(numbered.fill_null(named))

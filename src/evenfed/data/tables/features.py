@@ -11,7 +11,6 @@ from evenfed.data.tables import limits
 from evenfed.data.tables.cells import MISSING, Distinct, Mask, is_one_of, shown
 from evenfed.data.tables.column_checks import ColumnChecks, has_id_name, is_saved_index, missing_sentinel
 from evenfed.data.tables.columns import read_values
-from evenfed.data.tables.dates import Dates
 from evenfed.data.tables.labels import Labels, read_levels
 from evenfed.data.tables.numbers import Numbers
 from evenfed.data.tables.table import Table
@@ -42,8 +41,8 @@ def typical_size(values: NDArray[np.float64]) -> float:
 class FeatureReader:
     """Reads columns one by one, and keeps those that a model can use."""
 
-    def __init__(self, table: Table, steering: Mask, checks: ColumnChecks) -> None:
-        self.table, self.steering, self.checks = table, steering, checks
+    def __init__(self, table: Table, fit_rows: Mask, checks: ColumnChecks) -> None:
+        self.table, self.fit_rows, self.checks = table, fit_rows, checks
         self.numbers: list[NDArray[np.float64]] = []
         self.categories: list[Labels] = []
         self.constant: list[str] = []
@@ -57,19 +56,17 @@ class FeatureReader:
         if self._holds_side_notes(column):
             return self._left_out(column, "notes beside the table")
         remedy = f"Fix the cell, name it in --missing, or pass --categorical {shown(column)}."
-        found = read_values(table, column, self.steering, remedy)
-        return (
-            self._category(column, found, asked=False)
-            if isinstance(found, Distinct)
-            else self._number(column, found)
-        )
+        found = read_values(table, column, self.fit_rows, remedy)
+        if isinstance(found, Distinct):
+            return self._category(column, found, asked=False)
+        return self._number(column, found)
 
-    def _number(self, column: str, found: Numbers | Dates) -> Column:
+    def _number(self, column: str, found: Numbers) -> Column:
         values, checks = found.values, self.checks
         known = ~np.isnan(values)
-        if not (known & self.steering).any():
+        if not (known & self.fit_rows).any():
             return self._empty(column)
-        if isinstance(found, Numbers):
+        if not found.are_dates:
             if self._lacks_name(column) and is_saved_index(values[checks.sample]):
                 return self._left_out(column, "a saved index")
             if checks.is_row_number(values, has_id_name(column)):
@@ -79,22 +76,22 @@ class FeatureReader:
                     f"Column {shown(column)} looks like a row id. If it is one, pass --drop {shown(column)}."
                 )
             elif _PERSON_ID.search(column):
-                count = pl.Series(values).filter(known & self.steering).n_unique()
+                count = pl.Series(values).filter(known & self.fit_rows).n_unique()
                 self.ids += [column] * checks.has_high_cardinality(count, known)
             if code := missing_sentinel(values[checks.sample]):
                 self.table.warn(
                     f"Column {shown(column)} has {code:.0f} far from its other values. "
                     f"If that means missing, pass --missing={code:.0f}."
                 )
-        self._flag(column, checks.is_constant(values, known), checks.number_leaks_target(values))
+        self._flag(column, values, known, checks.number_leaks_target(values))
         self.numbers.append(values)
-        if isinstance(found, Dates):
-            return Column(column, "date", _note(found.order, known), found.order)
-        unit = f"in {found.unit}" if found.unit else ""
-        return Column(column, "number", _note(unit, known), found.unit, typical_size(values[checks.sample]))
+        if found.are_dates:
+            return Column(column, "date", _note(found.form, known), found.form)
+        unit = f"in {found.form}" if found.form else ""
+        return Column(column, "number", _note(unit, known), found.form, typical_size(values[checks.sample]))
 
     def _category(self, column: str, distinct: Distinct, asked: bool) -> Column:
-        counts = distinct.counts(self.steering) * ~is_one_of(distinct.text, MISSING)
+        counts = distinct.counts(self.fit_rows) * ~is_one_of(distinct.text, MISSING)
         if not counts.any():
             return self._empty(column)
         if self.checks.is_nearly_unique(counts):
@@ -103,19 +100,13 @@ class FeatureReader:
             self.table.warn(
                 f"Column {shown(column)} looks like a row id: nearly every row has a value of its own."
             )
-        subject = f"Column {shown(column)} of {self.table.name}"
-        limits.check(
-            len(counts), limits.CATEGORIES, subject, "categories", "Group its values, or pass --drop."
-        )
-        labels = read_levels(self.table, column, distinct, self.steering)
+        remedy = "Group its values, or pass --drop."
+        limits.check(len(counts), limits.CATEGORIES, self.table.subject(column), "categories", remedy)
+        labels = read_levels(self.table, column, distinct, self.fit_rows)
         known = labels.codes >= 0
         if not asked and self.checks.has_high_cardinality(int(np.count_nonzero(counts)), known):
             self.ids.append(column)
-        self._flag(
-            column,
-            self.checks.is_constant(labels.codes, known),
-            self.checks.category_leaks_target(labels.codes),
-        )
+        self._flag(column, labels.codes, known, self.checks.category_leaks_target(labels.codes))
         self.categories.append(labels)
         return Column(column, "category", _note(counted(len(labels.names), "value"), known))
 
@@ -123,7 +114,7 @@ class FeatureReader:
         """Whether a column has no name and next to no cells."""
         if not self._lacks_name(column):
             return False
-        filled = self.table.read(column).filter(self.steering).count()
+        filled = self.table.read(column).filter(self.fit_rows).count()
         return 0 < filled <= self.checks.count / 20
 
     def _lacks_name(self, column: str) -> bool:
@@ -137,8 +128,8 @@ class FeatureReader:
         self.table.warn(f"Column {shown(column)} looks like {kind}, and was left out.")
         return Column(column, "dropped", kind.removeprefix("a "))
 
-    def _flag(self, column: str, constant: bool, leaks: bool) -> None:
-        if constant:
+    def _flag(self, column: str, values: np.ndarray, known: Mask, leaks: bool) -> None:
+        if self.checks.is_constant(values, known):
             self.constant.append(column)
         elif leaks:
             self.table.warn(

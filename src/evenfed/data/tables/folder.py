@@ -51,9 +51,7 @@ def read_folder(folder: Path, read_file: Callable[[Path], Table]) -> Table:
         sum(heights),
         cache(read) if delimiters else read,
         widest.options,
-        np.concatenate(
-            [np.arange(1, len(t) + 1, dtype=np.int32) if t.lines is None else t.lines for t in files]
-        ),
+        np.concatenate([table.line_numbers() for table in files]),
         max(delimiters, default=None),  # type: ignore[type-var]
         frozenset(column for table in files for column in table.unnamed if column in columns),
         tuple(table.name for table in files),

@@ -122,9 +122,8 @@ def _from_pandas(cells: Any) -> pl.Series:
     if isinstance(cells.dtype, np.dtype) and kind in "Mm":
         return pl.Series(cells.to_numpy().astype(f"{kind}8[us]"))
     if kind == "f":
-        return pl.Series(
-            cells.to_numpy(np.float32 if cells.dtype == "float32" else np.float64, na_value=np.nan)
-        )
+        precision = np.float32 if cells.dtype == "float32" else np.float64
+        return pl.Series(cells.to_numpy(precision, na_value=np.nan))
     if isinstance(cells.dtype, np.dtype) and kind in "iub":
         return pl.Series(cells.to_numpy())
     try:
@@ -135,7 +134,7 @@ def _from_pandas(cells: Any) -> pl.Series:
     if set(map(type, values)) != {bool}:
         values = [str(value).removesuffix(".0" if isinstance(value, float) else "") for value in values]
         values = [value.encode(errors="replace").decode() for value in values]
-    return pl.Series([*values, None]).gather(np.where(codes < 0, len(values), codes))
+    return pl.Series([*values, None]).gather(codes)  # a missing cell has the code -1
 
 
 @contextmanager

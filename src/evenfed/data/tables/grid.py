@@ -72,6 +72,13 @@ class Grid:
         """A column's cells as they were typed; null where they are empty."""
         return as_text(self.read(column)).alias(column)
 
+    def subject(self, column: str) -> str:
+        """How a message about a column starts."""
+        return f"Column {shown(column)} of {self.name}"
+
+    def line_numbers(self) -> NDArray[np.int32]:
+        return np.arange(1, self.height + 1, dtype=np.int32) if self.lines is None else self.lines
+
     def place(self, row: int) -> str:
         """Where a row is, for a message."""
         file = self.name if self.file_of_row is None else self.files[self.file_of_row[row]]
@@ -95,12 +102,11 @@ class Grid:
         if rows.all():
             return self
         kept = pl.Series(rows)
-        lines = np.arange(1, self.height + 1, dtype=np.int32) if self.lines is None else self.lines
         return replace(
             self,
             height=int(rows.sum()),
             read=lambda column: self.read(column).filter(kept),
-            lines=lines[rows],
+            lines=self.line_numbers()[rows],
             file_of_row=None if self.file_of_row is None else self.file_of_row[rows],
         )
 

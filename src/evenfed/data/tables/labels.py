@@ -28,9 +28,7 @@ class Labels:
 
     def cells(self) -> pl.Series:
         """Each row's name, or null."""
-        return self.names.extend_constant(None, 1).gather(
-            np.where(self.codes < 0, len(self.names), self.codes)
-        )
+        return self.names.extend_constant(None, 1).gather(self.codes)
 
 
 def label_keys(labels: pl.Series) -> pl.Series:
@@ -38,23 +36,19 @@ def label_keys(labels: pl.Series) -> pl.Series:
     return _folded(_levels(as_text(labels)))
 
 
-def read_levels(table: Grid, column: str, distinct: Distinct, steering: Mask) -> Labels:
+def read_levels(table: Grid, column: str, distinct: Distinct, fit_rows: Mask) -> Labels:
     """A column of categories, in an order and spelling that no dialect changes."""
     levels = _levels(distinct.text)
-    return _merged(
-        table, column, distinct, steering, _folded(levels), levels, is_one_of(distinct.text, MISSING)
-    )
+    return _merged(table, column, distinct, fit_rows, _keys(distinct.text, levels), levels)
 
 
-def read_classes(table: Grid, column: str, distinct: Distinct, steering: Mask) -> Labels:
+def read_classes(table: Grid, column: str, distinct: Distinct, fit_rows: Mask) -> Labels:
     """A column of words as sorted classes, each as it is most often typed."""
-    keys, missing = label_keys(distinct.text), is_one_of(distinct.text, MISSING)
-    return _sorted(
-        _merged(table, column, distinct, steering, keys, distinct.text.str.normalize("NFC"), missing)
-    )
+    keys = _keys(distinct.text, _levels(distinct.text))
+    return _sorted(_merged(table, column, distinct, fit_rows, keys, distinct.text.str.normalize("NFC")))
 
 
-def read_clients(table: Grid, column: str, steering: Mask) -> Labels:
+def read_clients(table: Grid, column: str, fit_rows: Mask) -> Labels:
     """A column of sorted names, in which "NA" and "007" are names like any other."""
     cells = table.read(column)
     distinct = Distinct.of(cells)
@@ -67,7 +61,7 @@ def read_clients(table: Grid, column: str, steering: Mask) -> Labels:
         keys = names
     elif _case_matters(spaced, keys):
         keys = spaced
-    return _sorted(_merged(table, column, distinct, steering, keys, names, np.zeros(len(names), bool)))
+    return _sorted(_merged(table, column, distinct, fit_rows, keys, names))
 
 
 def _case_matters(names: pl.Series, keys: pl.Series) -> bool:
@@ -99,20 +93,18 @@ def _folded(text: pl.Series) -> pl.Series:
     return text.str.to_uppercase().str.to_lowercase()  # upper case first, so that ß is ss
 
 
+def _keys(text: pl.Series, levels: pl.Series) -> pl.Series:
+    """The folded levels, with null where the text marks a missing cell."""
+    return _folded(levels).set(pl.Series(is_one_of(text, MISSING)), None)
+
+
 def _merged(
-    table: Grid,
-    column: str,
-    distinct: Distinct,
-    steering: Mask,
-    keys: pl.Series,
-    names: pl.Series,
-    missing: Mask,
+    table: Grid, column: str, distinct: Distinct, fit_rows: Mask, keys: pl.Series, names: pl.Series
 ) -> Labels:
-    """One label for each key, under the name that most steering rows give it."""
-    frame = pl.DataFrame(
-        {"key": keys, "name": names, "typed": distinct.text, "count": distinct.counts(steering)}
-    )
-    frame = frame.filter(~missing).with_columns(pl.col("count").sum().over("name"))
+    """One label for each key that is not null, under the name that most of `fit_rows` give it."""
+    counts = distinct.counts(fit_rows)
+    frame = pl.DataFrame({"key": keys, "name": names, "typed": distinct.text, "count": counts})
+    frame = frame.drop_nulls("key").with_columns(pl.col("count").sum().over("name"))
     frame = frame.sort("key", "count", "name", descending=[False, True, False])
     chosen = frame.filter(pl.col("key").is_first_distinct())
     others = frame.filter(~pl.col("key").is_first_distinct())
@@ -121,8 +113,7 @@ def _merged(
         usual = chosen.filter(pl.col("key") == key)["typed"][0]
         more = f" So were {counted(others.height - 1, 'other spelling')}." if others.height > 1 else ""
         table.warn(f"In column {shown(column)}, {shown(typed)} was read as {shown(usual)}.{more}")
-    codes = np.where(missing, -1, positions(keys, chosen["key"])).astype(np.int32)
-    return Labels(chosen["name"], distinct.spread(codes, -1))
+    return Labels(chosen["name"], distinct.spread(positions(keys, chosen["key"]), -1))
 
 
 def _sorted(labels: Labels) -> Labels:

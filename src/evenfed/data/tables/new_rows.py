@@ -92,26 +92,24 @@ def _numbers(table: Table, own: str, column: Column) -> NDArray[np.float64]:
     if table.read(own).dtype == pl.Boolean:
         return table.read(own).cast(pl.Float64).to_numpy()
     numbers = read_numbers(table, own, table.every_row(), _REMEDY)
-    units = {numbers.unit, column.form}
+    units = {numbers.form, column.form}
     if "" not in units and len(units) > 1:
-        raise InputError(
-            f"Column {shown(own)} of {table.name} is in {numbers.unit}, "
-            f"but the model was trained on {column.form}. Convert it."
-        )
+        trained = f"but the model was trained on {column.form}"
+        raise InputError(f"{table.subject(own)} is in {numbers.form}, {trained}. Convert it.")
     if units != {"", "%"} or not column.typical:
-        if numbers.unit not in ("", column.form):
+        if numbers.form not in ("", column.form):
             table.warn(
-                f"Column {shown(own)} is in {numbers.unit}, which was taken to be the unit of training."
+                f"Column {shown(own)} is in {numbers.form}, which was taken to be the unit of training."
             )
         return numbers.values
     # Without its sign, 12.5% is written as 0.125 or as 12.5. The size of the training values tells which.
-    scale = 100 if numbers.unit else 0.01
+    scale = 100 if numbers.form else 0.01
     size = typical_size(numbers.values)
     if not size or abs(np.log(size * scale / column.typical)) >= abs(np.log(size / column.typical)):
         return numbers.values
-    reading = "12.5% was read as 12.5" if numbers.unit else "12.5 was read as 12.5%"
+    reading = "12.5% was read as 12.5" if numbers.form else "12.5 was read as 12.5%"
     table.warn(f"In column {shown(own)}, a cell such as {reading}, to match the training values.")
-    return numbers.values * 100 if numbers.unit else numbers.values / 100
+    return numbers.values * 100 if numbers.form else numbers.values / 100
 
 
 def _dates(table: Table, own: str, column: Column) -> NDArray[np.float64]:

@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from evenfed.data.tables.ambiguity import Evidence, resolve
+from evenfed.data.tables.ambiguity import Evidence, evidence_from, resolve
 from evenfed.data.tables.cells import NO_VALUE, Distinct, Mask, is_one_of, mask, shown
 from evenfed.data.tables.grid import Grid
 
@@ -25,18 +25,18 @@ AMBIGUOUS_POINT = r"^[+-]?[1-9][0-9]{0,2}\.[0-9]{3}$"
 
 @dataclass(frozen=True)
 class Numbers:
-    """A column's numbers, with NaN for a missing cell, and the unit or sign that they were written with."""
+    """A column's numbers, or its dates as days since 1970, with NaN for a missing cell."""
 
     values: NDArray[np.float64]
-    unit: str = ""
+    form: str = ""  # how the cells were written, as in `Column.form`
+    are_dates: bool = False
 
 
-def read_numbers(table: Grid, column: str, steering: Mask, remedy: str) -> Numbers:
-    """A column that must hold numbers. Only the `steering` rows decide how it is read."""
+def read_numbers(table: Grid, column: str, fit_rows: Mask, remedy: str) -> Numbers:
+    """A column that must hold numbers. Only `fit_rows` decide how it is read."""
     cells = table.read(column)
-    return plain_numbers(table, column, cells) or NumberParser(Distinct.of(cells), steering).read(
-        table, column, remedy
-    )
+    plain = plain_numbers(table, column, cells)
+    return plain or NumberParser(Distinct.of(cells), fit_rows).read(table, column, remedy)
 
 
 def plain_numbers(table: Grid, column: str, cells: pl.Series) -> Numbers | None:
@@ -60,9 +60,8 @@ def _may_hold_thousands(table: Grid, cells: pl.Series, numbers: pl.Series) -> bo
     """Whether points might be thousands marks, as in 1.234."""
     if not (table.files or table.is_sheet) and cells.head(100).str.contains(_SURELY_DECIMAL).any():
         return False
-    return bool((numbers != numbers.round()).any() or cells.str.contains(".", literal=True).any()) and bool(
-        cells.str.contains(AMBIGUOUS_POINT).any()
-    )
+    has_points = (numbers != numbers.round()).any() or cells.str.contains(".", literal=True).any()
+    return bool(has_points and cells.str.contains(AMBIGUOUS_POINT).any())
 
 
 def _finite(table: Grid, column: str, values: NDArray[np.float64]) -> NDArray[np.float64]:
@@ -74,32 +73,27 @@ def _finite(table: Grid, column: str, values: NDArray[np.float64]) -> NDArray[np
 class NumberParser:
     """The distinct cells of a text column, each read with a decimal point and with a decimal comma."""
 
-    def __init__(self, distinct: Distinct, steering: Mask) -> None:
-        self.distinct, self.steering = distinct, steering
-        self.counts = distinct.counts(steering)
+    def __init__(self, distinct: Distinct, fit_rows: Mask) -> None:
+        self.distinct, self.fit_rows = distinct, fit_rows
+        self.counts = distinct.counts(fit_rows)
         self.blank = is_one_of(distinct.text, NO_VALUE)
         digits, units = _undecorated(distinct.text)
         self.point, self.comma = _readings(digits)
-        numeric = ~(np.isnan(self.point) & np.isnan(self.comma))
-        self.unit, agrees = _common_unit(
-            units, self.counts * numeric, np.abs(np.fmin(self.point, self.comma))
-        )
+        self.lower = np.fmin(self.point, self.comma)  # NaN only where neither reading fits
+        numeric = ~np.isnan(self.lower)
+        self.unit, agrees = _common_unit(units, self.counts * numeric, np.abs(self.lower))
         self.invalid = ~self.blank & ~(numeric & agrees)
 
     def are_numbers(self) -> bool:
         """Whether the column is meant as numbers, and not as codes of which some are words."""
         seen = (self.counts > 0) & ~self.blank
         good, words = seen & ~self.invalid, seen & self.invalid
-        values = np.unique(np.fmin(self.point, self.comma)[good])
+        values = np.unique(self.lower[good])
         if not words.any() and not _is_word(self.unit):
             return bool(good.any())
         cells, fractions = self.counts[good].sum(), np.count_nonzero(values != np.round(values))
-        rarely_words = self.counts[words].sum() <= cells / 20
-        many = (
-            len(values) > (_FEW // 2 if rarely_words else _FEW)
-            or fractions > 5
-            or len(values) > max(4, cells / 2)
-        )
+        most_codes = _FEW // 2 if self.counts[words].sum() <= cells / 20 else _FEW
+        many = len(values) > most_codes or fractions > 5 or len(values) > max(4, cells / 2)
         return bool(many and len(values) >= words.sum())
 
     def read(self, table: Grid, column: str, remedy: str) -> Numbers:
@@ -118,20 +112,18 @@ class NumberParser:
     def _marks(self, table: Grid, column: str, ambiguous: Mask, two_ways: Mask) -> Evidence:
         """Each row's decimal mark."""
         evidence_of = _sheet_evidence if table.is_sheet else _text_evidence
-        own = evidence_of(self.distinct.text) if table.is_sheet else _evidence(self.point, self.comma)
+        own = evidence_of(self.distinct.text) if table.is_sheet else evidence_from(self.point, self.comma)
         evidence = self.distinct.spread(own, 0)
         given = {"point": _POINT, "comma": _COMMA, None: 0}[table.options.decimal]
-        if given and not (evidence * self.steering == -given).any():
+        if given and not (evidence * self.fit_rows == -given).any():
             return np.full(len(table), given, np.int8)
-        marks = resolve(table, evidence, ambiguous, self.steering, evidence_of)
+        marks = resolve(table, evidence, ambiguous, self.fit_rows, evidence_of)
         unresolved = ambiguous & (marks == 0)
         if unresolved.any() and table.delimiter != ",":
             has_comma = self.distinct.spread(two_ways & mask(self.distinct.text.str.contains(",")), False)
-            if (unresolved & has_comma).any():
+            if (refused := unresolved & has_comma).any():
                 problem = "has a comma that may mark decimals or thousands."
-                raise table.refusal(
-                    column, unresolved & has_comma, f"{problem} Pass --decimal comma or --decimal point."
-                )
+                raise table.refusal(column, refused, f"{problem} Pass --decimal comma or --decimal point.")
             if table.delimiter == ";" or table.is_sheet:
                 table.warn(
                     f"Points in column {shown(column)} were read as decimal marks. "
@@ -175,12 +167,8 @@ def _readings(digits: pl.Series) -> tuple[NDArray[np.float64], NDArray[np.float6
     return readings[0], readings[1]
 
 
-def _evidence(point: NDArray[np.float64], comma: NDArray[np.float64]) -> Evidence:
-    return np.isnan(comma).astype(np.int8) - np.isnan(point).astype(np.int8)
-
-
 def _text_evidence(text: pl.Series) -> Evidence:
-    return _evidence(*_readings(_undecorated(text)[0]))
+    return evidence_from(*_readings(_undecorated(text)[0]))
 
 
 def _sheet_evidence(cells: pl.Series) -> Evidence:

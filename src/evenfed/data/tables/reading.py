@@ -39,24 +39,24 @@ def read_table(source: Any, options: DataOptions) -> Federation:
     named = {role: column for column, role in roles.items()}
     table = table.blanking(options.missing, but=[named["client"], named.get("split")])
     parts = read_parts(table, named["split"]) if "split" in named else None
-    steering = table.every_row() if parts is None else parts != TEST
+    fit_rows = table.every_row() if parts is None else parts != TEST
 
-    everyone = read_clients(table, named["client"], steering)
+    everyone = read_clients(table, named["client"], fit_rows)
     has_client = everyone.codes >= 0
     _check_filled_down(table, named["client"], everyone)
     as_classes = named["target"] in map(table.find, options.categorical)
     stated = options.task or (usual_task(has_labels=True).name if as_classes else None)
-    target = TableTarget(table, named["target"], bool(stated), steering & has_client, has_client)
+    target = TableTarget(table, named["target"], bool(stated), fit_rows & has_client, has_client)
     task, values = read_target(target, stated)
     clients = everyone.only(target.known)
     _count_left_out(table, named, everyone, clients, target.known)
-    table, steering = table.only(target.known), steering[target.known]
+    table, fit_rows = table.only(target.known), fit_rows[target.known]
     if parts is not None:
         parts = parts[target.known]
         _check_parts(table, named["split"], parts)
 
-    warn_of_odd_classes(table, named["target"], task.classes or (), values, steering)
-    reader = FeatureReader(table, steering, ColumnChecks(values, target.is_labels, steering))
+    warn_of_odd_classes(table, named["target"], task.classes or (), values, fit_rows)
+    reader = FeatureReader(table, fit_rows, ColumnChecks(values, target.is_labels, fit_rows))
     notes = {"client": counted(len(clients.names), "client"), "target": task.note}
     columns = tuple(
         Column(
@@ -123,7 +123,7 @@ def _check_parts(table: Table, column: str, parts: np.ndarray) -> None:
     if (unknown := parts == NO_PART).any():
         raise table.refusal(column, unknown, "is not train, validation or test. Put one of those there.")
     if not (parts == TRAIN).any():
-        raise InputError(f'Column {shown(column)} of {table.name} marks no row as "train". Mark some.')
+        raise InputError(f'{table.subject(column)} marks no row as "train". Mark some.')
 
 
 def _check_features(reader: FeatureReader) -> None:

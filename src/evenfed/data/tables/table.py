@@ -6,8 +6,8 @@ from numpy.typing import NDArray
 
 from evenfed.data.tables.cells import Mask
 from evenfed.data.tables.grid import Grid
-from evenfed.data.tables.numbers import read_numbers
-from evenfed.data.tables.targets import read_labels
+from evenfed.data.tables.numbers import Numbers, read_numbers
+from evenfed.data.tables.targets import TableTarget
 
 
 class Table(Grid):
@@ -19,7 +19,12 @@ class Table(Grid):
 
     def labels(self, column: str) -> pl.Series:
         """A column as class labels: whole numbers, other numbers, booleans or text; null where missing."""
-        return read_labels(self, column).alias(column)
+        found = TableTarget(self, column, True, self.every_row(), self.every_row()).found
+        if not isinstance(found, Numbers):
+            return found.cells().alias(column)
+        numbers = pl.Series(column, found.values + 0.0, nan_to_null=True)
+        whole = ((numbers == numbers.round()) & (numbers.abs() < 2**63)).all()
+        return numbers.cast(pl.Int64) if whole else numbers
 
     def every_row(self) -> Mask:
         return np.ones(len(self), bool)
