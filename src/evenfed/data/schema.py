@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 Role = Literal["number", "date", "category", "client", "target", "group", "split", "dropped"]
 NUMBER_ROLES: tuple[Role, ...] = ("number", "date")
+FEATURE_ROLES: tuple[Role, ...] = (*NUMBER_ROLES, "category")
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ import polars as pl
 import pytest
 import xlsxwriter
 
-from evenfed.data.tables import read_new_rows
+from evenfed.data.new_rows import load_new_rows
 from evenfed.errors import InputError
 from evenfed.options.file import FileOptions
 from tests.data.tables.helpers import CLEAN, HEADER, ROWS, as_csv, read, save
@@ -107,7 +107,7 @@ def test_a_table_reads_back_from_any_dialect(tmp_path, seed):
         expected = frame.drop("site", "ward", "sick").cast({"seen": pl.Int32}).cast(pl.Float64).to_numpy()
         for features in (
             federation.features,
-            read_new_rows(tmp_path / "t.csv", federation.schema, FileOptions()).features,
+            load_new_rows(tmp_path / "t.csv", federation.schema, FileOptions()).features,
         ):
             np.testing.assert_array_equal(features.values, expected)
             wards = [(*features.levels[0], None)[code] for code in features.codes[:, 0]]
@@ -150,6 +150,6 @@ def test_a_damaged_file_gives_a_result_or_an_input_error(tmp_path, seed):
             assert not np.isinf(federation.features.values).any()
             readable += 1
         with contextlib.suppress(InputError):
-            new = read_new_rows(path, schema, FileOptions())
+            new = load_new_rows(path, schema, FileOptions())
             assert new.features.values.shape == (len(new.table), 2)
     assert readable  # or a reader that refuses everything would pass

@@ -4,7 +4,8 @@ import numpy as np
 import polars as pl
 import pytest
 
-from evenfed.data.tables import label_keys, load_table
+from evenfed.data.tables import load_table
+from evenfed.data.tables.labels import label_keys
 from evenfed.options.file import FileOptions
 from tests.data.tables.helpers import read, refusal, roles, save, with_column
 

@@ -5,7 +5,7 @@ import polars as pl
 import pytest
 import xlsxwriter
 
-from evenfed.data.tables import read_new_rows
+from evenfed.data.new_rows import load_new_rows
 from evenfed.options.file import FileOptions
 from tests.data.tables.helpers import read, refusal, roles, save, with_column
 
@@ -39,7 +39,7 @@ def test_own_marks_for_missing_hold_in_features_and_target_but_not_for_clients(t
     np.testing.assert_array_equal(values(federation), [np.nan, 2.5, np.nan])
     assert federation.features.codes[:, 0].tolist() == [-1, 0, 1]
 
-    new = read_new_rows(source, federation.schema, FileOptions())
+    new = load_new_rows(source, federation.schema, FileOptions())
     np.testing.assert_array_equal(values(new), [np.nan, 2.5, 3, np.nan])
     assert new.clients.to_list() == ["-99", "-99", "b", "b"]
     assert new.table.text("ward")[0] == "Unknown"

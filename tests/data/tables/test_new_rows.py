@@ -2,7 +2,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from evenfed.data.tables import read_new_rows
+from evenfed.data.new_rows import load_new_rows
 from evenfed.errors import InputError
 from evenfed.options.file import FileOptions
 from tests.data.tables.helpers import CLEAN, read, save, with_column
@@ -13,7 +13,7 @@ NAN = np.nan
 def new_rows(folder, content, trained_on=CLEAN, **options):
     schema = read(save(folder, trained_on) if isinstance(trained_on, str) else trained_on, **options).schema
     source = save(folder, content, "new.csv") if isinstance(content, str) else content
-    return read_new_rows(source, schema, FileOptions())
+    return load_new_rows(source, schema, FileOptions())
 
 
 @pytest.mark.parametrize(

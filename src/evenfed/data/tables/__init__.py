@@ -6,10 +6,9 @@ a column's cells. `reading` makes a federation of them, and `new_rows` the rows 
 `fit_rows` marks the rows that may decide how a column is read, which test rows never do.
 """
 
-from evenfed.data.tables.labels import label_keys
 from evenfed.data.tables.loading import load_table
-from evenfed.data.tables.new_rows import NewRows, read_new_rows
+from evenfed.data.tables.new_rows import read_new_rows
 from evenfed.data.tables.reading import read_table
 from evenfed.data.tables.table import Table
 
-__all__ = ["NewRows", "Table", "label_keys", "load_table", "read_new_rows", "read_table"]
+__all__ = ["Table", "load_table", "read_new_rows", "read_table"]

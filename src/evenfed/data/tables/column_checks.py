@@ -1,8 +1,7 @@
 """Checks for columns that would mislead a model: row ids, constants and target leakage."""
 
-import re
-
 import numpy as np
+import polars as pl
 from numpy.typing import NDArray
 
 from evenfed.data.tables.cells import Mask
@@ -10,28 +9,6 @@ from evenfed.data.tables.cells import Mask
 _SAMPLE = 20_000
 _FEWEST_ROWS = 20  # below this, anything can happen by chance
 _NINES = {sign * (10.0**digits - 1) for sign in (1, -1) for digits in range(2, 8)}
-_ID_NAME = re.compile(
-    r"(?:^|[\W_])(?i:id|uid|mrn|idx|index|no|nr|key|row|rownames?|rowid|record|#)\W*$|[a-z]I[Dd]$|^#$"
-)
-
-
-def is_saved_index(values: NDArray[np.float64]) -> bool:
-    """Whether a column without a name holds the row numbers that pandas and R save."""
-    return bool((values == np.round(values)).all() and (values >= 0).all())
-
-
-def missing_sentinel(values: NDArray[np.float64]) -> float | None:
-    """A value such as -999 that several rows have, far outside the range of all others."""
-    values = values[~np.isnan(values)]
-    for code in {values.min(initial=0), values.max(initial=0)} & _NINES:
-        others = values[values != code]
-        if 2 < len(others) < len(values) - 1 and abs(code - others.mean()) > 3 * np.ptp(others) > 0:
-            return float(code)
-    return None
-
-
-def has_id_name(name: str) -> bool:
-    return bool(_ID_NAME.search(name))
 
 
 class ColumnChecks:
@@ -39,11 +16,10 @@ class ColumnChecks:
 
     def __init__(self, target: np.ndarray, is_classes: bool, fit_rows: Mask) -> None:
         self.fit_rows = fit_rows
-        rows = np.flatnonzero(fit_rows)
-        self.count = len(rows)
-        self.sample = (
-            rows if len(rows) <= _SAMPLE else np.sort(np.random.default_rng(0).choice(rows, _SAMPLE, False))
-        )
+        self.sample = np.flatnonzero(fit_rows)
+        self.count = len(self.sample)
+        if self.count > _SAMPLE:
+            self.sample = np.sort(np.random.default_rng(0).choice(self.sample, _SAMPLE, replace=False))
         self.target = target[self.sample]
         self.is_classes = is_classes
 
@@ -52,14 +28,19 @@ class ColumnChecks:
         same = (values[self.sample] == first).all()
         return bool(same and ((values == first) & known)[self.fit_rows].all())
 
+    def is_nearly_empty(self, cells: pl.Series) -> bool:
+        return 0 < cells.filter(self.fit_rows).count() <= self.count / 20
+
+    def is_saved_index(self, values: NDArray[np.float64]) -> bool:
+        """Whether a column without a name holds the row numbers that pandas and R save."""
+        sample = values[self.sample]
+        return bool((sample == np.round(sample)).all() and (sample >= 0).all())
+
     def is_row_number(self, values: NDArray[np.float64], named_as_id: bool) -> bool:
         """Whether numbers are whole and all different; and, without a name to tell, dense or rising."""
         sample = values[self.sample]
-        if (
-            self.count < _FEWEST_ROWS
-            or not (sample == np.round(sample)).all()
-            or len(np.unique(sample)) < len(sample)
-        ):
+        whole = (sample == np.round(sample)).all()
+        if self.count < _FEWEST_ROWS or not whole or len(np.unique(sample)) < len(sample):
             return False
         return named_as_id or bool(np.ptp(sample) < 1.5 * len(values) or (np.diff(sample) > 0).all())
 
@@ -71,6 +52,16 @@ class ColumnChecks:
         """Whether so many values have only a few rows each, as patients' numbers do in a table of visits."""
         rows = np.count_nonzero(known & self.fit_rows)
         return bool(rows >= 5 * _FEWEST_ROWS and values > rows / 5)
+
+    def missing_sentinel(self, values: NDArray[np.float64]) -> float | None:
+        """A value such as -999 that several rows have, far outside the range of all others."""
+        sample = values[self.sample]
+        sample = sample[~np.isnan(sample)]
+        for code in {sample.min(initial=0), sample.max(initial=0)} & _NINES:
+            others = sample[sample != code]
+            if 2 < len(others) < len(sample) - 1 and abs(code - others.mean()) > 3 * np.ptp(others) > 0:
+                return float(code)
+        return None
 
     def number_leaks_target(self, values: NDArray[np.float64]) -> bool:
         """Whether the target can be read off a number, by a straight line or by separate ranges."""
@@ -104,6 +95,6 @@ class ColumnChecks:
     def _can_tell(self, target: np.ndarray) -> bool:
         if len(target) < _FEWEST_ROWS:
             return False
-        return bool(
-            len(target) - np.bincount(target).max() >= 5 if self.is_classes else target.min() < target.max()
-        )
+        if self.is_classes:
+            return bool(len(target) - np.bincount(target).max() >= 5)
+        return bool(target.min() < target.max())

@@ -9,15 +9,22 @@ from numpy.typing import NDArray
 from evenfed.data.schema import Column, Features
 from evenfed.data.tables import limits
 from evenfed.data.tables.cells import MISSING, Distinct, Mask, is_one_of, shown
-from evenfed.data.tables.column_checks import ColumnChecks, has_id_name, is_saved_index, missing_sentinel
+from evenfed.data.tables.column_checks import ColumnChecks
 from evenfed.data.tables.columns import read_values
 from evenfed.data.tables.labels import Labels, read_levels
 from evenfed.data.tables.numbers import Numbers
 from evenfed.data.tables.table import Table
-from evenfed.errors import counted
+from evenfed.errors import InputError, counted, some_names
 
 _CHUNK_ROWS = 20_000
+_ID_NAME = re.compile(
+    r"(?:^|[\W_])(?i:id|uid|mrn|idx|index|no|nr|key|row|rownames?|rowid|record|#)\W*$|[a-z]I[Dd]$|^#$"
+)
 _PERSON_ID = re.compile(r"(?:^|[\W_])(?i:id|mrn)$|[a-z]I[Dd]$")
+_ID_ADVICE = (
+    "few rows share a value. Pass --drop for an id, or --group to keep one person's rows "
+    "on one side of the split"
+)
 
 
 def stack_features(numbers: list[NDArray[np.float64]], categories: list[Labels], height: int) -> Features:
@@ -53,7 +60,7 @@ class FeatureReader:
         table = self.table
         if categorical:
             return self._category(column, Distinct.of(table.read(column)), asked=True)
-        if self._holds_side_notes(column):
+        if self._lacks_name(column) and self.checks.is_nearly_empty(table.read(column)):
             return self._left_out(column, "notes beside the table")
         remedy = f"Fix the cell, name it in --missing, or pass --categorical {shown(column)}."
         found = read_values(table, column, self.fit_rows, remedy)
@@ -61,16 +68,36 @@ class FeatureReader:
             return self._category(column, found, asked=False)
         return self._number(column, found)
 
+    def finish(self) -> None:
+        """Refuse a table without features, and name the columns that are of no use."""
+        table = self.table
+        if not self.numbers and not self.categories:
+            reasons = "".join(f" {warning}" for warning in table.warnings if warning.startswith("Column"))
+            raise InputError(
+                f"{table.name} has no column left to learn from. Add one, or drop fewer. "
+                f"{table.listing()}{reasons}"
+            )
+        self._warn(self.empty, "is empty, and was left out", "are empty, and were left out")
+        useless = "the model nothing"
+        self._warn(self.constant, f"is constant, and tells {useless}", f"are constant, and tell {useless}")
+        self._warn(self.ids, f"looks like an id: {_ID_ADVICE}", f"look like ids: {_ID_ADVICE}")
+
+    def _warn(self, columns: list[str], one: str, many: str) -> None:
+        if columns:
+            names = some_names(columns, 10)
+            self.table.warn(f"Column {names} {one}." if len(columns) == 1 else f"Columns {names} {many}.")
+
     def _number(self, column: str, found: Numbers) -> Column:
         values, checks = found.values, self.checks
         known = ~np.isnan(values)
         if not (known & self.fit_rows).any():
             return self._empty(column)
         if not found.are_dates:
-            if self._lacks_name(column) and is_saved_index(values[checks.sample]):
+            if self._lacks_name(column) and checks.is_saved_index(values):
                 return self._left_out(column, "a saved index")
-            if checks.is_row_number(values, has_id_name(column)):
-                if has_id_name(column):
+            named_as_id = bool(_ID_NAME.search(column))
+            if checks.is_row_number(values, named_as_id):
+                if named_as_id:
                     return self._left_out(column, "a row id")
                 self.table.warn(
                     f"Column {shown(column)} looks like a row id. If it is one, pass --drop {shown(column)}."
@@ -78,7 +105,7 @@ class FeatureReader:
             elif _PERSON_ID.search(column):
                 count = pl.Series(values).filter(known & self.fit_rows).n_unique()
                 self.ids += [column] * checks.has_high_cardinality(count, known)
-            if code := missing_sentinel(values[checks.sample]):
+            if code := checks.missing_sentinel(values):
                 self.table.warn(
                     f"Column {shown(column)} has {code:.0f} far from its other values. "
                     f"If that means missing, pass --missing={code:.0f}."
@@ -109,13 +136,6 @@ class FeatureReader:
         self._flag(column, labels.codes, known, self.checks.category_leaks_target(labels.codes))
         self.categories.append(labels)
         return Column(column, "category", _note(counted(len(labels.names), "value"), known))
-
-    def _holds_side_notes(self, column: str) -> bool:
-        """Whether a column has no name and next to no cells."""
-        if not self._lacks_name(column):
-            return False
-        filled = self.table.read(column).filter(self.fit_rows).count()
-        return 0 < filled <= self.checks.count / 20
 
     def _lacks_name(self, column: str) -> bool:
         return column in self.table.unnamed and not self.table.headerless

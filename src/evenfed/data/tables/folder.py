@@ -42,7 +42,7 @@ def read_folder(folder: Path, read_file: Callable[[Path], Table]) -> Table:
     def read(column: str) -> pl.Series:
         if column == stem_column:
             return pl.Series(list(tables)).gather(file_of_row)
-        return _stacked([table.read(own) if (own := table.find(column)) else len(table) for table in files])
+        return _stacked(files, column)
 
     delimiters = {table.delimiter for table in files} - {None}
     return Table(
@@ -91,30 +91,25 @@ def _common_columns(files: list[Table], widest: Table, warnings: list[str]) -> t
             )
     columns = (*widest.columns, *extra)
     unnamed = {column for table in files for column in table.unnamed}
-    lacking = {
-        column: [Path(table.name).name for table in files if not table.find(column)]
-        for column in columns
-        if column not in unnamed
-    }
-    warnings += _first_few(
-        [
-            f"Column {shown(column)} is not in {some_names(names)}, so it is missing there."
-            for column, names in lacking.items()
-            if names
-        ]
-    )
+    notes = []
+    for column in columns:
+        lacking = [Path(table.name).name for table in files if not table.find(column)]
+        if lacking and column not in unnamed:
+            notes.append(f"Column {shown(column)} is not in {some_names(lacking)}, so it is missing there.")
+    warnings += _first_few(notes)
     return columns
 
 
-def _stacked(pieces: list[pl.Series | int]) -> pl.Series:
-    """The files' parts of a column; a number stands for so many missing cells."""
-    kinds = {piece.dtype for piece in pieces if not isinstance(piece, int)}
-    if len(kinds) > 1 and not all(kind.is_numeric() for kind in kinds):
-        pieces = [piece if isinstance(piece, int) else as_text(piece) for piece in pieces]
-    frames = [
-        (pl.repeat(None, piece, eager=True) if isinstance(piece, int) else piece).to_frame("cell")
-        for piece in pieces
+def _stacked(files: list[Table], column: str) -> pl.Series:
+    """The files' parts of a column, which is missing where a file lacks it."""
+    pieces = [
+        table.read(own) if (own := table.find(column)) else pl.repeat(None, len(table), eager=True)
+        for table in files
     ]
+    kinds = {piece.dtype for piece in pieces if piece.dtype != pl.Null}
+    if len(kinds) > 1 and not all(kind.is_numeric() for kind in kinds):
+        pieces = [as_text(piece) for piece in pieces]
+    frames = [piece.to_frame("cell") for piece in pieces]
     return pl.concat(frames, how="vertical_relaxed", rechunk=True).to_series()
 
 

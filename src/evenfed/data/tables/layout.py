@@ -92,9 +92,8 @@ class _Head:
         best, most = None, (0, 0)
         for index in self.written[:_TITLE_ROWS] if names else ():
             found = len(names.intersection(plain_name(cell) for cell in self.whole_rows[index] if cell))
-            bare_title = not self._is_full(index) and (
-                (found < 2 and self.lengths[index] != self.width) or self.used > 2
-            )
+            odd_length = found < 2 and self.lengths[index] != self.width
+            bare_title = not self._is_full(index) and (odd_length or self.used > 2)
             if found and not bare_title and (found, self.filled[index]) > most:
                 best, most = index, (found, self.filled[index])
             if best is not None and self._is_data(index) and self._is_full(index):
@@ -142,10 +141,9 @@ class _Head:
         if not all(cell.isdecimal() and len(cell) < 6 for cell in cells) or len(set(cells)) < len(cells):
             return kinds["value"] >= kinds["word"]
         counts_up = [int(cell) - int(cells[0]) for cell in cells] == list(range(len(cells)))
-        names_run = (
-            counts_up and len(cells) > 2 and (cells[0] == "0" or self._recurring(index) < len(cells) / 2)
-        )
-        return not names_run and (not kinds["word"] or self._recurring(index) > 0)
+        recurring = self._recurring(index)
+        names_run = counts_up and len(cells) > 2 and (cells[0] == "0" or recurring < len(cells) / 2)
+        return not names_run and (not kinds["word"] or recurring > 0)
 
     def _kinds(self, index: int) -> Counter[str]:
         """What a row holds in the numeric columns."""

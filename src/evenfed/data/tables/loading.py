@@ -33,8 +33,8 @@ def load_table(source: Any, options: FileOptions, expected: Collection[str] = ()
 
 def load_every_row(source: Any, options: FileOptions, expected: Collection[str]) -> Table:
     """As `load_table`, but a single file keeps the rows whose cells are all empty."""
-    table = _read_path(Path(source), options, expected) if isinstance(source, str | os.PathLike) else None
-    table = read_frame(source, options) if table is None else table
+    is_path = isinstance(source, str | os.PathLike)
+    table = _read_path(Path(source), options, expected) if is_path else read_frame(source, options)
     if not len(table) or not table.columns:
         raise InputError(f"{table.name} has no rows of data. Check that it was saved or copied whole.")
     return table

@@ -1,13 +1,12 @@
 """Rows to predict, read the way a training table was, however they were saved."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from evenfed.data.schema import Column, Features, Role, Schema
+from evenfed.data.schema import FEATURE_ROLES, NUMBER_ROLES, Column, Features, Schema
 from evenfed.data.tables.cells import Distinct, shown
 from evenfed.data.tables.dates import DateParser, compact_dates, serial_dates, typed_dates
 from evenfed.data.tables.features import stack_features, typical_size
@@ -19,25 +18,17 @@ from evenfed.data.tables.table import Table
 from evenfed.errors import InputError, did_you_mean, some_names
 from evenfed.options.file import FileOptions
 
-_FEATURES: tuple[Role, ...] = ("number", "date", "category")
 _REMEDY = "Fix the cell, or leave it empty."
 
 
-@dataclass(frozen=True, eq=False)
-class NewRows:
-    """The features of each row of a table, and its client where the table names one."""
-
-    features: Features
-    clients: pl.Series | None
-    table: Table
-
-
-def read_new_rows(source: Any, schema: Schema, options: FileOptions) -> NewRows:
-    """The rows of a table, with the columns of `schema` in its order and roles."""
-    features = [column for column in schema.columns if column.role in _FEATURES]
-    table = load_every_row(source, options, [*schema.names(*_FEATURES), *schema.names("client", "target")])
+def read_new_rows(
+    source: Any, schema: Schema, options: FileOptions
+) -> tuple[Features, pl.Series | None, Table]:
+    """The features in the order and roles of `schema`, each row's client if it is named, and the table."""
+    features = schema.names(*FEATURE_ROLES)
+    table = load_every_row(source, options, [*features, *schema.names("client", "target")])
     own = _own_names(table, schema)
-    if lacking := [column.name for column in features if column.name not in own]:
+    if lacking := [name for name in features if name not in own]:
         advice = did_you_mean(lacking[0], set(table.columns) - set(own.values())) or f" {table.listing()}"
         raise InputError(
             f"{table.name} has no column {some_names(lacking)}, which the model was trained on.{advice}"
@@ -49,30 +40,29 @@ def read_new_rows(source: Any, schema: Schema, options: FileOptions) -> NewRows:
     as_written, table = table, table.blanking(schema.missing, but=[client])
     numbers = [
         (_numbers if column.role == "number" else _dates)(table, own[column.name], column)
-        for column in features
-        if column.role != "category"
+        for column in schema.columns
+        if column.role in NUMBER_ROLES
     ]
     categories = [
         read_levels(table, own[name], Distinct.of(table.read(own[name])), table.every_row())
         for name in schema.names("category")
     ]
     clients = None if client is None else table.text(client).str.normalize("NFC")
-    return NewRows(stack_features(numbers, categories, len(table)), clients, as_written)
+    return stack_features(numbers, categories, len(table)), clients, as_written
 
 
 def _own_names(table: Table, schema: Schema) -> dict[str, str]:
     """The table's name for each of the schema's columns that it has. Without a header, positions tell."""
-    names = [column.name for column in schema.columns]
-    trained_headerless = all(name.startswith("column_") for name in schema.names(*_FEATURES, "target"))
-    by_name = {name: found for name in names if (found := table.find(name))}
-    if not table.headerless and (not trained_headerless or by_name.keys() >= set(schema.names(*_FEATURES))):
+    features = schema.names(*FEATURE_ROLES)
+    trained_headerless = all(name.startswith("column_") for name in (*features, *schema.names("target")))
+    by_name = {column.name: found for column in schema.columns if (found := table.find(column.name))}
+    if not table.headerless and (not trained_headerless or by_name.keys() >= set(features)):
         return by_name
     present = [column for column in table.columns if column != table.stem_column]
     left_out_in_turn: tuple[tuple[str, ...], ...] = ((), ("target",), ("client",), ("client", "target"))
     in_file = [column for column in schema.columns if column.form != STEM]
     choices = [[column.name for column in in_file if column.role not in roles] for roles in left_out_in_turn]
-    choices.append(list(schema.names(*_FEATURES)))
-    for choice in choices:
+    for choice in (*choices, list(features)):
         if len(choice) == len(present):
             if choice != choices[0]:
                 absent = some_names(name for name in choices[0] if name not in choice)

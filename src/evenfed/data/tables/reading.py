@@ -3,27 +3,25 @@
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from evenfed.data.federation import Federation
-from evenfed.data.parts import TEST, TRAIN
+from evenfed.data.parts import PARTS, TEST, TRAIN
 from evenfed.data.schema import Column, Role, Schema
-from evenfed.data.tables.cells import Mask, shown
+from evenfed.data.tables.cells import MISSING, Distinct, Mask, is_one_of, shown
 from evenfed.data.tables.column_checks import ColumnChecks
 from evenfed.data.tables.features import FeatureReader, stack_features
 from evenfed.data.tables.folder import STEM
 from evenfed.data.tables.labels import Labels, read_clients
 from evenfed.data.tables.loading import load_table
-from evenfed.data.tables.roles import NO_PART, given_roles, read_groups, read_parts
 from evenfed.data.tables.table import Table
 from evenfed.data.tables.targets import TableTarget, warn_of_odd_classes
 from evenfed.errors import InputError, counted, some_names
 from evenfed.options.data import DataOptions
 from evenfed.tasks.task import read_target, usual_task
 
-_ID_ADVICE = (
-    "few rows share a value. Pass --drop for an id, or --group to keep one person's rows "
-    "on one side of the split"
-)
+_NO_PART = -1
+_FLAGS = {"client": "--client", "target": "--target", "split": "--split-column", "group": "--group"}
 
 
 def read_table(source: Any, options: DataOptions) -> Federation:
@@ -31,14 +29,12 @@ def read_table(source: Any, options: DataOptions) -> Federation:
 
     Rows that a split column marks as test rows decide nothing about how the others are read.
     """
-    expected = [
-        name for name in (options.client, options.target, options.split_column, options.group) if name
-    ]
-    table = source if isinstance(source, Table) else load_table(source, options, expected)
-    roles = given_roles(table, options)
+    given = (options.client, options.target, options.split_column, options.group)
+    table = source if isinstance(source, Table) else load_table(source, options, list(filter(None, given)))
+    roles = _given_roles(table, options)
     named = {role: column for column, role in roles.items()}
     table = table.blanking(options.missing, but=[named["client"], named.get("split")])
-    parts = read_parts(table, named["split"]) if "split" in named else None
+    parts = _read_parts(table, named["split"]) if "split" in named else None
     fit_rows = table.every_row() if parts is None else parts != TEST
 
     everyone = read_clients(table, named["client"], fit_rows)
@@ -58,16 +54,15 @@ def read_table(source: Any, options: DataOptions) -> Federation:
     warn_of_odd_classes(table, named["target"], task.classes or (), values, fit_rows)
     reader = FeatureReader(table, fit_rows, ColumnChecks(values, target.is_labels, fit_rows))
     notes = {"client": counted(len(clients.names), "client"), "target": task.note}
-    columns = tuple(
-        Column(
-            column, roles[column], notes.get(roles[column], ""), STEM if column == table.stem_column else ""
-        )
-        if roles.get(column, "category") != "category"
-        else reader.read(column, categorical=column in roles)
-        for column in table.columns
-    )
-    _check_features(reader)
-    groups = read_groups(table, named["group"]) if "group" in named else None
+    columns = []
+    for column in table.columns:
+        if (role := roles.get(column)) is None or role == "category":
+            columns.append(reader.read(column, categorical=role is not None))
+        else:
+            form = STEM if column == table.stem_column else ""
+            columns.append(Column(column, role, notes.get(role, ""), form))
+    reader.finish()
+    groups = _read_groups(table, named["group"]) if "group" in named else None
     name, warnings, height = table.name, tuple(table.warnings), len(table)
     numbers, categories = reader.numbers, reader.categories
     del table, reader, target  # a text file's cells take more room than their numbers
@@ -77,13 +72,58 @@ def read_table(source: Any, options: DataOptions) -> Federation:
         features=stack_features(numbers, categories, height),
         target=values,
         learning_task=task,
-        schema=Schema("table", columns, options.missing),
+        schema=Schema("table", tuple(columns), options.missing),
         source=name,
         parts=parts,
         groups=groups,
         split=options.split,
         warnings=warnings,
     )
+
+
+def _given_roles(table: Table, options: DataOptions) -> dict[str, Role]:
+    """The role of each column that an option names."""
+    client = options.client or table.stem_column
+    if client is None and options.target is None:
+        raise InputError(
+            f"Say which column of {table.name} names each row's client, with --client, "
+            f"and which to predict, with --target. {table.listing()}"
+        )
+    named: dict[Role, str | None] = {"client": client, "target": options.target}
+    optional: dict[Role, str | None] = {"split": options.split_column, "group": options.group}
+    named |= {role: name for role, name in optional.items() if name is not None}
+    roles: dict[str, Role] = {}
+    for role, name in named.items():
+        column = table.require(name, _FLAGS[role])
+        if (other := roles.setdefault(column, role)) != role:
+            raise InputError(
+                f"{_FLAGS[other]} and {_FLAGS[role]} both name column {shown(column)}. Give each its own."
+            )
+    for column in (table.require(name, "--drop") for name in options.drop):
+        if roles.setdefault(column, "dropped") in ("client", "target"):
+            raise InputError(f"{_FLAGS[roles[column]]} names column {shown(column)}, so --drop cannot.")
+    for column in (table.require(name, "--categorical") for name in options.categorical):
+        roles.setdefault(column, "category")
+    if table.stem_column:
+        roles.setdefault(table.stem_column, "dropped")
+    return roles
+
+
+def _read_parts(table: Table, column: str) -> NDArray[np.int8]:
+    """Each row's part of the split; _NO_PART where its cell names none."""
+    distinct = Distinct.of(table.read(column))
+    parts = distinct.text.str.to_lowercase().replace_strict(PARTS, default=_NO_PART)
+    return distinct.spread(parts.to_numpy().astype(np.int8), _NO_PART)
+
+
+def _read_groups(table: Table, column: str) -> NDArray[np.int64]:
+    """A number for each row's group, whatever the rows' order. A row without one is its own group."""
+    distinct = Distinct.of(table.read(column))
+    ranks = distinct.text.str.to_lowercase().rank("dense").to_numpy().astype(np.int64) - 1
+    groups = distinct.spread(np.where(is_one_of(distinct.text, MISSING), -1, ranks), -1)
+    alone = groups < 0
+    groups[alone] = len(ranks) + np.arange(alone.sum())
+    return groups
 
 
 def _check_filled_down(table: Table, column: str, clients: Labels) -> None:
@@ -120,29 +160,7 @@ def _count_left_out(
 
 
 def _check_parts(table: Table, column: str, parts: np.ndarray) -> None:
-    if (unknown := parts == NO_PART).any():
+    if (unknown := parts == _NO_PART).any():
         raise table.refusal(column, unknown, "is not train, validation or test. Put one of those there.")
     if not (parts == TRAIN).any():
         raise InputError(f'{table.subject(column)} marks no row as "train". Mark some.')
-
-
-def _check_features(reader: FeatureReader) -> None:
-    table = reader.table
-    if not reader.numbers and not reader.categories:
-        reasons = "".join(f" {warning}" for warning in table.warnings if warning.startswith("Column"))
-        raise InputError(
-            f"{table.name} has no column left to learn from. Add one, or drop fewer. "
-            f"{table.listing()}{reasons}"
-        )
-    for columns, one, many in (
-        (reader.empty, "is empty, and was left out", "are empty, and were left out"),
-        (
-            reader.constant,
-            "is constant, and tells the model nothing",
-            "are constant, and tell the model nothing",
-        ),
-        (reader.ids, f"looks like an id: {_ID_ADVICE}", f"look like ids: {_ID_ADVICE}"),
-    ):
-        if columns:
-            names = some_names(columns, 10)
-            table.warn(f"Column {names} {one}." if len(columns) == 1 else f"Columns {names} {many}.")

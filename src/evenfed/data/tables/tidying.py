@@ -24,13 +24,10 @@ def tidy_table(
 ) -> Table:
     """The table of some text columns. Empty rows above its last row stay, for the caller to judge."""
     cells = dict(zip(layout.columns, columns, strict=True))
-    filled = [column for column in cells if cells[column].null_count() < len(lines)]
+    filled = [index for index, column in enumerate(columns) if column.null_count() < len(lines)]
     # A header's blank cell over an empty column is padding. Without a header, only the edges are.
-    inner = (
-        layout.columns[layout.columns.index(filled[0]) : layout.columns.index(filled[-1])] if filled else ()
-    )
-    real = {*filled, *(inner if layout.header is None else ())}
-    names = tuple(column for column in cells if column in real or column not in layout.unnamed)
+    kept = set(range(filled[0], filled[-1] + 1) if filled and layout.header is None else filled)
+    names = tuple(name for index, name in enumerate(cells) if index in kept or name not in layout.unnamed)
     if layout.header is None:
         cells = {f"column_{number}": cells[column] for number, column in enumerate(names, start=1)}
         names = tuple(cells)
@@ -48,12 +45,11 @@ def tidy_table(
         warnings=warnings,
     )
 
-    written = table.written_rows()
-    keep = np.arange(len(lines)) <= (np.flatnonzero(written)[-1] if written.any() else -1)
-    if keep.any() and (label := _totals_label(table, int(keep.sum()) - 1)):
-        warnings.append(f"{table.place(int(keep.sum()) - 1)}: skipped the row of totals, {shown(label)}.")
-        written[keep.sum() - 1] = False
-        keep = np.arange(len(lines)) <= (np.flatnonzero(written)[-1] if written.any() else -1)
+    written = np.flatnonzero(table.written_rows())
+    if len(written) and (label := _totals_label(table, int(written[-1]))):
+        warnings.append(f"{table.place(int(written[-1]))}: skipped the row of totals, {shown(label)}.")
+        written = written[:-1]
+    keep = np.arange(len(lines)) <= written.max(initial=-1)
     if layout.header and (again := _repeats(columns, layout.header)).any():
         warnings.append(
             f"{table.place(int(again.argmax()))}: skipped {counted(again.sum(), 'repeat')} of the header."

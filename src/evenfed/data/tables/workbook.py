@@ -85,14 +85,13 @@ def _columns(book: fastexcel.ExcelReader, sheet: str) -> list[pl.Series]:
     columns = []
     for text, number in zip(load("string"), load("float"), strict=True):
         # fastexcel writes numbers as text with nine decimals, and gives a time alone a date in 1899.
-        rounded = (text.cast(pl.Float64, strict=False) != number).fill_null(False) & number.is_not_nan()
-        exact = as_text(number).zip_with(rounded.fill_null(False), text)
+        rounded = ((text.cast(pl.Float64, strict=False) != number) & number.is_not_nan()).fill_null(False)
+        exact = as_text(number).zip_with(rounded, text)
         if (unsure := exact.str.contains(AMBIGUOUS_POINT).fill_null(False)).any():
             # As text, 1.234 may be a thousand; as a number it never is. Only numbers load as booleans.
             exact = (exact + "0").zip_with(unsure & load("boolean")[text.name].is_not_null(), exact)
-        columns.append(
-            trimmed(exact.str.strip_suffix(" 00:00:00").str.strip_prefix("1899-12-31 ")).alias(text.name)
-        )
+        cells = exact.str.strip_suffix(" 00:00:00").str.strip_prefix("1899-12-31 ")
+        columns.append(trimmed(cells).alias(text.name))
     return columns
 
 
@@ -107,15 +106,11 @@ def _check_size(path: Path) -> None:
             )
         unpacked = sum(member.file_size for member in members)
         limits.check_unpacked(name, packed, unpacked)
-        limits.check(
-            unpacked, limits.WORKBOOK_BYTES, name, "bytes once unpacked", "Save it as CSV or Parquet."
-        )
+        remedy = "Save it as CSV or Parquet."
+        limits.check(unpacked, limits.WORKBOOK_BYTES, name, "bytes once unpacked", remedy)
         shared = [member for member in members if member.filename.lower().endswith("sharedstrings.xml")]
-        texts = (
-            block.str.extract_all(rf"(?s){_TAG}si[ >].*?si>")
-            for m in shared
-            for block in _blocks(archive, m, b"si>")
-        )
+        blocks = (block for member in shared for block in _blocks(archive, member, b"si>"))
+        texts = (block.str.extract_all(rf"(?s){_TAG}si[ >].*?si>") for block in blocks)
         lengths = np.concatenate([[0], *(text.explode().drop_nulls().str.len_bytes() for text in texts)])[1:]
         for member in members:
             if member not in shared:
