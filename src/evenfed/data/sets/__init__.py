@@ -14,6 +14,7 @@ _UCI = "https://archive.ics.uci.edu/ml/machine-learning-databases"
 _GITHUB = "https://raw.githubusercontent.com"
 _PAPER = "https://github.com/litian96/fair_flearn"
 _LEAF = ("*.json", "train/*.json", "data/train/*.json")
+_HEART_FILES = {name: f"processed.{name}.data" for name in ("cleveland", "hungarian", "switzerland", "va")}
 
 PUBLISHED = {
     published.name: published
@@ -39,13 +40,7 @@ PUBLISHED = {
             ("images_background.zip", "images_evaluation.zip"),
             (omniglot.ARCHIVES,),
         ),
-        Published(
-            "heart",
-            f"{_UCI}/heart-disease/",
-            tuple(
-                f"processed.{hospital}.data" for hospital in ("cleveland", "hungarian", "switzerland", "va")
-            ),
-        ),
+        Published("heart", f"{_UCI}/heart-disease/", tuple(_HEART_FILES.values())),
     )
 }
 NAMES = (*ALIKE, *PUBLISHED)
@@ -76,7 +71,7 @@ def load_frame(name: str, data_dir: Path | None) -> tuple[Any, str]:
     from evenfed.data.sets import uci
 
     with PUBLISHED[name].opened(data_dir) as folder:
-        frame = uci.heart(folder) if name == "heart" else uci.adult(folder)
+        frame = uci.heart(folder, _HEART_FILES) if name == "heart" else uci.adult(folder)
     return frame, labelled(name, len(frame), uci.ROWS[name], "rows")
 
 

@@ -27,7 +27,7 @@ _HELD_OUT = (
 )
 
 
-def omniglot(folder: Path, seed: int = 0) -> Federation:
+def omniglot(folder: Path, seed: int) -> Federation:
     """Tasks drawn by the seed, with images of shape (1, 28, 28) in which ink is 1."""
     drawings = _drawings(folder)
     if len(drawings) < 4 * WAYS:
@@ -36,19 +36,15 @@ def omniglot(folder: Path, seed: int = 0) -> Federation:
         )
     random = np.random.default_rng([seed, 0x0A1])
     held_out, training = np.split(random.permutation(len(drawings)), [len(drawings) // 4])
-    images: list[np.ndarray] = []
-    clients: list[str] = []
-    parts: list[str] = []
-    for kind, tasks, pool, halves in (
-        ("task", TRAINING_TASKS, training, ("train", "train")),
-        ("held-out", HELD_OUT_TASKS, held_out, ("validation", "test")),
-    ):
-        for task in range(tasks):
-            characters = random.choice(pool, WAYS, replace=False)
-            order = np.argsort(random.random((2 * SHOTS, WAYS)), axis=0)
-            images.append(drawings[characters, order].reshape(-1, 1, SIDE, SIDE))
-            clients += [f"{kind}-{task:03}"] * (2 * SHOTS * WAYS)
-            parts += [half for half in halves for _ in range(SHOTS * WAYS)]
+    pools = {f"task-{task:03}": training for task in range(TRAINING_TASKS)}
+    pools |= {f"held-out-{task:03}": held_out for task in range(HELD_OUT_TASKS)}
+    images = []
+    for pool in pools.values():
+        characters = random.choice(pool, WAYS, replace=False)
+        order = np.argsort(random.random((2 * SHOTS, WAYS)), axis=0)
+        images.append(drawings[characters, order].reshape(-1, 1, SIDE, SIDE))
+    halves = ["train", "train"] * TRAINING_TASKS + ["validation", "test"] * HELD_OUT_TASKS
+    clients, parts = np.repeat(list(pools), 2 * SHOTS * WAYS), np.repeat(halves, SHOTS * WAYS)
     labels = np.arange(len(clients)) % WAYS
     federation = Federation.from_arrays(np.concatenate(images), labels, clients, split=parts)
     source = labelled("omniglot", len(drawings), _CHARACTERS, "characters")
@@ -74,9 +70,7 @@ def _ink(png: bytes, name: str) -> np.ndarray:
     from PIL import Image
 
     try:
-        image = (
-            Image.open(BytesIO(png), formats=["PNG"]).convert("L").resize((SIDE, SIDE), Image.Resampling.BOX)
-        )
+        image = Image.open(BytesIO(png), formats=["PNG"]).convert("L")
     except (OSError, SyntaxError, Image.DecompressionBombError) as error:
         raise ValueError(f"{name} is not a drawing") from error
-    return 1 - np.asarray(image, np.float32) / 255
+    return 1 - np.asarray(image.resize((SIDE, SIDE), Image.Resampling.BOX), np.float32) / 255

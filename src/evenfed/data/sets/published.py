@@ -21,17 +21,6 @@ class Published:
     downloads: tuple[str, ...] = ()
     patterns: tuple[str, ...] = ()  # other files that mark a folder as holding the set
 
-    def folder(self, data_dir: Path | None) -> Path:
-        """The folder that holds the set. Nothing is downloaded when the user names one."""
-        if data_dir is None and self.downloads:
-            return self.kept() or self._fetched()
-        if data_dir is not None and (folder := self.within(data_dir)):
-            return folder
-        if data_dir is None:
-            raise InputError(f"The data set {self.name} has no plain download. {self._remedy(None)}")
-        own = data_dir if data_dir.name == self.name else data_dir / self.name
-        raise InputError(f"The data set {self.name} is not in {data_dir}. {self._remedy(own)}")
-
     def within(self, data_dir: Path) -> Path | None:
         """`data_dir` or its folder of the set's name, whichever has any of the set's files."""
         marks = (*self.downloads, *self.patterns)
@@ -48,19 +37,28 @@ class Published:
     @contextmanager
     def opened(self, data_dir: Path | None) -> Iterator[Path]:
         """The folder, with any failure to read its files turned into a message that has the remedy."""
-        folder = self.folder(data_dir)
+        folder = self._folder(data_dir)
         try:
             yield folder
         except (OSError, ValueError, EOFError, zlib.error, BadZipFile) as error:
-            cause = (
-                f"{error.filename}: {error.strerror}"
-                if isinstance(error, OSError) and error.filename
-                else error
-            )
+            cause = str(error)
+            if isinstance(error, OSError) and error.filename:
+                cause = f"{error.filename}: {error.strerror}"
             raise InputError(
-                f"The data set {self.name} in {folder} is damaged or incomplete ({str(cause).rstrip('.')}). "
+                f"The data set {self.name} in {folder} is damaged or incomplete ({cause.rstrip('.')}). "
                 f"{self._remedy(folder)}"
             ) from error
+
+    def _folder(self, data_dir: Path | None) -> Path:
+        """The folder that holds the set. Nothing is downloaded when the user names one."""
+        if data_dir is None:
+            if not self.downloads:
+                raise InputError(f"The data set {self.name} has no plain download. {self._remedy(None)}")
+            return self.kept() or self._fetched()
+        if folder := self.within(data_dir):
+            return folder
+        own = data_dir if data_dir.name == self.name else data_dir / self.name
+        raise InputError(f"The data set {self.name} is not in {data_dir}. {self._remedy(own)}")
 
     def _remedy(self, folder: Path | None) -> str:
         files = ", ".join(self.downloads) or "its LEAF JSON files"

@@ -7,7 +7,6 @@ from pathlib import Path
 
 import polars as pl
 
-HOSPITALS = ("cleveland", "hungarian", "switzerland", "va")
 ROWS = {"heart": 920, "adult": 48_842}
 _HEART = "age sex cp trestbps chol fbs restecg thalach exang oldpeak slope ca thal disease"
 _ADULT = (
@@ -17,15 +16,14 @@ _ADULT = (
 _ADULT_NUMBERS = ("age", "fnlwgt", "education-num", "capital-gain", "capital-loss", "hours-per-week")
 
 
-def heart(folder: Path) -> pl.DataFrame:
-    """The four hospitals' rows, with any degree of disease as "yes"."""
+def heart(folder: Path, files: dict[str, str]) -> pl.DataFrame:
+    """The rows of each hospital's file, with any degree of disease as "yes"."""
     frames = []
-    for hospital in HOSPITALS:
-        path = folder / f"processed.{hospital}.data"
-        cells = _cells(path, _HEART)
+    for hospital, file in files.items():
+        cells = _cells(folder / file, _HEART)
         frame = cells.cast(pl.Float64, strict=False)
         if not frame.null_count().equals(cells.null_count()) or frame["disease"].has_nulls():
-            raise ValueError(f"{path.name} has a cell that is not a number")
+            raise ValueError(f"{file} has a cell that is not a number")
         frames.append(frame.select(pl.lit(hospital).alias("hospital"), pl.all()))
     return pl.concat(frames).with_columns(
         disease=pl.when(pl.col("disease") > 0).then(pl.lit("yes")).otherwise(pl.lit("no"))
