@@ -1,4 +1,4 @@
-"""Clients' names and class labels, from values of any type."""
+"""Arrays, clients' names and class labels, from values of any type."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -20,6 +20,21 @@ def as_array(values: Any, name: str) -> np.ndarray:
         return np.asarray(values)
     except (ValueError, TypeError, RuntimeError) as error:
         raise InputError(f"{name} is not an array whose rows all have one shape.") from error
+
+
+def as_numbers(X: Any, name: str) -> np.ndarray:
+    """`X` as a numeric array, in its own type where it has one."""
+    values = as_array(X, name)
+    if values.dtype.kind in "biufc" or (values.ndim == 0 and values.dtype.kind == "O"):
+        return values
+    try:
+        if values.dtype.kind == "O":
+            values = np.where(np.vectorize(is_missing, [bool])(values), np.nan, values)
+        return values.astype(np.float64)
+    except (ValueError, TypeError, OverflowError) as error:
+        raise InputError(
+            f"{name} holds values that are not numbers. Read a table with categories with evenfed.read."
+        ) from error
 
 
 def as_column(values: Any, name: str, rows: int | None = None) -> np.ndarray:
@@ -59,8 +74,9 @@ def class_key(label: Any, kind: str) -> str:
     return folded(as_text(label)) if kind == "table" else as_text(label)
 
 
-def distinct(column: np.ndarray, name: str) -> tuple[list[Any], NDArray[np.int32]]:
+def distinct(cells: Any, name: str, rows: int | None = None) -> tuple[list[Any], NDArray[np.int32]]:
     """A column's distinct values as plain Python values, and each row's index into them."""
+    column = as_column(cells, name, rows)
     index: np.ndarray
     if column.dtype.kind == "O":
         seen: dict[Any, int] = {}
@@ -94,7 +110,7 @@ def read_clients(clients: Any, rows: int | None = None) -> tuple[tuple[str, ...]
     """The clients' sorted names, and each row's index into them."""
     if isinstance(clients, list | tuple) and clients and isinstance(clients[0], tuple):
         clients = ["/".join(map(as_text, client)) for client in clients]
-    values, index = distinct(as_column(clients, "clients", rows), "clients")
+    values, index = distinct(clients, "clients", rows)
     return sorted_codes([as_text(value) for value in values], index)
 
 

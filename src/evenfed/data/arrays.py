@@ -2,26 +2,16 @@
 
 from collections.abc import Iterable
 from decimal import Decimal
-from numbers import Real
 from typing import Any
 
 import numpy as np
 
 from evenfed.data.lazy import LazyRows, blocks
-from evenfed.data.parts import TEST, read_parts, read_shares
+from evenfed.data.parts import TEST
 from evenfed.data.schema import Features, Schema
 from evenfed.data.text import word_features
 from evenfed.errors import InputError, some_names
-from evenfed.labels import (
-    as_array,
-    as_column,
-    as_text,
-    distinct,
-    is_missing,
-    one_type,
-    positions,
-    sorted_codes,
-)
+from evenfed.labels import as_column, as_numbers, as_text, distinct, one_type, positions, sorted_codes
 
 MOST_CLASSES = 100_000
 _FEW_VALUES = 20
@@ -34,16 +24,6 @@ def read_inputs(X: Any) -> tuple[Schema, Features]:
     if 0 in features.values.shape:
         raise InputError(f"X has shape {features.values.shape}, so there is nothing to learn from.")
     return Schema("array" if texts is None else "words"), features
-
-
-def read_split(split: Any, rows: int) -> tuple[str | None, np.ndarray | None]:
-    """Shares as text, or else each row's part."""
-    if isinstance(split, tuple | list) and len(split) <= 3 and all(isinstance(one, Real) for one in split):
-        split = "/".join(map(str, split))
-    if split is not None and not isinstance(split, str):
-        return None, read_parts(split, rows)
-    read_shares(split)
-    return split, None
 
 
 class ArrayTarget:
@@ -81,7 +61,7 @@ class ArrayTarget:
                 )
             return sorted_codes(one_type(values), index)
         stated = stated if hasattr(stated, "shape") or not isinstance(stated, Iterable) else list(stated)
-        labels = tuple(sorted(set(one_type(distinct(as_column(stated, "classes"), "classes")[0]))))
+        labels = tuple(sorted(set(one_type(distinct(stated, "classes")[0]))))
         found = positions(map(as_text, values), map(as_text, labels))
         if (found < 0).any():
             strays = some_names(as_text(values[position]) for position in np.flatnonzero(found < 0))
@@ -108,30 +88,14 @@ def as_texts(X: Any) -> list[str] | None:
     return list(X) if len(X) and all(isinstance(row, str) for row in X) else None
 
 
-def array_features(X: Any, name: str = "X") -> Features:
+def array_features(X: Any) -> Features:
     """Numeric inputs of any shape, as they are."""
-    values = X if isinstance(X, LazyRows) else numbers(X, name)
-    if values.ndim == 0:
-        raise InputError(f"{name} must be an array with a row for each example, not {type(X).__name__}.")
+    values = X if isinstance(X, LazyRows) else as_numbers(X, "X")
+    if not values.shape:
+        raise InputError(f"X must be an array with a row for each example, not {type(X).__name__}.")
     if isinstance(values, np.ndarray) and values.dtype.kind in "fc":
         for block in blocks(len(values), values.shape[1:]):
             if np.isinf(values[block]).any():
                 row, *cell = np.argwhere(np.isinf(values[block]))[0].tolist()
-                place = [block.start + row, *cell]
-                raise InputError(f"{name}{place} is infinite. Use NaN for a missing value.")
+                raise InputError(f"X{[block.start + row, *cell]} is infinite. Use NaN for a missing value.")
     return Features(values, np.empty((len(values), 0), np.int32))
-
-
-def numbers(X: Any, name: str) -> np.ndarray:
-    """`X` as a numeric array, in its own type where it has one."""
-    values = as_array(X, name)
-    if values.dtype.kind in "biufc" or (values.ndim == 0 and values.dtype.kind == "O"):
-        return values
-    try:
-        if values.dtype.kind == "O":
-            values = np.where(np.vectorize(is_missing, [bool])(values), np.nan, values)
-        return values.astype(np.float64)
-    except (ValueError, TypeError, OverflowError) as error:
-        raise InputError(
-            f"{name} holds values that are not numbers. Read a table with categories with evenfed.read."
-        ) from error

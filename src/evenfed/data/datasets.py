@@ -1,41 +1,15 @@
 """Rows from torch-style data sets of (x, y), whose inputs stay unread until they are needed."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from evenfed.data.arrays import numbers
 from evenfed.data.lazy import LazyRows
 from evenfed.data.parts import TRAIN
 from evenfed.errors import InputError
-from evenfed.labels import as_array, as_text
-
-
-@dataclass(frozen=True, eq=False)
-class _Items:
-    """The items of several data sets, numbered one set after another."""
-
-    clients: list[str]
-    datasets: list[Any]
-    firsts: NDArray[np.int64]
-    example: np.ndarray
-
-    def __call__(self, items: NDArray[np.int64]) -> np.ndarray:
-        rows = np.empty((len(items), *self.example.shape), self.example.dtype)
-        holders = np.searchsorted(self.firsts, items, side="right") - 1
-        for row, (holder, index) in enumerate(zip(holders, items - self.firsts[holders], strict=True)):
-            client = self.clients[holder]
-            x = _input(self.datasets[holder], int(index), client)
-            if x.shape != self.example.shape or not np.can_cast(x.dtype, rows.dtype, "same_kind"):
-                raise InputError(
-                    f"{_place(client, index)} is {x.dtype} of shape {x.shape}, but the first item is "
-                    f"{rows.dtype} of shape {self.example.shape}. Give every item the same type and shape."
-                )
-            rows[row] = x
-        return rows
+from evenfed.labels import as_array, as_numbers, as_text
 
 
 def read_datasets(
@@ -62,7 +36,7 @@ def read_datasets(
     clients, parts, datasets = map(list, zip(*filled, strict=True))
     sizes = np.array([len(each) for each in datasets])
     example = _input(datasets[0], 0, clients[0])
-    reader = _Items(clients, datasets, np.cumsum(sizes) - sizes, example)
+    reader = partial(_read_items, clients, datasets, np.cumsum(sizes) - sizes, example)
     return (
         LazyRows(reader, np.arange(sizes.sum()), example.shape, example.dtype),
         [label for client, _, each in filled for label in _labels(each, client)],
@@ -70,6 +44,23 @@ def read_datasets(
         np.repeat(parts, sizes).astype(np.int8) if fixed else None,
         sorted({client for client, _, _ in held}.difference(clients)),
     )
+
+
+def _read_items(
+    clients: list[str], datasets: list[Any], firsts: np.ndarray, example: np.ndarray, items: np.ndarray
+) -> np.ndarray:
+    """The inputs of `items`, which are numbered one data set after another, from each set's `firsts`."""
+    rows = np.empty((len(items), *example.shape), example.dtype)
+    holders = np.searchsorted(firsts, items, side="right") - 1
+    for row, (holder, index) in enumerate(zip(holders, items - firsts[holders], strict=True)):
+        x = _input(datasets[holder], int(index), clients[holder])
+        if x.shape != example.shape or not np.can_cast(x.dtype, rows.dtype, "same_kind"):
+            raise InputError(
+                f"{_place(clients[holder], index)} is {x.dtype} of shape {x.shape}, but the first item is "
+                f"{rows.dtype} of shape {example.shape}. Give every item the same type and shape."
+            )
+        rows[row] = x
+    return rows
 
 
 def _place(client: str, index: int) -> str:
@@ -84,7 +75,7 @@ def _pair(dataset: Any, index: int, client: str) -> tuple[Any, Any]:
 
 
 def _input(dataset: Any, index: int, client: str) -> np.ndarray:
-    return numbers(_pair(dataset, index, client)[0], _place(client, index))
+    return as_numbers(_pair(dataset, index, client)[0], _place(client, index))
 
 
 def _labels(dataset: Any, client: str) -> list[Any]:

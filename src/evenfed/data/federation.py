@@ -1,20 +1,20 @@
 """Clients' rows as they were read: typed, but not yet split or scaled."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from evenfed.data.arrays import ArrayTarget, read_inputs, read_split
+from evenfed.data.arrays import ArrayTarget, read_inputs
 from evenfed.data.datasets import read_datasets
-from evenfed.data.lazy import steady_draws, take
-from evenfed.data.parts import TEST, TRAIN, VALIDATION
+from evenfed.data.lazy import fixed_torch_seed, take
+from evenfed.data.parts import TEST, TRAIN, VALIDATION, read_split
 from evenfed.data.schema import Features, Schema
-from evenfed.errors import InputError, did_you_mean, some_names
-from evenfed.labels import as_column, distinct, read_clients
+from evenfed.errors import InputError, counted, did_you_mean, some_names
+from evenfed.labels import distinct, read_clients
 from evenfed.tasks.task import Task, read_target
 
 
@@ -33,7 +33,7 @@ class Federation:
     groups: NDArray[np.int64] | None = None  # a client's rows with equal values stay on one side
     split: str | None = None  # shares such as "60/20/20"
     seed: int | None = None  # fixes the split, whatever the run's seed
-    warnings: tuple[str, ...] = field(default=())
+    warnings: tuple[str, ...] = ()
     classes_stated: bool = False  # the classes were given, not read from the rows
     starts: NDArray[np.int64] | None = None  # for overlapping windows: where each begins in its client's text
 
@@ -62,16 +62,16 @@ class Federation:
         if seed is not None and (not isinstance(seed, Integral) or not 0 <= int(seed) < 2**63):
             raise InputError(f"seed must be a whole number from 0, not {seed!r}.")
         if groups is not None:
-            groups = distinct(as_column(groups, "groups", rows), "groups")[1].astype(np.int64)
+            groups = distinct(groups, "groups", rows)[1].astype(np.int64)
         names, owners = read_clients(clients, rows)
         shares, parts = read_split(split, rows)
-        read_by, target = read_target(ArrayTarget(y, rows, task, classes, parts), task)
+        learning_task, target = read_target(ArrayTarget(y, rows, task, classes, parts), task)
         return cls(
             names,
             owners,
             features,
             target,
-            read_by,
+            learning_task,
             schema,
             parts=parts,
             groups=groups,
@@ -98,7 +98,7 @@ class Federation:
         The other arguments are those of `from_arrays`.
         """
         by_part = {TRAIN: datasets, VALIDATION: validation or {}, TEST: test or {}}
-        with steady_draws():
+        with fixed_torch_seed():
             X, y, clients, parts, empty = read_datasets(by_part, split)
         return replace(
             cls.from_arrays(X, y, clients, split=split, task=task, classes=classes, seed=seed),
@@ -148,5 +148,5 @@ class Federation:
         else:
             inputs = f"{numbers[0]} {self.schema.kind} a row"
         target = f"{len(self.classes):,} classes" if self.classes else self.task
-        size = f"{len(self.clients):,} client{'s' * (len(self.clients) != 1)}, {len(self.owners):,} rows"
+        size = f"{counted(len(self.clients), 'client')}, {len(self.owners):,} rows"
         return f"<Federation from {self.source}: {size}, {inputs}, {target}>"

@@ -26,10 +26,6 @@ class LazyRows:
     def shape(self) -> tuple[int, ...]:
         return (len(self.items), *self.row_shape)
 
-    @property
-    def ndim(self) -> int:
-        return len(self.shape)
-
     def __len__(self) -> int:
         return len(self.items)
 
@@ -39,7 +35,7 @@ class LazyRows:
 
 
 @contextmanager
-def steady_draws() -> Iterator[None]:
+def fixed_torch_seed() -> Iterator[None]:
     """Lazy rows may be augmented at random. Read them from a fixed seed, and leave torch's state alone."""
     torch = sys.modules.get("torch")
     if torch is None:

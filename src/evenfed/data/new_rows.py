@@ -10,7 +10,7 @@ import numpy as np
 
 from evenfed.data.arrays import array_features, as_texts
 from evenfed.data.federation import Federation
-from evenfed.data.leaf import leaf_path, load_users
+from evenfed.data.leaf import leaf_path, load_users, stacked_rows
 from evenfed.data.schema import FEATURE_ROLES, NUMBER_ROLES, Features, Schema
 from evenfed.data.sets import TABLES, built_in_name, load_frame, load_set
 from evenfed.data.sums import aligned
@@ -47,9 +47,9 @@ def load_new_rows(
     if isinstance(source, Federation):
         return _federation_rows(source, schema)
     if path := leaf_path(source):
-        users = load_users(path)
-        features = _features(users.texts() or users.values(), schema, options)
-        return Rows(features, _names([user.name for user in users.filled], users.owners()))
+        users, _ = load_users(path)
+        inputs, owners = stacked_rows(users)
+        return Rows(_features(inputs, schema, options), _names([user.name for user in users], owners))
     is_file = isinstance(source, str | os.PathLike)
     is_records = isinstance(source, list) and bool(source) and isinstance(source[0], dict)
     if schema.kind == "table" and (is_records or isinstance(source, Mapping)):

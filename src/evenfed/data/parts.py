@@ -2,13 +2,14 @@
 
 import math
 import re
+from numbers import Real
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from evenfed.errors import InputError, did_you_mean
-from evenfed.labels import as_column, as_text, distinct, folded
+from evenfed.labels import as_text, distinct, folded
 
 TRAIN, VALIDATION, TEST = 0, 1, 2
 LEFT_OUT = -1  # a text window that overlaps one in another part
@@ -22,16 +23,21 @@ DEFAULT_SPLIT = "60/20/20"
 Shares = tuple[float, float, float]
 
 
-def read_parts(labels: Any, rows: int) -> NDArray[np.int8]:
-    """Each row's part, from labels such as "train"."""
-    values, index = distinct(as_column(labels, "split", rows), "split")
+def read_split(split: Any, rows: int) -> tuple[str | None, NDArray[np.int8] | None]:
+    """Shares as text, or else each row's part, from labels such as "train"."""
+    if isinstance(split, tuple | list) and len(split) <= 3 and all(isinstance(one, Real) for one in split):
+        split = "/".join(map(str, split))
+    if split is None or isinstance(split, str):
+        read_shares(split)
+        return split, None
+    values, index = distinct(split, "split", rows)
     words = [folded(as_text(value)) for value in values]
     for word in words:
         if word not in PARTS:
             raise InputError(
                 f'split has the label "{word}".{did_you_mean(word, PARTS)} Use train, validation and test.'
             )
-    return np.array([PARTS[word] for word in words], np.int8)[index]
+    return None, np.array([PARTS[word] for word in words], np.int8)[index]
 
 
 def read_shares(split: str | None) -> Shares:

@@ -1,6 +1,6 @@
 """A federation split, encoded and put in order for a back end."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from hashlib import sha256
 from typing import Any
@@ -10,20 +10,20 @@ from numpy.typing import NDArray
 
 from evenfed.data.encoder import Encoder, Form
 from evenfed.data.federation import Federation
-from evenfed.data.lazy import LazyRows, blocks, steady_draws
+from evenfed.data.lazy import LazyRows, blocks, fixed_torch_seed
 from evenfed.data.parts import DEFAULT_SPLIT, LEFT_OUT, TEST, TRAIN, VALIDATION
 from evenfed.data.prepared import Prepared
 from evenfed.data.schema import NUMBER_ROLES
 from evenfed.data.split import assign_parts, stable_order
 from evenfed.data.sums import aligned, measure
-from evenfed.errors import InputError, some_names
+from evenfed.errors import InputError, counted, some_names
 from evenfed.summary import DataEntry
 
-TINY_CLIENT = 5  # training rows
+_TINY_CLIENT = 5  # training rows
 _FEW_CLIENTS = 5
 
 
-@steady_draws()
+@fixed_torch_seed()
 def prepare(
     federation: Federation,
     seed: int,
@@ -56,32 +56,32 @@ def arrange(federation: Federation, parts: NDArray[np.int8], encoder: Encoder) -
     if left_out := len(parts) - len(origin):
         warnings.append(f"Text windows left out for overlapping another part of the split: {left_out:,}.")
     inputs = encoder.encode(aligned(federation.features, federation.schema, encoder.schema), origin)
-    prepared = Prepared(federation.clients, bounds, inputs, target, truth, origin, encoder)
-    notes: list[str] = []
-    for sentence, is_trait in _odd_clients(prepared):
-        (notes if is_trait else warnings).append(sentence)
-    return replace(prepared, warnings=tuple(warnings), notes=tuple(notes))
+    prepared = Prepared(federation.clients, bounds, inputs, target, truth, origin, encoder, tuple(warnings))
+    return _with_odd_clients(prepared)
 
 
-def _odd_clients(prepared: Prepared) -> Iterator[tuple[str, bool]]:
-    """A sentence for each kind of odd client, and whether it is just how this data is.
+def _with_odd_clients(prepared: Prepared) -> Prepared:
+    """With a sentence for each kind of odd client: a warning, or a note if it is just how this data is.
 
     A few clients with an odd target, such as one class, may be a mistake. Many show that it is skewed.
     """
+    warnings = list(prepared.warnings)
+    notes: list[str] = []
     counts = np.diff(prepared.bounds)
     training, validation = counts[:, TRAIN], counts[:, VALIDATION]
     kinds = {
         "no training rows": training == 0,
-        f"fewer than {TINY_CLIENT} training rows": (training > 0) & (training < TINY_CLIENT),
-        "no validation rows": (validation == 0) & validation.any() & (training >= TINY_CLIENT),
+        f"fewer than {_TINY_CLIENT} training rows": (training > 0) & (training < _TINY_CLIENT),
+        "no validation rows": (validation == 0) & validation.any() & (training >= _TINY_CLIENT),
         "no test rows, and so no score": counts[:, TEST] == 0,
     }
     of_target = prepared.encoder.task.odd_clients(prepared.target, prepared.spans("train"))
     for what, which in (kinds | of_target).items():
         if count := np.count_nonzero(which):
             names = some_names(prepared.clients[client] for client in np.flatnonzero(which))
-            is_trait = what in of_target and int(count) > _FEW_CLIENTS
-            yield f"{count:,} {'client has' if count == 1 else 'clients have'} {what}: {names}.", is_trait
+            kept = notes if what in of_target and int(count) > _FEW_CLIENTS else warnings
+            kept.append(f"{counted(int(count), 'client has', 'clients have')} {what}: {names}.")
+    return replace(prepared, warnings=tuple(warnings), notes=tuple(notes))
 
 
 def describe(federation: Federation, encoder: Encoder, notes: Sequence[str] = ()) -> DataEntry:
@@ -107,16 +107,12 @@ def _split_text(federation: Federation) -> str:
 
 def fingerprint(federation: Federation) -> dict[str, str]:
     """A hash of each aspect of the data, so that a difference can be named. Of lazy rows, only the shape."""
-    features = federation.features
+    features, schema = federation.features, federation.schema
     values = features.values.shape if isinstance(features.values, LazyRows) else features.values
     split = federation.parts, federation.groups, federation.starts, _split_text(federation), federation.seed
     return {
         "clients": _digest(federation.clients, federation.owners),
-        "columns": _digest(
-            federation.schema.kind,
-            federation.schema.names(*NUMBER_ROLES),
-            federation.schema.names("category"),
-        ),
+        "columns": _digest(schema.kind, schema.names(*NUMBER_ROLES), schema.names("category")),
         "rows": _digest(values, features.codes, features.levels, features.vocabulary),
         "target": _digest(federation.target, federation.classes),
         "split": _digest(*split),

@@ -55,9 +55,8 @@ def _built_in(name: str, options: DataOptions, seed: int) -> Federation:
         return load_set(name, options.data_dir, seed)
     from evenfed.data.tables import read_table
 
-    _refuse_all_but(
-        options, name, "data_dir", "client", "target", "drop", "categorical", "missing", "task", "group"
-    )
+    of_columns = ("client", "target", "drop", "categorical", "missing", "group")
+    _refuse_all_but(options, name, "data_dir", "task", *of_columns)
     named = {role: column for role, column in options.given().items() if role in TABLES[name]}
     roles = replace(options, split=None, data_dir=None, **(TABLES[name] | named))
     frame, source = load_frame(name, options.data_dir)
@@ -74,8 +73,8 @@ def _with_task(federation: Federation, task: str | None) -> Federation:
     if task in (None, federation.task):
         return federation
     y, name = federation.learning_task.as_given(federation.target), f"the target of {federation.source}"
-    read_by, target = read_target(ArrayTarget(y, len(y), task, name=name), task)
-    return replace(federation, target=target, learning_task=read_by, classes_stated=False)
+    learning_task, target = read_target(ArrayTarget(y, len(y), task, name=name), task)
+    return replace(federation, target=target, learning_task=learning_task, classes_stated=False)
 
 
 def _with_split(federation: Federation, split: str | None) -> Federation:

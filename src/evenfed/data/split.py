@@ -12,7 +12,7 @@ from evenfed.data.federation import Federation
 from evenfed.data.keys import GOLDEN, client_keys, scramble
 from evenfed.data.parts import LEFT_OUT, TEST, TRAIN, VALIDATION, Shares, read_shares
 
-_CARVED = (0.75, 0.25, 0.0)
+_HOLD_OUT_A_QUARTER = (0.75, 0.25, 0.0)
 _BATCH_ROWS = 1 << 15
 
 
@@ -28,7 +28,7 @@ def assign_parts(federation: Federation, seed: int, *, need_validation: bool = F
     else:
         parts = federation.parts.copy()
     if need_validation and not (parts == VALIDATION).any():
-        _deal(federation, parts, _CARVED, scramble(client_keys(federation.clients, seed)))
+        _deal(federation, parts, _HOLD_OUT_A_QUARTER, scramble(client_keys(federation.clients, seed)))
     return parts
 
 
@@ -57,12 +57,12 @@ def _deal(federation: Federation, parts: NDArray[np.int8], shares: Shares, keys:
             width = federation.features.values.shape[1]
             parts[rows] = _cut(federation.owners[rows], federation.starts[rows], width, shares)
             continue
-        leaders, unit = rows, np.arange(len(rows))
+        representatives, unit = rows, np.arange(len(rows))
         if federation.groups is not None:
-            first, unit = _units(federation.owners[rows], federation.groups[rows])
-            leaders = rows[first]
-        owners = federation.owners[leaders]
-        parts[rows] = _draw(owners, strata[leaders], keys[owners], shares)[unit]
+            first, unit = _groups(federation.owners[rows], federation.groups[rows])
+            representatives = rows[first]
+        owners = federation.owners[representatives]
+        parts[rows] = _draw(owners, strata[representatives], keys[owners], shares)[unit]
 
 
 def _whole_clients(owners: NDArray[np.int32], wanted: NDArray[np.bool_]) -> Iterator[NDArray[np.int64]]:
@@ -74,7 +74,7 @@ def _whole_clients(owners: NDArray[np.int32], wanted: NDArray[np.bool_]) -> Iter
     return (batch for batch in np.split(rows, cuts) if len(batch))
 
 
-def _units(owners: np.ndarray, groups: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _groups(owners: np.ndarray, groups: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The first row of each client's groups, in order of appearance, and each row's index into those."""
     pairs = owners.astype(np.int64) << 32 | np.unique(groups, return_inverse=True)[1]
     _, first, unit = np.unique(pairs, return_index=True, return_inverse=True)
@@ -89,8 +89,7 @@ def _draw(owners: np.ndarray, strata: np.ndarray, keys: np.ndarray, shares: Shar
     """
     train, validation, test = shares
     place, _ = _places(owners)
-    luck = scramble(keys + place.astype(np.uint64) * GOLDEN)
-    order = np.argsort(luck)
+    order = np.argsort(scramble(keys + place.astype(np.uint64) * GOLDEN))
     order = order[np.argsort((owners.astype(np.int64) << 32 | strata)[order], kind="stable")]
     dealt = np.where(_picked(place, test, ~keys), TEST, TRAIN).astype(np.int8)
     rest = np.flatnonzero(dealt == TRAIN)

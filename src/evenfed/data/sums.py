@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from evenfed.data.federation import Federation
 from evenfed.data.lazy import blocks, gather
 from evenfed.data.parts import TRAIN, VALIDATION
-from evenfed.data.schema import NUMBER_ROLES, Column, Features, Role, Schema
+from evenfed.data.schema import FEATURE_ROLES, NUMBER_ROLES, Column, Features, Role, Schema
 from evenfed.data.split import has_validation_share
 from evenfed.errors import InputError
 from evenfed.labels import class_key, folded, one_type, positions
@@ -70,8 +70,10 @@ def measure(federation: Federation, parts: NDArray[np.int8], *, values: bool = T
     given = None if federation.classes_stated else federation.parts
     seen = None if given is None else federation.target[np.isin(given, (TRAIN, VALIDATION))]
     targets = (federation.target[rows[block]] for block in blocks(len(rows)))
+    # Notes count test rows too, so the only one to keep is why a column was dropped.
+    columns = tuple(each if each.role == "dropped" else replace(each, note="") for each in schema.columns)
     return Sums(
-        replace(schema, columns=tuple(map(_without_counts, schema.columns))),
+        replace(schema, columns=columns),
         shape,
         dtype.name,
         len(rows),
@@ -81,11 +83,6 @@ def measure(federation: Federation, parts: NDArray[np.int8], *, values: bool = T
         tokens,
         *federation.learning_task.measure(targets, seen),
     )
-
-
-def _without_counts(column: Column) -> Column:
-    """Notes count test rows too, so the only one to keep is why a column was dropped."""
-    return column if column.role == "dropped" else replace(column, note="")
 
 
 def _counts(
@@ -176,19 +173,19 @@ def _agreed_schema(sums: Sequence[Sums], sites: Sequence[str]) -> Schema:
     used: dict[str, tuple[str, Column]] = {}
     for site, own, unfilled in zip(sites, columns, empty, strict=True):
         for key, column in own.items():
-            if column.role in (*NUMBER_ROLES, "category") and key not in unfilled:
+            if column.role in FEATURE_ROLES and key not in unfilled:
                 used.setdefault(key, (site, column))
     for site, own, unfilled in zip(sites, columns, empty, strict=True):
-        for key, (witness, column) in used.items():
+        for key, (first_site, column) in used.items():
             if key not in own:
                 raise InputError(
-                    f'Site "{site}" has no column "{column.name}", which site "{witness}" has. '
+                    f'Site "{site}" has no column "{column.name}", which site "{first_site}" has. '
                     "Add the column, or pass --drop for it."
                 )
             if key not in unfilled and own[key].role != column.role:
                 raise InputError(
                     f'Column "{column.name}" is {_type(own[key])} at site "{site}", but {_type(column)} at '
-                    f'site "{witness}". Fix its cells, or pass --categorical or --drop for it.'
+                    f'site "{first_site}". Fix its cells, or pass --categorical or --drop for it.'
                 )
     agreed = columns[0] | {key: column for key, (_, column) in used.items()}
     return replace(sums[0].schema, columns=tuple(agreed.values()))

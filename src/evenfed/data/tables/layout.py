@@ -141,9 +141,9 @@ class _Head:
         if not all(cell.isdecimal() and len(cell) < 6 for cell in cells) or len(set(cells)) < len(cells):
             return kinds["value"] >= kinds["word"]
         counts_up = [int(cell) - int(cells[0]) for cell in cells] == list(range(len(cells)))
-        recurring = self._recurring(index)
-        names_run = counts_up and len(cells) > 2 and (cells[0] == "0" or recurring < len(cells) / 2)
-        return not names_run and (not kinds["word"] or recurring > 0)
+        if counts_up and len(cells) > 2 and (cells[0] == "0" or self._recurring(index) < len(cells) / 2):
+            return False
+        return not kinds["word"] or self._recurring(index) > 0
 
     def _kinds(self, index: int) -> Counter[str]:
         """What a row holds in the numeric columns."""

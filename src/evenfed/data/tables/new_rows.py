@@ -59,9 +59,9 @@ def _own_names(table: Table, schema: Schema) -> dict[str, str]:
     if not table.headerless and (not trained_headerless or by_name.keys() >= set(features)):
         return by_name
     present = [column for column in table.columns if column != table.stem_column]
-    left_out_in_turn: tuple[tuple[str, ...], ...] = ((), ("target",), ("client",), ("client", "target"))
+    omissions: tuple[tuple[str, ...], ...] = ((), ("target",), ("client",), ("client", "target"))
     in_file = [column for column in schema.columns if column.form != STEM]
-    choices = [[column.name for column in in_file if column.role not in roles] for roles in left_out_in_turn]
+    choices = [[column.name for column in in_file if column.role not in roles] for roles in omissions]
     for choice in (*choices, list(features)):
         if len(choice) == len(present):
             if choice != choices[0]:

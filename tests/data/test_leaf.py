@@ -5,7 +5,7 @@ import random
 import numpy as np
 import pytest
 
-from evenfed.data.leaf import files, leaf_path, read_leaf
+from evenfed.data.leaf import MOST_BYTES, leaf_path, read_leaf
 from evenfed.data.prepare import prepare
 from evenfed.errors import InputError
 from tests.data.builders import write_leaf
@@ -91,7 +91,7 @@ def test_brackets_and_quotes_inside_text_are_not_nesting(tmp_path):
 
 def test_a_file_past_the_size_limit_is_refused_unread(tmp_path):
     with (tmp_path / "big.json").open("wb") as file:
-        file.truncate(files.MOST_BYTES + 1)
+        file.truncate(MOST_BYTES + 1)
     with pytest.raises(InputError, match="over the limit"):
         read_leaf(tmp_path / "big.json")
 
