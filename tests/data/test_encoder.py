@@ -30,15 +30,7 @@ def test_a_table_is_encoded_as_worked_by_hand():
     assert np.allclose(prepared.inputs.values, [[-z, 0, 0], [0, 0, 0], [0, 0, 1], [z, 0, 0]])
     assert prepared.inputs.codes.tolist() == [[1, 2], [0, 3], [1, 2], [-1, 3]]
     encoder = prepared.encoder
-    assert encoder.input_names() == [
-        "dose",
-        "same",
-        "dose is missing",
-        "ward=a",
-        "ward=icu",
-        "sex=f",
-        "sex=m",
-    ]
+    assert (encoder.flagged, encoder.categories) == ((0,), (("a", "icu"), ("f", "m")))
     assert (encoder.shape, encoder.levels, encoder.category_columns) == ((3,), 4, 2)
 
 
@@ -75,7 +67,7 @@ def test_raw_arrays_are_untouched():
 def test_words_are_numbered_after_padding_and_unknown_or_form_a_bag():
     texts, new = ["Good day", "bad day!"], word_features(["good grief"])
     shaped, flat = trained(texts, "shaped").encoder, trained(texts, "flat").encoder
-    assert shaped.vocabulary[2:] == ("!", "bad", "day", "good") == tuple(flat.input_names())
+    assert shaped.vocabulary[2:] == ("!", "bad", "day", "good") == flat.vocabulary[2:]
     assert shaped.encode(new).values.tolist() == [[0] * 23 + [5, 1]]
     assert flat.encode(new).codes.tolist() == [[-1] * 23 + [3, -1]]
     assert (flat.shape, flat.levels, flat.category_columns) == ((0,), 4, 25)

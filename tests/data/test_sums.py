@@ -74,7 +74,7 @@ def test_a_column_that_a_site_dropped_is_missing_there_only_if_it_was_empty():
 
     site = dropped("empty")
     encoder = Encoder.fit(merge([sums_of(site), sums_of(full)]), Classification)
-    assert encoder.input_names() == ["bmi", "age", "bmi is missing"]
+    assert (encoder.schema.names("number"), encoder.flagged) == (("bmi", "age"), (0,))
     assert arrange(site, site.parts, encoder).inputs.values.tolist() == [[0, -1, 1], [0, 1, 1]]
     with pytest.raises(InputError, match=r'"bmi" is left out \(row id\) at site "south"'):
         merge([sums_of(full), sums_of(dropped("row id"))], ["north", "south"])

@@ -97,19 +97,6 @@ class Encoder:
             return (self.tokens - 2) * (1 if self.schema.kind == "words" else self.category_columns)
         return sum(map(len, self.categories))
 
-    def input_names(self) -> list[str]:
-        """The name of each number, and then of each code."""
-        if self._text_as_codes:
-            if self.schema.kind == "words":
-                return list(self.vocabulary[2:])
-            return [
-                f"x[{at}]={token}" for at in range(self.category_columns) for token in self.vocabulary[2:]
-            ]
-        numbers = self._number_names()
-        columns = zip(self.schema.names("category"), self.categories, strict=True)
-        levels = [f"{name}={level}" for name, levels in columns for level in levels]
-        return [*numbers, *(f"{numbers[index]} is missing" for index in self.flagged), *levels]
-
     def _number_names(self) -> list[str]:
         if self.schema.kind == "table":
             return list(self.schema.names(*NUMBER_ROLES))
