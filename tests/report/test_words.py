@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from evenfed.report.axes import even_ticks
+from evenfed.report.chart import even_ticks
 from evenfed.report.words import number, printable, shortened
 
 

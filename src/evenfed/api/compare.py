@@ -14,7 +14,7 @@ from evenfed.progress import QUIET, Progress
 from evenfed.report.comparison import exports, views
 from evenfed.report.comparison.charts import trade_off_figure
 from evenfed.report.comparison.tables import Standings
-from evenfed.report.html import framed
+from evenfed.report.page import framed
 from evenfed.runs.folder import claim, folder_stem, write_results
 from evenfed.runs.storage import PAGE, summary_text
 from evenfed.studies.compare.entries import entries_of

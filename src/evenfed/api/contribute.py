@@ -15,8 +15,7 @@ from evenfed.options.output import FolderOptions
 from evenfed.pipeline.clients import local_clients
 from evenfed.progress import QUIET, Progress
 from evenfed.report.contribution.views import clients_csv, render
-from evenfed.report.html import framed
-from evenfed.report.page import NOTEBOOK_CLIENTS
+from evenfed.report.page import NOTEBOOK_CLIENTS, framed
 from evenfed.runs import storage
 from evenfed.runs.folder import claim, write_results
 from evenfed.runs.run import Run

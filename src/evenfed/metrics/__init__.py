@@ -1,4 +1,4 @@
-"""From clients' scores to fairness figures and their intervals."""
+"""From clients' scores to fairness metrics and their intervals."""
 
 from evenfed.metrics.fairness import summarize
 

@@ -5,9 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from evenfed.errors import InputError, did_you_mean
 from evenfed.metrics.scoring import Predictions, Rows, Scored, auc_score, balanced_score, mean_score
-from evenfed.registry import METRICS
 
 # From the true values, the predictions, whose rows they are, the number of classes and whether to add detail.
 Scorer = Callable[[np.ndarray, Predictions, Rows, int, bool], Scored]
@@ -23,13 +21,9 @@ class Metric:
     ranks: bool = False  # it needs probabilities, and rows of two classes
 
     @property
-    def higher_is_better(self) -> bool:
-        return self.percent
-
-    @property
     def sign(self) -> int:
         """A score times its sign grows as a client is served better."""
-        return 1 if self.higher_is_better else -1
+        return 1 if self.percent else -1
 
 
 def mean_of(each: Callable[..., np.ndarray]) -> Scorer:
@@ -43,13 +37,3 @@ AUC = Metric("AUC", auc_score, percent=True, ranks=True)
 RMSE = Metric("RMSE", mean_of(lambda truth, said: said.errors(truth) ** 2))
 MAE = Metric("MAE", mean_of(lambda truth, said: np.abs(said.errors(truth))))
 LOSS = Metric("loss", mean_of(lambda truth, said: said.losses))
-
-
-def metric_named(name: str) -> Metric:
-    """Look a metric up, or say which there are."""
-    if name not in METRICS:
-        raise InputError(
-            f'There is no metric "{name}".{did_you_mean(str(name), METRICS)} '
-            f"Choose from {', '.join(METRICS)}."
-        )
-    return METRICS[name]

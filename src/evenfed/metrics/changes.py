@@ -28,9 +28,8 @@ class Change:
             variances *= 1 + 4 / self.sizes  # which falls short on few rows
         else:
             variances = paired * (1e4 if self.percent else 1)
-        self.variances = (
-            variances + (after.blind if self.percent else 1.0 * (self.sizes == 1)) * self.differences**2
-        )
+        single = after.blind if self.percent else 1.0 * (self.sizes == 1)  # one row shows no variance
+        self.variances = variances + single * self.differences**2
         # What one more row could do, since a few rows may hold none on which the models disagree.
         usual = float(np.sqrt((self.variances * self.sizes).mean()))
         self.step = after.error_cost if self.percent else max(usual, after.error_cost / 4)
@@ -60,7 +59,10 @@ class Change:
     def variance_interval(self) -> Interval:
         centre = true_variance(self.after) - true_variance(self.before)
         variance_bias = (self.after.variance_bias - self.before.variance_bias).mean()
-        margin = Z * np.sqrt(self._variance_errors()[2]) + abs(variance_bias) + self._second_order_error()
+        # The square of the noise, which the linear terms miss when there are few clients.
+        paired = self.variances + (self.step / self.sizes) ** 2
+        second_order = np.sqrt((paired * (self.after.smoothed + self.before.smoothed)).sum()) / len(paired)
+        margin = Z * np.sqrt(self._variance_errors()[2]) + abs(variance_bias) + second_order
         return float(centre - margin), float(centre + margin)
 
     def tail_interval(self, after: Tail, before: Tail, random: np.random.Generator) -> Interval:
@@ -75,7 +77,7 @@ class Change:
         return min(measured - margin, debiased - margin, low), max(measured + margin, debiased + margin, high)
 
     def _shrunk_interval(self, after: Tail, before: Tail, random: np.random.Generator) -> Interval:
-        """The change if true scores are the measured ones, drawn in to their true variance."""
+        """The change if true scores are the measured ones, shrunk to their true variance."""
         one, other, apart = self._variance_errors()
         shared = (one + other - apart) / 2
         first, second = random.standard_normal((2, 2000))
@@ -105,17 +107,11 @@ class Change:
         first, second, third = (4 * max(float(term.sum()), 0) / len(own) ** 2 for term in terms)
         return first, second, third
 
-    def _second_order_error(self) -> float:
-        """The square of the noise, which the linear terms miss when there are few clients."""
-        paired = self.variances + (self.step / self.sizes) ** 2
-        return float(np.sqrt((paired * (self.after.smoothed + self.before.smoothed)).sum()) / len(paired))
-
     def _mean_margin(self, shares: Vector) -> float:
         weights = shares / self.sizes
         bias = abs((shares * (self.after.bias - self.before.bias)).sum() / shares.sum())
-        return float(
-            self._margin((shares**2 * self.variances).sum(), (weights**2).sum() / weights.sum()) + bias
-        )
+        variance = (shares**2 * self.variances).sum()
+        return float(self._margin(variance, (weights**2).sum() / weights.sum()) + bias)
 
     def _margin(self, variance: Vector, weight: Vector) -> Vector:
         return Z * np.sqrt(variance + (1.5 if self.percent else 4) * (weight * self.step) ** 2)

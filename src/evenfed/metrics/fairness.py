@@ -5,31 +5,33 @@ from typing import Any
 
 import numpy as np
 
-from evenfed.errors import InputError
-from evenfed.metrics.catalog import metric_named
+from evenfed.errors import InputError, did_you_mean
+from evenfed.registry import METRICS
 from evenfed.summary import FairnessMetrics
 
 KEYS = ("mean", "pooled", "worst", "worst10", "best10", "variance", "std", "gini", "jain", "entropy")
 
 
 def summarize(scores: Any, *, metric: str = "accuracy", pooled: float | None = None) -> FairnessMetrics:
-    """The fairness figures of clients' scores, each client counting once.
+    """The fairness metrics of clients' scores, each client counting once.
 
     `scores` is a sequence, or a mapping from client to score; None and NaN are left out. `metric` says
     which end is the worst: the low one, unless it is "rmse", "mae" or "loss". `pooled`, the metric over all
-    rows together, cannot be had from scores and is passed through. An undefined figure is None.
+    rows together, cannot be had from scores and is passed through. What is undefined is None.
 
     >>> summarize([60, 80, 100])["worst"], summarize([1.0, 3.0], metric="rmse")["worst"]
     (60.0, 3.0)
     """
-    sign = metric_named(metric).sign
+    if metric not in METRICS:
+        hint = did_you_mean(str(metric), METRICS)
+        raise InputError(f'There is no metric "{metric}".{hint} Choose from {", ".join(METRICS)}.')
     rising = np.sort(_defined(scores))
-    figures: FairnessMetrics = dict.fromkeys(KEYS) | {"pooled": pooled}
+    metrics: FairnessMetrics = dict.fromkeys(KEYS) | {"pooled": pooled}
     if len(rising):
-        worst_first, tail = rising[::sign], tenth(len(rising))
+        worst_first, tail = rising[:: METRICS[metric].sign], tenth(len(rising))
         with np.errstate(over="ignore", invalid="ignore"):
             variance = (rising - rising[0]).var()  # the shift makes equal scores give exactly zero
-            figures |= {
+            metrics |= {
                 "mean": rising.mean(),
                 "worst": worst_first[0],
                 "worst10": worst_first[:tail].mean(),
@@ -38,7 +40,7 @@ def summarize(scores: Any, *, metric: str = "accuracy", pooled: float | None = N
                 "std": np.sqrt(variance),
                 **_inequality(rising),
             }
-    return {key: plain(value) for key, value in figures.items()}
+    return {key: plain(value) for key, value in metrics.items()}
 
 
 def tenth(clients: int) -> int:
@@ -64,7 +66,7 @@ def _defined(scores: Any) -> np.ndarray:
 
 
 def _inequality(rising: np.ndarray) -> FairnessMetrics:
-    """The figures that treat scores as shares of a whole, which must be there to share."""
+    """The metrics that treat scores as shares of a whole, which must be there to share."""
     total, count = rising.sum(), len(rising)
     if rising[0] < 0 or not 0 < total < math.inf:
         return {}

@@ -14,7 +14,6 @@ from evenfed.metrics.scoring import Vector
 
 Interval = tuple[float, float]
 
-WORST, BEST = -1, 1
 SPLIT = 0.5  # the noise that is added to pick a tenth, as if a fifth of each client's rows were set aside
 
 
@@ -24,14 +23,18 @@ class Tail:
 
     measured: float
     debiased: float  # unbiased for the true mean of the clients that look like the tenth
-    debiased_variance: float  # what drawing and picking add to the variance of `debiased`
     shares: Vector  # each client's part in it, summing to 1
     interval: Interval
 
 
-def mean_interval(noise: Noise) -> Interval:
-    clients = len(noise.scores)
-    return noise.mean_limits(noise.scores.mean(), np.full(clients, 1 / clients))
+def metric_intervals(noise: Noise, seed: int) -> tuple[dict[str, Interval], dict[str, Tail]]:
+    """The interval of each fairness metric that has one, and the two tenths."""
+    mean = noise.mean_limits(noise.scores.mean(), np.full(len(noise.scores), 1 / len(noise.scores)))
+    variance = _variance_interval(noise)
+    random = np.random.default_rng(seed)  # the same draws for both models, so that their luck cancels
+    ends = {"worst10": -noise.sign, "best10": noise.sign}
+    tails = {key: _tail(noise, outward, mean, variance, random) for key, outward in ends.items()}
+    return {"mean": mean, **{key: end.interval for key, end in tails.items()}, "variance": variance}, tails
 
 
 def true_variance(noise: Noise) -> float:
@@ -45,7 +48,7 @@ def noise_share(noise: Noise) -> float | None:
     return float(np.clip(1 - true_variance(noise) / measured, 0, 1)) if np.ptp(noise.measured) else None
 
 
-def variance_interval(noise: Noise) -> Interval:
+def _variance_interval(noise: Noise) -> Interval:
     """The true variances under which the measured one is no surprise."""
     clients = len(noise.scores)
     if clients == 1:
@@ -73,17 +76,18 @@ def variance_interval(noise: Noise) -> Interval:
     return limit(estimate - bias, if_alike, Z), limit(max(estimate + bias, 0), noise.smoothed, -Z)
 
 
-def tail(noise: Noise, end: int, mean: Interval, variance: Interval, random: np.random.Generator) -> Tail:
-    """The WORST or the BEST tenth, given the intervals of the mean and of the variance.
+def _tail(
+    noise: Noise, outward: int, mean: Interval, variance: Interval, random: np.random.Generator
+) -> Tail:
+    """The tenth with the highest scores (`outward` is 1) or the lowest (-1), given the other intervals.
 
     The measured tenth is too extreme, which bounds the true one from outside. No set of clients is more
     extreme than the true tenth, so an unbiased estimate for any set bounds it from inside.
     """
     clients, count = len(noise.scores), tenth(len(noise.scores))
-    outward = end * noise.sign  # +1 where the tenth has the highest scores
     outer, inner = (1, 0) if outward > 0 else (0, 1)
     values = outward * noise.scores
-    measured = outward * extreme_mean(values, count)
+    measured = outward * _top_mean(values, count)
     deviations = np.sqrt(np.maximum(noise.variances, noise.smoothed))
     debiased, drawn, shares = _data_fission(values, deviations, count, random)
     # Where membership is in doubt, which clients were picked is a second source of noise.
@@ -93,17 +97,17 @@ def tail(noise: Noise, end: int, mean: Interval, variance: Interval, random: np.
 
     stretched = values + (outward * noise.client_limits()[outer] - values) / np.sqrt(count)
     furthest = outward * mean[outer] + np.sqrt(variance[1] * (clients - count) / count)  # Cantelli's bound
-    far = min(extreme_mean(stretched, count), furthest)
+    far = min(_top_mean(stretched, count), furthest)
     near = outward * mean[inner]
     if variance[0] > 0:
         # The splits are Gaussian and a few rows are not, so they count for less as noise takes over.
         trust = 1 - (noise_share(noise) or 0) ** 2
         near += trust * max(outward * noise.mean_limits(debiased, shares, debiased_variance)[inner] - near, 0)
     low, high = sorted((outward * far, outward * near))
-    return Tail(measured, debiased, debiased_variance, shares, (low, high))
+    return Tail(measured, debiased, shares, (low, high))
 
 
-def extreme_mean(values: Vector, count: int) -> float:
+def _top_mean(values: Vector, count: int) -> float:
     """The mean of the `count` highest values."""
     return float(np.partition(values, -count)[-count:].mean())
 

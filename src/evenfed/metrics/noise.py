@@ -19,6 +19,7 @@ class Noise(ABC):
     scores: Vector  # unbiased for the true scores
     variances: Vector  # unbiased for their sampling variances, so often zero for a small client
     smoothed: Vector  # the sampling variances again, smoothed so that luck never makes one zero
+    for_means: Vector  # whichever of those two suits an interval for a mean over clients
     variance_bias: Vector  # how far `variances` may be off where few rows cannot tell
     bias: Vector  # how far `scores` may be off likewise
     error_cost = 0.0  # what a row costs that a small sample may well lack
@@ -54,13 +55,10 @@ class Noise(ABC):
     def mean_limits(self, mean: float, shares: Vector, extra: float = 0.0) -> tuple[float, float]:
         """An interval around a mean of clients' scores under `shares`, with `extra` variance."""
         weights = shares / self.sizes
-        variance = (shares**2 * self._variances_for_mean()).sum() + extra
+        variance = (shares**2 * self.for_means).sum() + extra
         low, high = self.limits(mean, variance, (weights**2).sum() / weights.sum())
         bias = (shares * self.bias).sum()
         return float(low - bias), float(high + bias)
-
-    def _variances_for_mean(self) -> Vector:
-        return self.smoothed
 
 
 class BinomialNoise(Noise):
@@ -72,7 +70,7 @@ class BinomialNoise(Noise):
         super().__init__(tally, chosen)
         mean = self.scores.mean()
         unseen = self.blind * mean * (100 - mean)
-        self.variances = 1e4 * self.own + unseen
+        self.variances = self.for_means = 1e4 * self.own + unseen
         self.variance_bias = unseen * 0.7
         self.smoothed = self.variances_at((self.scores * self.sizes + 100) / (self.sizes + 2))
 
@@ -95,9 +93,6 @@ class BinomialNoise(Noise):
         seen = np.minimum(self.means + 0.5 / self.sizes, expected)  # half a row, as counts are whole
         divergence = seen * np.log(seen / expected) + (1 - seen) * np.log((1 - seen) / (1 - expected))
         return np.sqrt(2 * self.sizes * np.maximum(divergence, 0))
-
-    def _variances_for_mean(self) -> Vector:
-        return self.variances
 
 
 class GammaNoise(Noise):
@@ -125,7 +120,7 @@ class GammaNoise(Noise):
         else:
             unseen = self.blind * self.means**2 * common / (1 + common)
             self.variances, self.variance_bias = self.own + unseen, unseen * 0.7
-        self.smoothed = self.variances_at(self.scores)
+        self.smoothed = self.for_means = self.variances_at(self.scores)
 
     def _common_dispersion(self, seen: Vector) -> float:
         """A row's variance over its squared mean, c. In n gamma rows it shows as only n c / (n + c)."""
@@ -170,6 +165,7 @@ class ClassifierLossNoise(GammaNoise):
         self.error_cost = max(1.0, float(ratio(squares.sum(), (self.sizes * np.abs(self.means)).sum())))
         floor = (self.error_cost / self.sizes) ** 2 / 2
         self.smoothed = np.minimum(self.smoothed, 4 * self.variances) + floor
+        self.for_means = self.variances
 
     def client_limits(self) -> tuple[Vector, Vector]:
         return self.limits(self.means, self.variances, 1 / self.sizes)
@@ -180,9 +176,6 @@ class ClassifierLossNoise(GammaNoise):
         raised, wider = mean + step, variance + step**2
         low = mean * gamma_quantile(np.minimum(ratio(variance + step**2 / 2, np.square(mean)), 1), -Z)
         return low, raised * gamma_quantile(np.minimum(ratio(wider, np.square(raised)), 4), Z)
-
-    def _variances_for_mean(self) -> Vector:
-        return self.variances
 
 
 def noise_of(tally: Tally, chosen: np.ndarray) -> Noise:

@@ -20,7 +20,7 @@ def results(
     baseline: Tally | None = None,
     others: dict[str, Tally] | None = None,
 ) -> Results:
-    """The figures, the clients and the uncertainty of a model's test rows.
+    """The fairness metrics, the clients and the uncertainty of a model's test rows.
 
     All tallies have detail, and `tally` was paired with the baseline's model. `counts` has each client's
     training, validation and test rows.

@@ -18,7 +18,7 @@ from evenfed.summary import FairnessMetrics
 @message
 @dataclass(eq=False)
 class Detail:
-    """What intervals and pooled figures need. Variances are in the natural units of `scoring`."""
+    """What intervals and pooled metrics need. Variances are in the natural units of `scoring`."""
 
     sizes: Vector  # each client's effective number of rows
     variances: Vector  # of each client's score
@@ -81,12 +81,11 @@ def to_natural(metric: str, scores: Any) -> Any:
 
 
 def fairness_metrics(tally: Tally) -> FairnessMetrics:
-    """The fairness figures of the metric. Balanced accuracy and AUC have `pooled` only with detail."""
+    """Those of the scores. Balanced accuracy and AUC have `pooled` only with detail."""
     return summarize(tally.scores, metric=tally.metric, pooled=_pooled(tally))
 
 
 def loss_metrics(tally: Tally) -> FairnessMetrics:
-    """The fairness figures of the loss."""
     return summarize(tally.losses, metric="loss", pooled=_row_mean(tally.losses, tally.counts))
 
 

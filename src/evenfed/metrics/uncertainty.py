@@ -1,4 +1,4 @@
-"""How sure the figures are, and which clients stand out by more than chance."""
+"""How sure the fairness metrics are, and which clients stand out by more than chance."""
 
 import math
 from dataclasses import dataclass, field
@@ -6,16 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from evenfed.metrics.changes import Change
-from evenfed.metrics.intervals import (
-    BEST,
-    WORST,
-    Interval,
-    Tail,
-    mean_interval,
-    noise_share,
-    tail,
-    variance_interval,
-)
+from evenfed.metrics.intervals import Interval, metric_intervals, noise_share
 from evenfed.metrics.noise import Noise, noise_of
 from evenfed.metrics.scoring import Vector, ratio
 from evenfed.metrics.tallies import Tally
@@ -25,7 +16,7 @@ FALSE_DISCOVERIES = 0.025  # on one side, like a 95% interval
 
 @dataclass
 class Assessment:
-    """Intervals by figure, and values by client over the whole roster (NaN or False without a score)."""
+    """Intervals by metric, and values by client over the whole roster (NaN or False without a score)."""
 
     intervals: dict[str, Interval] = field(default_factory=dict)
     low: Vector | None = None
@@ -41,7 +32,7 @@ def assess(tally: Tally, seed: int) -> Assessment:
     if not chosen.any():
         return Assessment()
     noise = noise_of(tally, chosen)
-    intervals, _ = _intervals(noise, seed)
+    intervals, _ = metric_intervals(noise, seed)
     low, high = (_on_roster(limit, chosen) for limit in noise.client_limits())
     return Assessment(intervals, low, high, _on_roster(_behind(noise), chosen), None, noise_share(noise))
 
@@ -53,7 +44,8 @@ def assess_change(after: Tally, before: Tally, seed: int) -> Assessment:
         return Assessment()
     paired = None if after.detail is None or after.detail.paired is None else after.detail.paired[chosen]
     change = Change(noise_of(after, chosen), noise_of(before, chosen), paired)
-    (new, new_tails), (old, old_tails) = _intervals(change.after, seed), _intervals(change.before, seed)
+    new, new_tails = metric_intervals(change.after, seed)
+    old, old_tails = metric_intervals(change.before, seed)
     random = np.random.default_rng([seed, 1])
     intervals = {"mean": change.mean_interval()}
     intervals |= {key: change.tail_interval(new_tails[key], old_tails[key], random) for key in new_tails}
@@ -87,15 +79,6 @@ def discoveries(deviations: Vector) -> np.ndarray:
     rising = np.sort(chances[~np.isnan(chances)])
     passed = rising[rising <= FALSE_DISCOVERIES * np.arange(1, len(rising) + 1) / max(len(rising), 1)]
     return chances <= (passed[-1] if len(passed) else -1)
-
-
-def _intervals(noise: Noise, seed: int) -> tuple[dict[str, Interval], dict[str, Tail]]:
-    mean, variance = mean_interval(noise), variance_interval(noise)
-    random = np.random.default_rng(seed)  # the same draws for both models, so that their luck cancels
-    tails = {
-        key: tail(noise, end, mean, variance, random) for key, end in (("worst10", WORST), ("best10", BEST))
-    }
-    return {"mean": mean, **{key: end.interval for key, end in tails.items()}, "variance": variance}, tails
 
 
 def _behind(noise: Noise) -> np.ndarray:

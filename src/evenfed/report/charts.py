@@ -1,14 +1,15 @@
 """The charts of a run or an audit. Each is None where the summary has nothing for it."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from itertools import groupby
 from typing import Any
 
 import numpy as np
 
-from evenfed.report.chart import Chart, Kind, Series
+from evenfed.report.chart import Chart, Kind, Series, Ticks, row_ticks
 from evenfed.report.findings import Findings
-from evenfed.report.words import INTERVAL, printable, shortened
+from evenfed.report.words import INTERVAL
 from evenfed.summary import ClientEntry
 
 History = Sequence[Mapping[str, Any]]
@@ -35,13 +36,11 @@ def scores(found: Findings) -> Chart | None:
         return None
     title = "Clients' scores" + ", before and after" * found.is_changed
     if len(found.scored) > MOST_NAMED:
-        series = (
-            [_curve(found, "baseline", "dashed", found.baseline_name, "grey")] if found.is_changed else []
-        )
-        series.append(_curve(found, "score", "line", found.model_name, "blue"))
-        caption = (
-            "A flatter curve serves clients more evenly." + " Each is sorted on its own." * found.is_changed
-        )
+        series = [_curve(found, "score", "line", found.model_name, "blue")]
+        caption = "A flatter curve serves clients more evenly."
+        if found.is_changed:
+            series.insert(0, _curve(found, "baseline", "dashed", found.baseline_name, "grey"))
+            caption += " Each is sorted on its own."
         return Chart(title, "clients, from worst served to best (%)", found.scale.axis, series, caption)
     clients, ticks = _by_name(found, found.scored)
     rows, names = list(ticks), column(clients, "client")
@@ -55,13 +54,13 @@ def scores(found: Findings) -> Chart | None:
 
 def changes(found: Findings) -> Chart | None:
     """Who gained and who lost: by name where clients are few, or else against how they were served before."""
-    if not found.is_changed or not found.paired:
+    if not found.paired:
         return None
     title = "Who gained and who lost"
     axis = "gain (points)" if found.scale.metric.percent else f"gain (fall in {found.scale.label})"
     if len(found.scored) > MOST_NAMED:
         before = np.array(column(found.paired, "baseline"))
-        points, note = _points(found, found.paired, before, found.gains, _CHANGES)
+        points, note = _points(found, found.paired, before, found.gains(), _CHANGES)
         level = Series("dashed", [before.min(), before.max()], [0, 0], colour="grey")
         caption = f"Above the line, a client scored better than before.{note}"
         return Chart(title, f"{found.baseline_name}: {found.scale.axis}", axis, [level, *points], caption)
@@ -85,13 +84,11 @@ def sizes(found: Findings) -> Chart | None:
     clients = found.scored
     if len(clients) < 2:
         return None
-    rows = np.array(
-        [client.get("train", 0) + client.get("validation", 0) + client["test"] for client in clients]
-    )
+    rows = np.array([one.get("train", 0) + one.get("validation", 0) + one["test"] for one in clients])
     measured = np.array(column(clients, "score"))
-    points, note = _points(
-        found, clients, rows, measured, _STANDING, annotate=_have_room(np.log(rows), measured)
-    )
+    points, note = _points(found, clients, rows, measured, _STANDING)
+    if _have_room(np.log(rows), measured):
+        points = [replace(series, annotate=True) for series in points]
     mean = Series("dashed", [rows.min(), rows.max()], [found.test["mean"]] * 2, "mean", "grey")
     caption = f"Small clients scatter more by chance alone.{note}"
     return Chart("Score and size", "client's rows", found.scale.axis, [mean, *points], caption, x_log=True)
@@ -162,20 +159,18 @@ def column(clients: Sequence[Mapping[str, Any]], key: str) -> list[Any]:
     return [client[key] for client in clients]
 
 
-def _by_name(found: Findings, clients: Sequence[ClientEntry]) -> tuple[list[ClientEntry], dict[float, str]]:
+def _by_name(found: Findings, clients: Sequence[ClientEntry]) -> tuple[list[ClientEntry], Ticks]:
     """Clients as the rows of a chart, with the lowest score on top, and the rows' labels."""
     clients = sorted(clients, key=lambda client: -found.sign * client["score"])
-    return clients, {row: shortened(printable(client["client"]), 22) for row, client in enumerate(clients)}
+    return clients, row_ticks(column(clients, "client"))
 
 
 def _have_room(x: np.ndarray, y: np.ndarray) -> bool:
     """Whether points are few and far enough apart to have their names beside them."""
     if len(x) > MOST_ANNOTATED:
         return False
-    across, up = (
-        np.abs(values - values[:, None]) <= part * np.ptp(values) for values, part in ((x, 0.3), (y, 0.07))
-    )
-    return bool((across & up).sum() == len(x))
+    near = (abs(x - x[:, None]) <= 0.3 * np.ptp(x)) & (abs(y - y[:, None]) <= 0.07 * np.ptp(y))
+    return bool(near.sum() == len(x))
 
 
 def _thinned(count: int, most: int) -> np.ndarray:
@@ -196,12 +191,7 @@ def _steps(history: History, key: str) -> tuple[list[int], list[float]]:
 
 
 def _points(
-    found: Findings,
-    clients: Sequence[ClientEntry],
-    x: np.ndarray,
-    y: np.ndarray,
-    marks: Marks,
-    annotate: bool = False,
+    found: Findings, clients: Sequence[ClientEntry], x: np.ndarray, y: np.ndarray, marks: Marks
 ) -> tuple[list[Series], str]:
     """Clients as points in the style of their finding, and a note if there were too many to draw."""
     names = column(clients, "client")
@@ -216,6 +206,5 @@ def _points(
         shown = members[np.argsort(y[members], kind="stable")][_thinned(len(members), share)]
         drawn += len(shown)
         if len(shown):
-            labels = [names[index] for index in shown]
-            series.append(Series(kind, x[shown], y[shown], label, colour, labels, annotate=annotate))
+            series.append(Series(kind, x[shown], y[shown], label, colour, [names[index] for index in shown]))
     return series, f" {drawn:,} of {len(names):,} clients are drawn." * (drawn < len(names))

@@ -26,13 +26,15 @@ _STYLES: dict[str, dict] = {
 class NotebookFigure(Figure):
     """A figure that shows itself in a notebook even where pyplot was never loaded."""
 
-    def _repr_png_(self) -> bytes:
+    def png(self, dpi: int | None = None) -> bytes:
         picture = BytesIO()
-        self.savefig(picture, format="png")
+        self.savefig(picture, format="png", dpi=dpi)
         return picture.getvalue()
 
+    _repr_png_ = png
 
-def figure(*charts: Chart) -> Figure:
+
+def figure(*charts: Chart) -> NotebookFigure:
     """The charts side by side."""
     rows = max(len(chart.y_ticks or ()) for chart in charts)
     drawing = NotebookFigure(figsize=(6.4 * len(charts), max(4, 1.5 + rows / 5)), layout="constrained")
@@ -49,8 +51,8 @@ def _draw(axes: Axes, chart: Chart) -> None:
     artists = [_draw_series(axes, series) for series in chart.series]
     across, up = chart.axes()
     axes.set(xscale="log" if chart.x_log else "linear", yscale="log" if chart.y_log else "linear")
-    axes.set_xticks(list(across.ticks), [printable(label) for label in across.ticks.values()])
-    axes.set_yticks(list(up.ticks), [printable(label) for label in up.ticks.values()])
+    axes.set_xticks(list(across.ticks), list(across.ticks.values()))
+    axes.set_yticks(list(up.ticks), list(up.ticks.values()))
     axes.set(xlim=across.limits, ylim=up.limits, xlabel=chart.x_label, ylabel=chart.y_label, axisbelow=True)
     axes.set_title(chart.title, loc="left")
     axes.minorticks_off()

@@ -1,16 +1,15 @@
 """What a summary says, worked out once for the verdict, the terminal, the charts and the page."""
 
 import heapq
-from functools import cached_property
 from typing import cast
 
 import numpy as np
 
 from evenfed.metrics.fairness import tenth
 from evenfed.report.words import Scale, printable
-from evenfed.summary import AuditSummary, ClientEntry, RunSummary, Summary, by_name
+from evenfed.summary import ClientEntry, RunSummary, Summary, by_name
 
-FIGURE_LABELS = {
+METRIC_LABELS = {
     "mean": "mean client",
     "pooled": "all rows",
     "worst": "worst client",
@@ -35,76 +34,57 @@ class Findings:
 
     def __init__(self, summary: Summary) -> None:
         self.summary = summary
-        self.scale = Scale.of(summary)
+        self.scale = Scale(summary["metric"], summary["test"]["mean"])
         self.sign = self.scale.metric.sign
         self.test = summary["test"]
-        self.baseline = summary.get("baseline")
+        self.baseline = summary.get("baseline") or {}
         self.uncertainty = summary["uncertainty"]
         self.is_audit = "prediction" in summary
         self.run = None if self.is_audit else cast(RunSummary, summary)
-        self.audit = audit = cast(AuditSummary, summary) if self.is_audit else None
-        self.model_name = printable(audit["prediction"]) if audit else "this model"
-        self.baseline_name = printable((audit and audit["against"]) or "baseline")
+        self.model_name = printable(by_name(summary).get("prediction", "this model"))
+        self.baseline_name = printable((self.is_audit and by_name(summary)["against"]) or "baseline")
         self.marked = {key: set(by_name(self.uncertainty)[key]) for key in FINDINGS}
+        self.scored = [client for client in summary["clients"] if client["score"] is not None]
+        self.is_changed = bool(self.baseline) and any(one["score"] != one["baseline"] for one in self.scored)
+        # Those with a score under both models, if the models differ.
+        self.paired = [one for one in self.scored if one["baseline"] is not None] if self.is_changed else []
 
-    @cached_property
-    def scored(self) -> list[ClientEntry]:
-        return [client for client in self.summary["clients"] if client["score"] is not None]
-
-    @cached_property
-    def is_changed(self) -> bool:
-        """Whether there is a baseline, and any client's score differs from it."""
-        return self.baseline is not None and any(
-            client["score"] != client["baseline"] for client in self.scored
-        )
-
-    @cached_property
-    def paired(self) -> list[ClientEntry]:
-        """The clients that have a score under both models."""
-        return [client for client in self.scored if client["baseline"] is not None]
-
-    @cached_property
     def gains(self) -> np.ndarray:
         """By how much each of `paired` is served better than under the baseline."""
         return self.sign * np.array([client["score"] - client["baseline"] for client in self.paired])
 
-    @property
-    def spread_is_noise(self) -> bool:
-        """Whether the scores could be those of clients who are all served alike."""
-        return not self.uncertainty["test"]["variance"][0] and not self.marked["behind"]
+    def change(self, key: str) -> float | None:
+        """A metric less the baseline's, where both are defined."""
+        return None if None in (self.test[key], self.baseline[key]) else self.test[key] - self.baseline[key]
 
     def label(self, key: str) -> str:
-        """A figure's name in a sentence. Below 20 clients, a tenth is one client."""
-        label = FIGURE_LABELS[key]
+        """A metric's name in a sentence. Below 20 clients, a tenth is one client."""
+        label = METRIC_LABELS[key]
         return label.replace("tenth", "client") if tenth(len(self.scored)) == 1 else label
 
     def is_clear(self, key: str) -> bool:
-        """Whether a figure's change from the baseline has an interval on its own side of zero."""
-        assert self.baseline is not None
+        """Whether a metric's change from the baseline has an interval on its own side of zero."""
         change = self.test[key] - self.baseline[key]
         limits = (self.uncertainty["change"] or {}).get(key) or (None,)
         return all(limit is not None and limit * change > 0 for limit in limits)
 
     def hardest_hit(self, most: int) -> list[ClientEntry]:
         """Of those who are clearly worse off, the ones who lost the most."""
-        return heapq.nsmallest(
-            most,
-            self.those("worse_off"),
-            key=lambda client: self.sign * (client["score"] - client["baseline"]),
-        )
+        losers = self._those("worse_off")
+        return heapq.nsmallest(most, losers, key=lambda one: self.sign * (one["score"] - one["baseline"]))
 
     def worst(self, most: int, among: str | None = None) -> list[ClientEntry]:
-        """The worst served by the hopeful end of their intervals, which bad luck on few rows cannot sink."""
+        """The worst served by the better end of their intervals, which bad luck on few rows cannot sink."""
         behind = self.marked["behind"]
 
         def rank(client: ClientEntry) -> tuple[bool, float, float]:
-            hopeful = client["high"] if self.sign > 0 else client["low"]
-            bound = client["score"] if hopeful is None else hopeful
+            better_end = client["high"] if self.sign > 0 else client["low"]
+            bound = client["score"] if better_end is None else better_end
             return client["client"] not in behind, self.sign * bound, self.sign * client["score"]
 
-        return heapq.nsmallest(most, self.scored if among is None else self.those(among), key=rank)
+        return heapq.nsmallest(most, self.scored if among is None else self._those(among), key=rank)
 
-    def those(self, finding: str) -> list[ClientEntry]:
+    def _those(self, finding: str) -> list[ClientEntry]:
         marked = self.marked[finding]
         return [client for client in self.scored if client["client"] in marked] if marked else []
 

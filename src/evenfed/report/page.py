@@ -1,19 +1,47 @@
-"""The report of a run or an audit, as one HTML page that needs nothing else."""
+"""HTML pages that need nothing else, and the one of a run or an audit. All that goes in is escaped."""
 
 from itertools import islice
-from pathlib import PureWindowsPath
-from typing import NamedTuple
+from pathlib import Path, PureWindowsPath
+from typing import Any, NamedTuple
 
-from evenfed.report import charts
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from markupsafe import Markup
+
+from evenfed.errors import counted
+from evenfed.report import charts, svg
 from evenfed.report.charts import History
 from evenfed.report.findings import Findings
-from evenfed.report.html import fill, framed
-from evenfed.report.tables import candidates_table, clients_rows, figures_table
-from evenfed.report.words import INTERVAL, requirement_line
-from evenfed.summary import Summary
+from evenfed.report.tables import candidates_table, clients_rows, metrics_table
+from evenfed.report.words import INTERVAL, columns_by_role, data_line, interval, printable, requirement_line
+from evenfed.summary import Summary, by_name
 
 MOST_CLIENTS = 1000
 NOTEBOOK_CLIENTS = 100
+
+
+def fill(template: str, **values: Any) -> str:
+    """The page that a file in `templates/` makes of `values`."""
+    environment = Environment(
+        loader=FileSystemLoader(Path(__file__).with_name("templates")),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        finalize=_printable,
+    )
+    helpers = svg.draw, svg.swatch, columns_by_role, counted, data_line
+    environment.globals.update({helper.__name__: helper for helper in helpers})
+    return environment.get_template(template).render(values)
+
+
+def framed(page: str) -> str:
+    """A page for a notebook, in a frame that keeps their styles and scripts apart."""
+    frame = Markup('<iframe title="evenfed" sandbox="allow-scripts" srcdoc="{}" style="{}"></iframe>')
+    return str(frame.format(page, "width:100%;height:720px;border:0;resize:vertical"))
+
+
+def _printable(value: Any) -> Any:
+    return printable(value) if isinstance(value, str) and not isinstance(value, Markup) else value
 
 
 def render(summary: Summary, history: History = (), most_clients: int = MOST_CLIENTS) -> str:
@@ -22,17 +50,16 @@ def render(summary: Summary, history: History = (), most_clients: int = MOST_CLI
     listed = found.worst(most_clients)
     unscored = (client for client in summary["clients"] if client["score"] is None)
     listed += islice(unscored, most_clients - len(listed))
+    required = by_name(summary)["requirements"] if found.is_audit else ()
     tried = found.run and found.run.get("candidates")
     return fill(
         "report.html",
         summary=summary,
         found=found,
         source=PureWindowsPath(summary["data"]["source"]).name,  # which knows both kinds of slash
-        requirements=[requirement_line(entry) for entry in found.audit["requirements"]]
-        if found.audit
-        else [],
+        requirements=[requirement_line(entry) for entry in required],
         headline=_headline(found),
-        figures=figures_table(found, full=True),
+        figures=metrics_table(found, full=True),
         clients=clients_rows(found, listed, full=True),
         candidates=candidates_table(found, tried) if tried else None,
         scores=charts.scores(found),
@@ -49,7 +76,7 @@ def notebook(summary: Summary, history: History = ()) -> str:
 
 
 class Tile(NamedTuple):
-    """One of the few figures at the top. `tone` is "good" or "bad" where `change` is beyond noise."""
+    """One of the few numbers at the top. `tone` is "good" or "bad" where `change` is beyond noise."""
 
     label: str
     value: str
@@ -69,12 +96,9 @@ def _headline(found: Findings) -> list[Tile]:
 
 def _tile(found: Findings, key: str) -> Tile:
     scale, value = found.scale, found.test[key]
-    tile = Tile(
-        found.label(key), scale.score(value), [f"{INTERVAL} {scale.interval(found.uncertainty['test'][key])}"]
-    )
-    if not found.is_changed or found.baseline is None or None in (value, found.baseline[key]):
-        return tile
-    change = value - found.baseline[key]
-    tile.notes.append(f"{found.baseline_name} {scale.score(found.baseline[key])}")
+    notes = [f"{INTERVAL} {interval(found.uncertainty['test'][key], scale.like)}"]
+    if not found.is_changed or (change := found.change(key)) is None:
+        return Tile(found.label(key), scale.score(value), notes)
+    notes.append(f"{found.baseline_name} {scale.score(found.baseline[key])}")
     tone = ("good" if found.sign * change > 0 else "bad") * found.is_clear(key)
-    return tile._replace(change=scale.number(change, signed=True), tone=tone)
+    return Tile(found.label(key), scale.score(value), notes, scale.number(change, signed=True), tone)

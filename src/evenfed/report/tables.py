@@ -1,11 +1,11 @@
 """Tables as plain cells, for the terminal and the page alike."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
 from evenfed.metrics.fairness import KEYS
-from evenfed.report.findings import FIGURE_LABELS, Findings
+from evenfed.report.findings import METRIC_LABELS, Findings
 from evenfed.report.words import INTERVAL, MISSING, Scale, interval, number
 from evenfed.summary import CandidateEntry, ClientEntry, Summary, by_name
 
@@ -16,16 +16,18 @@ class Cell:
 
     text: str
     value: float | None = None
-    span: tuple[float, float, float] | None = None
+    span: tuple[float, ...] | None = None
 
 
-@dataclass(frozen=True)
+Row = Sequence[Cell | str]
+
+
 class Table:
     """Rows under headings. The first column and those in `words` hold text; the others hold numbers."""
 
-    headings: Sequence[str]
-    rows: Sequence[Sequence[Cell]]
-    words: Sequence[str] = ()
+    def __init__(self, headings: Sequence[str], rows: Iterable[Row], words: Sequence[str] = ()) -> None:
+        self.headings, self.words = headings, words
+        self.rows = [[cell if isinstance(cell, Cell) else Cell(cell) for cell in row] for row in rows]
 
     def is_text(self, column: int) -> bool:
         return column == 0 or self.headings[column] in self.words
@@ -35,10 +37,10 @@ def number_cell(value: float | None, like: float | None = None, signed: bool = F
     return Cell(number(value, like=like, signed=signed), value)
 
 
-def figures_table(found: Findings, *, full: bool) -> Table:
-    """The fairness figures beside the baseline's. The full table adds auto's other models and the loss."""
+def metrics_table(found: Findings, *, full: bool) -> Table:
+    """The fairness metrics beside the baseline's. The full table adds auto's other models and the loss."""
     summary, scale = found.summary, found.scale
-    baseline = found.baseline if found.is_changed else None
+    baseline = found.baseline if found.is_changed else {}
     others = {name: by_name(summary)[key] for key, name in _other_models(summary) if full}
     loss = summary["test_loss"] if full and summary["metric"] != "loss" else {"mean": None}
     headings = ["", found.model_name, INTERVAL]
@@ -47,17 +49,16 @@ def figures_table(found: Findings, *, full: bool) -> Table:
     rows = []
     for key in KEYS if len(found.scored) > 1 else ["mean"]:
         value = found.test[key]
-        like = scale.like_for(key, max(value or 0, ((baseline or {}).get(key) or 0) / 10))
-        texts = [FIGURE_LABELS[key], number(value, like=like)]
+        like = scale.like_for(key, max(value or 0, (baseline.get(key) or 0) / 10))
+        texts = [METRIC_LABELS[key], number(value, like=like)]
         texts.append(interval((found.uncertainty["test"] or {}).get(key), like))
         if baseline:
-            change = None if None in (value, baseline[key]) else value - baseline[key]
-            texts += [number(baseline[key], like=like), number(change, like=like, signed=True)]
+            texts += [number(baseline[key], like=like), number(found.change(key), like=like, signed=True)]
             texts.append(interval((found.uncertainty["change"] or {}).get(key), like, signed=True))
-        texts += [number(figures[key], like=like) for figures in others.values()]
+        texts += [number(metrics[key], like=like) for metrics in others.values()]
         if loss["mean"] is not None:
             texts.append(number(loss[key], like=Scale("loss", loss["mean"]).like_for(key, loss[key])))
-        rows.append([Cell(text) for text in texts])
+        rows.append(texts)
     return Table(headings, rows)
 
 
@@ -73,10 +74,10 @@ def clients_rows(found: Findings, clients: Sequence[ClientEntry], *, full: bool)
         points = client["low"], client["score"], client["high"]
         span = None
         if full and None not in points and most > least:
-            low, point, high = ((value - least) / (most - least) for value in points)
-            span = low, point, high
+            span = tuple((value - least) / (most - least) for value in points)
+        better_end = client["high" if found.sign > 0 else "low"]
         cells = [Cell(client["client"]), score(client["score"])]
-        cells.append(Cell(scale.interval(points[::2]), client["high" if found.sign > 0 else "low"], span))
+        cells.append(Cell(interval(points[::2], scale.like), better_end, span))
         cells.append(Cell(f"{client['test']:,}", client["test"]))
         if found.is_changed:
             both = None not in (client["score"], client["baseline"])
@@ -84,7 +85,7 @@ def clients_rows(found: Findings, clients: Sequence[ClientEntry], *, full: bool)
             if full:
                 cells.append(score(client["score"] - client["baseline"] if both else None, signed=True))
                 change = client["change_low"], client["change_high"]
-                cells.append(Cell(scale.interval(change, signed=True), change[0]))
+                cells.append(Cell(interval(change, scale.like, signed=True), change[0]))
         return [*cells, *(score(by_name(client).get(key)) for key, _ in others), Cell(found.notes(client))]
 
     headings = ["client", scale.label, INTERVAL, "rows" if found.is_audit else "test rows"]
@@ -104,21 +105,21 @@ def candidates_table(found: Findings, candidates: Sequence[CandidateEntry]) -> T
     def setting(value: float | None) -> Cell:
         return Cell(MISSING if value is None else f"{float(f'{value:.3g}'):g}", value)
 
-    def row(candidate: CandidateEntry) -> list[Cell]:
+    def row(candidate: CandidateEntry) -> Row:
         validation = candidate["validation"]
         return [
-            Cell(candidate["kind"]),
+            candidate["kind"],
             setting(candidate["q"]),
-            Cell(candidate["weighting"]),
+            candidate["weighting"],
             *(setting(by_name(candidate).get(key)) for key in ("l2", "strength", "anchor")),
             Cell(number(candidate["figure"], digits=4), candidate["figure"]),
             *(number_cell(validation[key], found.scale.like_for(key, validation[key])) for key in keys),
-            Cell("chosen" if candidate["chosen"] else ""),
+            "chosen" if candidate["chosen"] else "",
         ]
 
-    rows = [row(candidate) for candidate in candidates]
-    settings = ["model", "q", "weighting", "l2", "strength", "anchor", "stressed loss"]
-    return Table([*settings, *(FIGURE_LABELS[key] for key in keys), "choice"], rows, ["weighting", "choice"])
+    headings = ["model", "q", "weighting", "l2", "strength", "anchor", "stressed loss"]
+    headings += [*(METRIC_LABELS[key] for key in keys), "choice"]
+    return Table(headings, map(row, candidates), words=["weighting", "choice"])
 
 
 def _other_models(summary: Summary) -> list[tuple[str, str]]:

@@ -4,22 +4,23 @@ from collections.abc import Sequence
 
 import numpy as np
 from rich import box
-from rich.console import Console
+from rich.console import Console, JustifyMethod
 from rich.padding import Padding
 from rich.table import Column
 from rich.table import Table as Grid
 from rich.text import Text
 
-from evenfed.report.axes import even_ticks
+from evenfed.report.chart import even_ticks
 from evenfed.report.findings import Findings
-from evenfed.report.tables import Table, clients_rows, figures_table
+from evenfed.report.tables import Table, clients_rows, metrics_table
 from evenfed.report.words import capitalised, columns_by_role, data_line, printable, shortened
-from evenfed.summary import DataEntry, Summary
+from evenfed.summary import DataEntry, Summary, by_name
 
 WIDEST = 100
 WORST_SHOWN = 5
 COLUMNS_SHOWN = 14
 BAR_WIDTH = 20
+_ASCII_RULE = box.Box("    \n    \n -- \n" + "    \n" * 5, ascii=True)
 
 
 def print_data(console: Console, data: DataEntry) -> None:
@@ -33,24 +34,23 @@ def print_data(console: Console, data: DataEntry) -> None:
         ]
         more = f" and {len(columns) - len(shown):,} more" * (len(shown) < len(columns))
         grid.add_row(role, text(console, ", ".join(names) + more))
-    if grid.row_count:
-        _print(console, Padding.indent(grid, 2))
+    _print(console, Padding.indent(grid, 2))
     for note in data.get("notes") or ():
         _print(console, Padding.indent(text(console, note, "dim"), 2))
 
 
 def print_results(console: Console, summary: Summary) -> None:
-    """Show the figures, how clients' scores are spread, the worst served, and last of all the verdict."""
+    """Show the metrics, how clients' scores are spread, the worst served, and last of all the verdict."""
     found = Findings(summary)
     if found.scored:
         print_heading(console, capitalised(found.scale.axis) + " on test rows" * (not found.is_audit))
-        print_table(console, figures_table(found, full=False), bold=("mean client", "worst tenth"))
+        print_table(console, metrics_table(found, full=False), bold=("mean client", "worst tenth"))
     if len(found.scored) > 1:
         print_heading(console, f"Number of clients by {found.scale.label}, worst first")
         _print(console, Padding.indent(_histogram(console, found), 2))
         print_heading(console, "Worst served, allowing for the luck of few rows")
         print_table(console, clients_rows(found, found.worst(WORST_SHOWN), full=False))
-    print_section(console, "What auto chose, and why", found.run.get("reasons", ()) if found.run else ())
+    print_section(console, "What auto chose, and why", by_name(summary).get("reasons", ()))
     print_section(console, "Verdict", summary["verdict"])
 
 
@@ -81,16 +81,11 @@ def print_sentences(console: Console, sentences: Sequence[str]) -> None:
 
 def print_table(console: Console, table: Table, bold: Sequence[str] = ()) -> None:
     """Print a table; rows whose first cell is in `bold` stand out."""
-    rule = (
-        box.Box("    \n    \n -- \n" + "    \n" * 5, ascii=True) if console.options.ascii_only else box.SIMPLE
-    )
+    rule = _ASCII_RULE if console.options.ascii_only else box.SIMPLE
     grid = Grid(box=rule, show_edge=False, pad_edge=False, collapse_padding=True, header_style="dim")
     for index, heading in enumerate(table.headings):
-        grid.add_column(
-            text(console, shortened(heading, 24)),
-            justify="left" if table.is_text(index) else "right",
-            overflow="fold",
-        )
+        side: JustifyMethod = "left" if table.is_text(index) else "right"
+        grid.add_column(text(console, shortened(heading, 24)), justify=side, overflow="fold")
     for row in table.rows:
         cells = (text(console, shortened(cell.text, 60)) for cell in row)
         grid.add_row(*cells, style="bold" if row[0].text in bold else None)
@@ -115,15 +110,13 @@ def _histogram(console: Console, found: Findings) -> Grid:
     grid.add_column(justify="right", no_wrap=True)
     for name in series:
         grid.add_column(text(console, shortened(name, BAR_WIDTH)), overflow="fold")
+
+    def bar(count: int, style: str) -> Text:
+        length = int(np.ceil(BAR_WIDTH * count / tallest))
+        return Text.assemble((block * length, style), f" {count:,}") if count else Text()
+
     for index in range(len(edges) - 1)[:: found.sign]:
-        bars = [
-            Text.assemble(
-                (block * int(np.ceil(BAR_WIDTH * column[index] / tallest)), style), f" {column[index]:,}"
-            )
-            if column[index]
-            else Text()
-            for column, style in zip(counts, ("cyan", "dim"), strict=False)
-        ]
+        bars = map(bar, (column[index] for column in counts), ("cyan", "dim"))
         grid.add_row(f"{labels[index]} to {labels[index + 1]:>{max(map(len, labels))}}", *bars)
     return grid
 

@@ -28,11 +28,9 @@ def _who(found: Findings) -> str:
     if clients == 1:
         only = "There is one client" if len(found.summary["clients"]) == 1 else "One client has a score"
         return f"{only}, whose {scale.label} is {mean}; fairness needs more than one to compare."
-    behind = (
-        _are(found, "behind", found.worst(NAMED, "behind"))
-        if found.marked["behind"]
-        else "no single client is"
-    )
+    behind = "no single client is"
+    if found.marked["behind"]:
+        behind = _are(found, "behind", found.worst(NAMED, "behind"))
     return (
         f"{capitalised(scale.label)} averages {mean} over {clients:,} clients and is {worst} for the "
         f"{found.label('worst10')}; {behind} clearly behind."
@@ -47,7 +45,7 @@ def _how_sure(found: Findings) -> str:
     share = found.uncertainty["noise_share"]
     if share is None:
         spread = "Every client scored the same"
-    elif found.spread_is_noise:
+    elif not intervals["variance"][0] and not found.marked["behind"]:
         spread = "The spread between clients may be only sampling noise"
     else:
         part = "under 1%" if share < 0.01 else "most" if share > 0.95 else f"about {share:.0%}"
@@ -60,7 +58,7 @@ def _how_sure(found: Findings) -> str:
 
 def _fix(found: Findings) -> str:
     summary = found.run
-    if found.baseline is None:
+    if not found.baseline:
         if summary is None:
             return "Only one model was audited; pass --against to see who gains and who loses by another."
         return (
@@ -104,23 +102,21 @@ def _details(found: Findings) -> Iterator[str]:
 
 
 def _gains(found: Findings) -> str:
-    words = {0: "none", len(found.gains): "all"}
-    gained, lost = (
-        words.get(count, f"{count:,}") for count in ((found.gains > 0).sum(), (found.gains < 0).sum())
-    )
+    gains = found.gains()
+    words = {0: "none", len(gains): "all"}
+    gained, lost = (words.get(count, f"{count:,}") for count in ((gains > 0).sum(), (gains < 0).sum()))
     sure = {"gain": len(found.marked["better_off"]), "loss": len(found.marked["worse_off"])}
     clear = [counted(count, noun, "losses" * (noun == "loss")) for noun, count in sure.items() if count]
-    chance = (
-        f"{' and '.join(clear)} {'is' if sum(sure.values()) == 1 else 'are'} beyond noise"
-        if clear
-        else "no single client's change is beyond noise"
-    )
-    return f"Of {len(found.gains):,} clients, {gained} scored better and {lost} scored worse; {chance}."
+    chance = "no single client's change is"
+    if clear:
+        chance = f"{' and '.join(clear)} {'is' if sum(sure.values()) == 1 else 'are'}"
+    scored = f"{gained} scored better and {lost} scored worse"
+    return f"Of {len(gains):,} clients, {scored}; {chance} beyond noise."
 
 
 def _sources(found: Findings, summary: RunSummary) -> Iterator[str]:
     """How much of the change came from the shared model's objective, and how much from personal models."""
-    settings, shared = _settings(summary), summary.get("shared")
+    settings, shared, scale = _settings(summary), summary.get("shared"), found.scale
     if not summary["q"] and _tried_q(summary):
         yield "No q above 0 beat q = 0 on the validation rows."
     if not summary["personalized"]:
@@ -128,10 +124,10 @@ def _sources(found: Findings, summary: RunSummary) -> Iterator[str]:
             yield f"All of the change came from {settings}; there are no personal models."
     elif not settings:
         yield "All of the change came from personal models."
-    elif found.baseline and shared and None not in (found.baseline["mean"], shared["mean"]):
+    elif shared and None not in (found.baseline["mean"], shared["mean"]):
 
         def part(before: FairnessMetrics, after: FairnessMetrics) -> str:
-            mean, worst = (found.scale.change(after[key] - before[key]) for key in ("mean", "worst10"))
+            mean, worst = (scale.amount(after[key] - before[key], signed=True) for key in ("mean", "worst10"))
             return f"moved the mean by {mean} and the {found.label('worst10')} by {worst}"
 
         yield f"The choice of {settings} {part(found.baseline, shared)}."
@@ -149,17 +145,13 @@ def _tried_q(summary: RunSummary) -> bool:
 
 
 def _moved(found: Findings, key: str) -> str:
-    assert found.baseline is not None
     subject = "the mean" if key == "mean" else f"the {found.label(key)}"
-    if found.baseline[key] is None:
+    if (change := found.change(key)) is None:
         return f"{subject} cannot be compared"
-    change = found.test[key] - found.baseline[key]
     if found.scale.number(abs(change)) == found.scale.number(0):
         return f"{subject} stayed the same"
     verb = "improved" if found.sign * change > 0 else "got worse"
-    return (
-        f"{subject} {verb} by {found.scale.amount(change)}{'' if found.is_clear(key) else ' (within noise)'}"
-    )
+    return f"{subject} {verb} by {found.scale.amount(change)}" + " (within noise)" * (not found.is_clear(key))
 
 
 def _are(found: Findings, finding: str, first: Sequence[ClientEntry]) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 
 from evenfed.errors import counted
 from evenfed.registry import METRICS
-from evenfed.summary import ColumnEntry, DataEntry, Summary
+from evenfed.summary import ColumnEntry, DataEntry
 
 Entry = Mapping[str, Any]
 
@@ -53,10 +53,6 @@ class Scale:
         self.label = self.metric.label
         self.axis = f"{self.label} (%)" if self.metric.percent else f"{self.label} (lower is better)"
 
-    @classmethod
-    def of(cls, summary: Summary) -> "Scale":
-        return cls(summary["metric"], summary["test"]["mean"])
-
     def like_for(self, key: str, variance: float | None) -> float | None:
         """A number whose three significant digits suit a fairness metric, given a typical `variance`."""
         if key in ("gini", "jain", "entropy"):
@@ -72,16 +68,9 @@ class Scale:
         """A score in a sentence: "80.6%"."""
         return self.number(value) + "%" * (self.metric.percent and value is not None)
 
-    def amount(self, change: float) -> str:
-        """The size of a change in a sentence: "1.2 points"."""
-        return self.number(abs(change)) + " points" * self.metric.percent
-
-    def change(self, change: float) -> str:
-        """A change with its sign: "-1.2 points"."""
-        return self.number(change, signed=True) + " points" * self.metric.percent
-
-    def interval(self, limits: Sequence[float | None] | None, signed: bool = False) -> str:
-        return interval(limits, self.like, signed)
+    def amount(self, change: float, signed: bool = False) -> str:
+        """A change in a sentence: "1.2 points", or "-1.2 points" if it is `signed`."""
+        return self.number(change if signed else abs(change), signed) + " points" * self.metric.percent
 
 
 def interval(limits: Sequence[float | None] | None, like: float | None = None, signed: bool = False) -> str:
@@ -113,6 +102,6 @@ def columns_by_role(data: DataEntry) -> dict[str, list[ColumnEntry]]:
 
 
 def requirement_line(entry: Entry) -> str:
-    """Whether a requirement of an audit is met, and by what figure."""
+    """Whether a requirement of an audit is met, and by what value."""
     value = "undefined" if entry["value"] is None else f"{entry['value']:.6g}"
     return f"{'Met' if entry['met'] else 'Not met'}: {entry['requirement']}, as the figure is {value}."

@@ -1,6 +1,6 @@
-"""The fairness figures of predictions that were made elsewhere."""
+"""The fairness metrics of predictions that were made elsewhere."""
 
-from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,7 @@ from evenfed.options.command import command_line
 from evenfed.registry import METRICS
 from evenfed.report.verdict import verdict
 from evenfed.studies.audit_columns import PredictionColumns
-from evenfed.summary import AuditSummary
+from evenfed.summary import AuditSummary, by_name
 
 _COUNTS = ("behind", "worse_off")
 
@@ -39,15 +39,11 @@ def audit_summary(source: Any, options: AuditOptions) -> AuditSummary:
 
     order = np.flatnonzero(kept)[np.argsort(clients.codes[kept], kind="stable")]
     bounds = np.concatenate([[0], np.bincount(clients.codes[kept], minlength=len(clients.names)).cumsum()])
-    truth, (ours, *other) = read.truth[order], [_taken(model, order) for model in read.models]
-    against = other[0] if other else None
-    scored = tally(read.metric, truth, ours, bounds, classes=read.classes, against=against, detail=True)
-    baseline = (
-        tally(read.metric, truth, other[0], bounds, classes=read.classes, detail=True) if other else None
-    )
+    ours, *others = (_taken(model, order) for model in read.models)
+    score = partial(tally, read.metric, read.truth[order], bounds=bounds, classes=read.classes, detail=True)
+    scored, baseline = (score(ours, against=others[0]), score(others[0])) if others else (score(ours), None)
     found = results(clients.names.to_list(), None, scored, seed=options.seed, baseline=baseline)
-    marked: Mapping[str, Any] = found["uncertainty"]
-    reached = found["test"] | {key: len(marked[key]) for key in _COUNTS}
+    reached = found["test"] | {key: len(by_name(found["uncertainty"])[key]) for key in _COUNTS}
     fractions = _fraction_warnings(requirements) if METRICS[read.metric].percent else []
     facts: AuditSummary = {
         "format": 1,
@@ -95,7 +91,7 @@ def _requirement(text: str, options: AuditOptions) -> Requirement:
 
 
 def _fraction_warnings(requirements: dict[str, Requirement]) -> list[str]:
-    """A bound of 0.7 on a figure in percent would let nearly anything pass."""
+    """A bound of 0.7 on a metric in percent would let nearly anything pass."""
     return [
         f"Scores are in percent, so {text} sets a bound of {wanted.bound:g}%, not {100 * wanted.bound:g}%."
         for text, wanted in requirements.items()
@@ -131,14 +127,10 @@ def _complete_rows(table: Table, clients: Labels, filled: dict[str, Mask]) -> Ma
     for column, rows in filled.items():
         if not rows.all():
             gaps = np.bincount(clients.codes[~rows & (clients.codes >= 0)], minlength=1)
-            most = (
-                f", {gaps.max():,} of them for {shown(clients.names[int(gaps.argmax())])}"
-                if gaps.any()
-                else ""
-            )
-            table.warn(
-                f"Left out {counted(int((~rows).sum()), 'row')} where {shown(column)} is missing{most}."
-            )
+            warning = f"Left out {counted(int((~rows).sum()), 'row')} where {shown(column)} is missing"
+            if gaps.any():
+                warning += f", {gaps.max():,} of them for {shown(clients.names[int(gaps.argmax())])}"
+            table.warn(f"{warning}.")
     return kept
 
 

@@ -18,6 +18,7 @@ from evenfed.tasks.task import Task, usual_task
 LEAST_PROBABILITY = 1e-15
 _ROUNDING = 0.02  # how far from 1 rounded probabilities may add up
 _MOST_STRAYS = 0.2
+_NUMBER = r"^\s*[+-]?[\d.,]+\s*$"
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,7 @@ class PredictionColumns:
         return kind.read_predictions(self, metric)
 
     def labels(self, task: type[Task], metric: str | None) -> Audited:
-        return _Classes(self.table, self.target, self.models).read(task, metric)
+        return _Classes(self, task, metric).read()
 
     def numbers(self, task: type[Task], metric: str | None, losses: Callable[..., np.ndarray]) -> Audited:
         """`losses(predicted, truth)` gives each row's loss."""
@@ -66,47 +67,34 @@ class PredictionColumns:
         return not said.dtype.is_float() and ArrayTarget(truth.to_numpy(), len(truth), None).holds_labels()
 
 
-def _is_mostly_numbers(cells: pl.Series) -> bool:
-    return (
-        cells.dtype == pl.String and cells.str.contains(r"^\s*[+-]?[\d.,]+\s*$").sum() > 0.8 * cells.count()
-    )
-
-
 class _Classes:
     """Labels are matched by key, so that "Yes" is "yes" and 1.0 is 1."""
 
-    def __init__(self, table: Table, target: str, models: list[str]) -> None:
-        self.table, self.target, self.models = table, target, models
-        self.cells = {column: table.labels(column) for column in (target, *models)}
-        self.labels = self.cells[target].drop_nulls().unique().sort()
+    def __init__(self, columns: PredictionColumns, task: type[Task], metric: str | None) -> None:
+        self.table, self.target, self.models, self.task = columns.table, columns.target, columns.models, task
+        self.cells = {column: self.table.labels(column) for column in (self.target, *self.models)}
+        self.labels = self.cells[self.target].drop_nulls().unique().sort()
         self.keys = label_keys(self.labels).to_list()
         self.filled = {column: cells.is_not_null().to_numpy() for column, cells in self.cells.items()}
-
-    def read(self, task: type[Task], metric: str | None) -> Audited:
-        if metric is None and any(
-            self._is_score(model) and self.cells[model].dtype.is_float() for model in self.models
-        ):
+        floats = [model for model in self.models if self.cells[model].dtype.is_float()]
+        if metric is None and any(map(self._is_score, floats)):
             metric = "auc"
             self.table.warn("The predictions are scores and not labels, so they were judged by AUC.")
-        metric = task.choose_metric(metric)
-        columns = [self._probability_columns(model) for model in self.models]
+        self.metric = task.choose_metric(metric)
+        self.columns = [self._probability_columns(model) for model in self.models]
         # The model's own classes come first: as in training, AUC ranks those alone.
-        known = list(columns[0]) if len(columns[0]) > 1 else self.keys
-        keys = pl.Series(list(dict.fromkeys([*known, *self.keys])), dtype=pl.String)
-        truth = self._codes(self.target, keys)
-        said = [
-            self._predictions(*pair, keys, truth, metric) for pair in zip(self.models, columns, strict=True)
-        ]
-        if metric == "auc":
-            said = [
-                Predictions(p.values, np.asarray(p.probabilities)[:, : len(known)], p.losses) for p in said
-            ]
-            truth = np.where(truth < len(known), truth, -1)
-        classes = len(known) if metric == "auc" else len(keys)
-        return Audited(task.name, metric, truth, said, self.filled, self.labels.to_list(), classes)
+        known = list(self.columns[0]) if len(self.columns[0]) > 1 else self.keys
+        self.all_keys = list(dict.fromkeys([*known, *self.keys]))
+        self.classes = len(known if self.metric == "auc" else self.all_keys)
+        self.truth = self._codes(self.target)
 
-    def _codes(self, column: str, keys: pl.Series) -> np.ndarray:
-        distinct = Distinct.of(self.cells[column])
+    def read(self) -> Audited:
+        said = list(map(self._predictions, self.models, self.columns))
+        truth, labels = np.where(self.truth < self.classes, self.truth, -1), self.labels.to_list()
+        return Audited(self.task.name, self.metric, truth, said, self.filled, labels, self.classes)
+
+    def _codes(self, column: str) -> np.ndarray:
+        distinct, keys = Distinct.of(self.cells[column]), pl.Series(self.all_keys, dtype=pl.String)
         return distinct.spread(positions(label_keys(distinct.text), keys), -1)
 
     def _is_score(self, column: str) -> bool:
@@ -133,19 +121,17 @@ class _Classes:
                 return matched
         return {}
 
-    def _predictions(
-        self, model: str, columns: dict[str, str], keys: pl.Series, truth: np.ndarray, metric: str
-    ) -> Predictions:
-        by_labels = metric in ("accuracy", "balanced-accuracy")
-        if by_labels or (columns and not self._is_score(model)):
-            values = self._codes(model, keys)
-            self._check_labels(model, values, truth)
+    def _predictions(self, model: str, columns: dict[str, str]) -> Predictions:
+        metric = self.metric
+        if metric in ("accuracy", "balanced-accuracy") or (columns and not self._is_score(model)):
+            values = self._codes(model)
+            self._check_labels(model, values)
             if not columns:
                 return Predictions(values)
         elif len(self.keys) == 2 and self.cells[model].dtype.is_numeric():
             # A score is for the second class, unless its name says that it is the first's.
             named = label_keys(pl.Series([model.rpartition("p_")[2]]))[0] if "p_" in model else ""
-            values, columns = truth, {named if named in self.keys else self.keys[1]: model}
+            values, columns = self.truth, {named if named in self.keys else self.keys[1]: model}
             if not self._is_score(model):
                 self.table.warn(f"Column {shown(model)} holds labels, but {metric} is meant for scores.")
         else:
@@ -154,26 +140,18 @@ class _Classes:
                 f"labels. Add a column for each class, such as {shown(f'{model}_p_{self.keys[0]}')}; "
                 "or, for two classes, name a column of scores."
             )
-        return self._with_probabilities(values, model, columns, keys.to_list(), truth, metric)
+        return self._with_probabilities(values, model, columns)
 
-    def _with_probabilities(
-        self,
-        values: np.ndarray,
-        model: str,
-        columns: dict[str, str],
-        keys: list[str],
-        truth: np.ndarray,
-        metric: str,
-    ) -> Predictions:
+    def _with_probabilities(self, values: np.ndarray, model: str, columns: dict[str, str]) -> Predictions:
+        keys, truth = self.all_keys, self.truth
         shares, are_probabilities = np.zeros((len(truth), len(keys))), True
         for key, column in columns.items():
             numbers = self.table.numbers(column)
             outside = (numbers < 0) | (numbers > 1)
-            if outside.any() and metric == "loss":
-                raise self.table.refusal(
-                    column, outside, "is not a probability from 0 to 1, which the loss needs."
-                )
-            if outside.any():  # any scores rank the same as their places in line
+            if outside.any() and self.metric == "loss":
+                fault = "is not a probability from 0 to 1, which the loss needs."
+                raise self.table.refusal(column, outside, fault)
+            if outside.any():  # AUC depends only on the scores' ranks
                 places = pl.Series(numbers, nan_to_null=True).rank()
                 numbers, are_probabilities = (places / (len(places) + 1)).to_numpy(), False
             if key in keys:
@@ -181,23 +159,24 @@ class _Classes:
             if len(columns) == 1:
                 shares[:, keys.index(self.keys[self.keys[0] == key])] = 1 - numbers
         complete = ~np.isnan(shares).any(axis=1)
-        if metric in ("auc", "loss"):
+        if self.metric in ("auc", "loss"):
             self.filled[model] = self.filled[model] & complete
         given = shares[np.arange(len(truth)), truth]
-        losses = -np.log(np.where(given > 0, given, LEAST_PROBABILITY))
-        return Predictions(values, shares, np.where(complete, losses, np.nan) if are_probabilities else None)
+        losses = np.where(complete, -np.log(np.where(given > 0, given, LEAST_PROBABILITY)), np.nan)
+        return Predictions(values, shares[:, : self.classes], losses if are_probabilities else None)
 
-    def _check_labels(self, model: str, values: np.ndarray, truth: np.ndarray) -> None:
+    def _check_labels(self, model: str, values: np.ndarray) -> None:
         """A few labels that the target lacks are mistakes; many, or a renamed class, are a mismatch."""
         compared = self.filled[model] & self.filled[self.target]
         strays = compared & (values < 0)
         if not strays.any():
             return
         examples = some_names(map(str, self.cells[model].filter(strays).unique(maintain_order=True).head(3)))
-        never_predicted = (compared & ~np.isin(truth, np.unique(values[compared]))).sum()
+        never_predicted = (compared & ~np.isin(self.truth, np.unique(values[compared]))).sum()
         if strays.sum() > _MOST_STRAYS * compared.sum() or 0 < never_predicted <= 4 * strays.sum():
             for column in (self.target, model):
-                if _is_mostly_numbers(self.cells[column]):
+                cells = self.cells[column]
+                if cells.dtype == pl.String and cells.str.contains(_NUMBER).sum() > 0.8 * cells.count():
                     self.table.numbers(column)  # which names the cell that made it text
             remedy = "Write both in the same labels"
             if self.cells[model].dtype.is_numeric():

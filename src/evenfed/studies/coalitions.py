@@ -1,7 +1,7 @@
 """Coalitions trained in several processes, where the job is long enough to repay starting them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from hashlib import blake2b
 from pickle import UnpicklingError
@@ -36,11 +36,7 @@ class PortableEngine(Engine):
     def __init__(self, backend: Backend, options: LearningOptions, progress: Progress) -> None:
         super().__init__(backend, options.seed, progress=progress)
         self.options = options
-        self.processes = 1
-
-    @property
-    def cores(self) -> int:
-        return usable_cores(self.options.threads)
+        self.cores, self.processes = usable_cores(options.threads), 1
 
     def __reduce__(self) -> tuple[Any, ...]:
         options = replace(self.options, threads=self.cores // self.processes)
@@ -62,10 +58,10 @@ def across_cores(trainer: Trainer, coalitions: Coalitions, label: str) -> Vector
     log = engine.log
     rounds, updates = log.rounds, log.client_updates
     found = spread(partial(_train, trainer), jobs, engine.processes, engine.progress, label, size=len)
-    log.rounds = rounds + sum(one.rounds for one in found)
-    log.client_updates = updates + sum(one.client_updates for one in found)
-    trainer.warnings = list(dict.fromkeys(warning for one in found for warning in one.warnings))
-    return np.concatenate([one.values for one in found])
+    values, warnings, more_rounds, more_updates = zip(*found, strict=True)
+    log.rounds, log.client_updates = rounds + sum(more_rounds), updates + sum(more_updates)
+    trainer.warnings = list(dict.fromkeys(warning for some in warnings for warning in some))
+    return np.concatenate(values)
 
 
 def worthwhile_processes(trainer: Trainer, coalitions: Coalitions, options: LearningOptions) -> int:
@@ -81,21 +77,14 @@ def worthwhile_processes(trainer: Trainer, coalitions: Coalitions, options: Lear
     return min(repaid, fitting, count // _FEWEST_COALITIONS, -(-count // trainer.together))
 
 
-@dataclass(frozen=True, eq=False)
-class _Trained:
-    values: Vector
-    warnings: Sequence[str]
-    rounds: int
-    client_updates: int
-
-
-def _train(trainer: Trainer, coalitions: Coalitions) -> _Trained:
+def _train(trainer: Trainer, coalitions: Coalitions) -> tuple[Vector, Sequence[str], int, int]:
+    """The values, the warnings, and the rounds and client updates that they took."""
     log = trainer.engine.log
     rounds, updates = log.rounds, log.client_updates
     # One BLAS thread keeps the bits of sums. A model that has run away is noticed when it is valued.
     with threadpool_limits(1, "blas"), np.errstate(over="ignore", invalid="ignore"):
         values = trainer.values(coalitions)
-    return _Trained(values, trainer.warnings, log.rounds - rounds, log.client_updates - updates)
+    return values, trainer.warnings, log.rounds - rounds, log.client_updates - updates
 
 
 def _reopen(data: Prepared, options: LearningOptions, fingerprint: bytes) -> Engine:

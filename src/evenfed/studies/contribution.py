@@ -46,7 +46,8 @@ def study(
     training = TrainOptions(**{entry.name: getattr(options, entry.name) for entry in fields(LearningOptions)})
     engine: Engine = PortableEngine(clients.backend, options, progress)
     local_steps(engine.model)  # every method needs them
-    members = members_of(engine, clients.data["source"])
+    source = clients.data["source"]
+    members = members_of(engine, source)
     method = options.method or default_method(engine, len(members))
     logs = [engine.log]
     if method == "cgsv":
@@ -56,7 +57,12 @@ def study(
         fitted = Fitted(valuation.model, lr=work.lr, l2=work.l2, settings=valuation.settings)
         fitted.personalized, fitted.alone = True, train_alone(engine, work)
     else:
-        utility = _utility(engine, method, options, clients.data["source"])
+        if not engine.roster.rows("validation").any():
+            raise InputError(
+                f"{source}: {method} values models on clients' validation rows, and the split leaves none. "
+                "Give --split a validation share, as in 60/20/20, or use --method cgsv, which needs none."
+            )
+        utility = Utility(engine, options.metric or "loss")
         valuation = _value(engine, utility, members, method, training, options.orders)
         helps = beats_untrained(engine, valuation.model)
         engine = Engine(clients.backend, options.seed, progress=progress)  # the run gets its own history
@@ -89,15 +95,6 @@ def study(
     return {**facts, "verdict": verdict(facts)}, run
 
 
-def _utility(engine: Engine, method: str, options: ContributeOptions, source: str) -> Utility:
-    if not engine.roster.rows("validation").any():
-        raise InputError(
-            f"{source}: {method} values models on clients' validation rows, and the split leaves none. "
-            "Give --split a validation share, as in 60/20/20, or use --method cgsv, which needs none."
-        )
-    return Utility(engine, options.metric or "loss")
-
-
 def _value(
     engine: Engine, utility: Utility, members: Indexes, method: str, options: TrainOptions, orders: int | None
 ) -> Valuation:
@@ -111,9 +108,7 @@ def _value(
 
 
 def _joint_models(engine: Engine, options: TrainOptions) -> Fitted:
-    if family_of(
-        engine.model.spec
-    ).has_solver:  # options for local steps describe the valued runs, and not auto
+    if family_of(engine.model.spec).has_solver:  # options for local steps are for the valued runs, not auto
         options = replace(options, rounds=None, lr=None, batch_size=None, local_epochs=None)
     fitted = fit(engine, options)
     if fitted.failure:

@@ -8,12 +8,12 @@ SPACE = {"lr": ladder(1.0, 8, 8), "q": Choices((1, 0.1, 2, 5)), "weighting": Cho
 
 
 def bowl(best_lr):
-    def figure(setting):
+    def criterion(setting):
         return (
             abs(math.log(setting["lr"] / best_lr)) + abs(setting["q"] - 2) + (setting["weighting"] == "size")
         )
 
-    return figure
+    return criterion
 
 
 @pytest.mark.parametrize("best_lr", [1 / 27, 1, 81])
@@ -21,7 +21,7 @@ def test_twelve_different_trials_find_the_bottom_of_a_bowl(best_lr):
     ranked = search(SPACE, bowl(best_lr), 12)
     assert ranked[0][0] == {"lr": pytest.approx(best_lr), "q": 2, "weighting": "uniform"}
     assert len({tuple(setting.values()) for setting, _ in ranked}) == 12
-    assert [figure for _, figure in ranked] == sorted(figure for _, figure in ranked)
+    assert [criterion for _, criterion in ranked] == sorted(criterion for _, criterion in ranked)
 
 
 def test_one_trial_is_the_defaults():

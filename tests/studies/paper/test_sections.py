@@ -11,7 +11,7 @@ def section_of(experiment, outcome, name="synthetic"):
     """The experiment's section, as rows of text and findings, when `outcome` makes up each job's result."""
     jobs = jobs_for(Setup(RECIPES[name], (experiment,), name))
     results = SetResults(jobs, [outcome(job) for job in jobs], 0)
-    section = sections(results)[experiment]
+    (section,) = sections(results).values()
     rows = [[cell.text for cell in row] for row in section.table.rows]
     return rows, " ".join([*cautions(results), *section.findings])
 

@@ -5,8 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from evenfed.report.axes import Axis
-from evenfed.report.chart import COLOURS, Chart, Kind, Series
+from evenfed.report.chart import COLOURS, Axis, Chart, Kind, Series
 from evenfed.report.comparison.tables import Standings
 from evenfed.report.words import Entry, printable, shortened
 
@@ -26,7 +25,9 @@ def trade_offs(standings: Standings) -> list[Chart]:
         return []
     shared = standings.kinds.get(False, [])
     charts = [_chart(standings, standings.ranked, "Mean against worst tenth")]
-    if len(shared) >= _FEWEST_FOR_ZOOM and _span(standings.ranked) > _LEAST_ZOOM * _span(shared):
+    means = [method["test"]["mean"] for method in standings.ranked]
+    shared_means = [method["test"]["mean"] for method in shared]
+    if len(shared) >= _FEWEST_FOR_ZOOM and np.ptp(means) > _LEAST_ZOOM * np.ptp(shared_means):
         charts.append(_chart(standings, shared, "The shared models, closer"))
     return charts
 
@@ -47,16 +48,12 @@ def trade_off_figure(standings: Standings) -> "Figure":
     return drawing
 
 
-def _span(methods: Sequence[Entry]) -> float:
-    return float(np.ptp([method["test"]["mean"] for method in methods]))
-
-
 def _chart(standings: Standings, methods: Sequence[Entry], title: str) -> Chart:
     order = [method["algorithm"] for method in standings.summary["methods"]]
     names = [method["algorithm"] for method in methods]
     x, y = (np.array([method["test"][key] for method in methods]) for key in ("mean", "worst10"))
     series = []
-    for name, across, up, has_room in zip(names, x, y, _room(names, x, y), strict=True):
+    for name, across, up, has_room in zip(names, x, y, _have_room(names, x, y), strict=True):
         turn, colour = divmod(order.index(name), len(COLOURS))  # the same sign in every chart
         shape: Kind = "choice" if name in _REFERENCES else _SHAPES[turn % len(_SHAPES)]
         label = shortened(printable(name), 30)
@@ -66,7 +63,7 @@ def _chart(standings: Standings, methods: Sequence[Entry], title: str) -> Chart:
     return Chart(title, f"mean client's {axis}", f"worst tenth's {axis}", series, caption)
 
 
-def _room(names: Sequence[str], x: np.ndarray, y: np.ndarray) -> list[bool]:
+def _have_room(names: Sequence[str], x: np.ndarray, y: np.ndarray) -> list[bool]:
     """Which points can be named beside them without covering another name."""
     across, up = Axis(x).place(x), Axis(y).place(y)
     widths = np.array([_LETTER_WIDTH * min(len(name), 22) for name in names])

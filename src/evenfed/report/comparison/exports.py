@@ -25,7 +25,7 @@ _LATEX = {
 
 
 def csv(summary: ComparisonSummary) -> str:
-    """A line for each method, with every figure unrounded."""
+    """A line for each method, with every metric unrounded."""
 
     def line(method: Entry) -> dict[str, object]:
         cells = {key: method[key] for key in ("algorithm", "status", "personal")}
@@ -59,7 +59,7 @@ def latex(standings: Standings) -> str:
     headings = standings.table([]).headings
     span = len(headings)
 
-    def figure(method: Entry, key: str) -> str:
+    def formula(method: Entry, key: str) -> str:
         mean, error = (text.replace(",", "{,}") for text in standings.value(method, key))
         mark = standings.mark(method, key)
         text = (rf"\mathbf{{{mean}}}" if mark == BEST else mean) + rf" \pm {error}" * bool(error)
@@ -70,7 +70,7 @@ def latex(standings: Standings) -> str:
     for kind, methods in standings.kinds.items():
         lines += [r"\midrule", rf"\multicolumn{{{span}}}{{l}}{{\emph{{{KINDS[kind]}}}}} \\"]
         for one in methods:
-            cells = [*(figure(one, key) for key in MARKED), *(cell.text for cell in costs(one))]
+            cells = [*(formula(one, key) for key in MARKED), *(cell.text for cell in costs(one))]
             lines.append(" & ".join([_latex(one["algorithm"]), *cells]) + r" \\")
     lines += [r"\midrule"] * bool(standings.unfinished)
     for one in standings.unfinished:

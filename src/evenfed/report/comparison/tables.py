@@ -1,13 +1,12 @@
 """The comparison's tables, as cells that the terminal, the page, Markdown and LaTeX all use."""
 
-from collections import Counter
 from collections.abc import Sequence
 from functools import partial
-from statistics import median
+from statistics import median, mode
 from typing import Any
 
 from evenfed.errors import counted
-from evenfed.report.findings import FIGURE_LABELS
+from evenfed.report.findings import METRIC_LABELS
 from evenfed.report.tables import Cell, Table, number_cell
 from evenfed.report.words import INTERVAL, MISSING, Entry, Scale, interval, number
 from evenfed.summary import ComparisonSummary
@@ -24,7 +23,7 @@ _NOISE_SOURCES = {
 
 
 class Standings:
-    """The finished methods of each kind, the best mean first, and how their figures are written."""
+    """The finished methods of each kind, the best mean first, and how their metrics are written."""
 
     def __init__(self, summary: ComparisonSummary) -> None:
         self.summary = summary
@@ -38,13 +37,13 @@ class Standings:
         self.like = partial(self.scale.like_for, variance=variance)
 
     def value(self, method: Entry, key: str) -> tuple[str, str]:
-        """A figure, and its standard error or nothing."""
+        """A metric, and its standard error or nothing."""
         mean, error = method["test"][key], method["test_error"][key]
         like = self.like(key)
         return number(mean, like=like), "" if error is None else number(error, like=like)
 
     def mark(self, method: Entry, key: str) -> str:
-        """How the figure stands against the best of its kind, or against the method that was named."""
+        """How the metric stands against the best of its kind, or against the method that was named."""
         finding = method["differences"].get(key, {}).get("finding")
         if self.summary["against"] is not None:
             return _MARKS.get(finding, "")
@@ -53,7 +52,7 @@ class Standings:
         return NOISE if finding == "within noise" else ""
 
     def table(self, methods: Sequence[Entry], keys: Sequence[str] = MARKED) -> Table:
-        """Figures with their standard errors and marks, and the cost."""
+        """Metrics with their standard errors and marks, and the cost."""
 
         def cell(method: Entry, key: str) -> Cell:
             mean, error = self.value(method, key)
@@ -61,19 +60,19 @@ class Standings:
             mark = f" {self.mark(method, key) or chr(0xA0)}" if key in MARKED else ""
             return Cell(mean + f" ±{error}" * bool(error) + mark, method["test"][key])
 
-        rows = [[Cell(one["algorithm"]), *(cell(one, key) for key in keys), *costs(one)] for one in methods]
-        return Table(["method", *(FIGURE_LABELS[key] for key in keys), "rounds", "updates", "time"], rows)
+        rows = [[one["algorithm"], *(cell(one, key) for key in keys), *costs(one)] for one in methods]
+        return Table(["method", *(METRIC_LABELS[key] for key in keys), "rounds", "updates", "time"], rows)
 
     def differences(self) -> Table:
         """Each difference that was judged, with its interval."""
         rows = [
             [
-                Cell(method["algorithm"]),
-                Cell(FIGURE_LABELS[key]),
-                Cell(found["against"]),
+                method["algorithm"],
+                METRIC_LABELS[key],
+                found["against"],
                 number_cell(found["difference"], self.like(key), signed=True),
                 Cell(interval((found["low"], found["high"]), self.like(key), signed=True), found["low"]),
-                Cell(found["finding"]),
+                found["finding"],
             ]
             for method in self.ranked
             for key, found in method["differences"].items()
@@ -83,13 +82,13 @@ class Standings:
 
     def settings(self) -> Table:
         """What tuning chose."""
-        rows = [[Cell(method["algorithm"]), Cell(_usual(method["runs"]))] for method in self.ranked]
+        rows = [[method["algorithm"], _tuned(method["runs"])] for method in self.ranked]
         return Table(["method", "settings"], rows, words=["settings"])
 
     def legend(self) -> list[str]:
         """How to read the table."""
         summary, seeds = self.summary, len(self.summary["seeds"])
-        figures = f"Means over {seeds} seeds, ± their standard errors." if seeds > 1 else "One seed."
+        means = f"Means over {seeds} seeds, ± their standard errors." if seeds > 1 else "One seed."
         marks = (
             f"{BEST} is the best of its kind, and {NOISE} is within noise of it"
             if summary["against"] is None
@@ -99,13 +98,13 @@ class Standings:
         if summary["trials"] > 1:
             tuning = f"Each named method had up to {counted(summary['trials'], 'trial')} on validation rows"
         return [
-            f"{figures} {marks} (95%, {_NOISE_SOURCES[summary['noise']]}).",
+            f"{means} {marks} (95%, {_NOISE_SOURCES[summary['noise']]}).",
             f"{tuning}. All methods end on training and validation rows together. Rounds, client updates and "
             "time are for one seed, tuning included.",
         ]
 
     def failures(self) -> list[str]:
-        """A sentence for each method that has no figures."""
+        """A sentence for each method that has no result."""
         return [f"{one['algorithm']} {one['status']}: {one['reason']}" for one in self.unfinished]
 
     def warnings(self) -> list[str]:
@@ -120,18 +119,16 @@ def costs(method: Entry) -> list[Cell]:
     counts = (method["rounds"], method["client_updates"])
     seconds = method["seconds"]
     time = f"{seconds:.{2 if seconds < 1 else 1 if seconds < 10 else 0}f}s"
-    return [
-        *(Cell(MISSING if count is None else f"{count:,}", count) for count in counts),
-        Cell(time, seconds),
-    ]
+    cells = [Cell(MISSING if count is None else f"{count:,}", count) for count in counts]
+    return [*cells, Cell(time, seconds)]
 
 
-def _usual(runs: Sequence[Entry]) -> str:
+def _tuned(runs: Sequence[Entry]) -> str:
     """Each setting's range over the seeds, or its most frequent word."""
 
     def described(values: list[Any]) -> str:
         if not all(isinstance(value, int | float) and not isinstance(value, bool) for value in values):
-            return str(Counter(values).most_common(1)[0][0])
+            return str(mode(values))
         return " to ".join(dict.fromkeys(f"{value:.3g}" for value in (min(values), max(values))))
 
     names = dict.fromkeys(name for run in runs for name in run["settings"])

@@ -6,7 +6,7 @@ from evenfed.report.comparison.tables import Standings
 from evenfed.report.words import Entry
 from evenfed.summary import ComparisonSummary
 
-_FIGURES = {"mean": "mean", "worst10": "worst tenth"}
+_METRICS = {"mean": "mean", "worst10": "worst tenth"}
 _MOST_NAMES = 6
 _ENOUGH_SEEDS = 5
 
@@ -17,7 +17,7 @@ def verdict(summary: ComparisonSummary) -> list[str]:
     if not standings.ranked:
         return ["No method has a score."]
     tell = _leaders if summary["against"] is None else _against
-    sentences = [sentence for key in _FIGURES for sentence in tell(standings, key)]
+    sentences = [sentence for key in _METRICS for sentence in tell(standings, key)]
     is_short = len(summary["seeds"]) < _ENOUGH_SEEDS
     if is_short and any("within noise" in sentence for sentence in sentences):
         sentences.append(
@@ -33,9 +33,9 @@ def _leaders(standings: Standings, key: str) -> Iterator[str]:
         others = [method for method in methods if method is not best]
         kind = "personal" if is_personal else "shared"
         sentence = (
-            f"Of the {kind} models, {name} has the best {_FIGURES[key]} ({score}), {_lead(others, key)}."
+            f"Of the {kind} models, {name} has the best {_METRICS[key]} ({score}), {_lead(others, key)}."
             if others
-            else f"{name} has a {_FIGURES[key]} of {score}."
+            else f"{name} has a {_METRICS[key]} of {score}."
         )
         if across := best["differences"].get(key):
             finding = across["finding"]
@@ -61,7 +61,7 @@ def _against(standings: Standings, key: str) -> Iterator[str]:
         if (names := _found(standings.ranked, key, finding))
     ]
     if parts:
-        yield f"Against {standings.summary['against']} in the {_FIGURES[key]}, {'; '.join(parts)}."
+        yield f"Against {standings.summary['against']} in the {_METRICS[key]}, {'; '.join(parts)}."
 
 
 def _found(methods: Sequence[Entry], key: str, finding: str) -> list[str]:

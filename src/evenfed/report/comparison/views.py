@@ -7,7 +7,7 @@ from rich.console import Console
 
 from evenfed.report.comparison.charts import trade_offs
 from evenfed.report.comparison.tables import KINDS, MARKED, Standings
-from evenfed.report.html import fill
+from evenfed.report.page import fill
 from evenfed.report.tables import Table
 from evenfed.report.terminal import WIDEST, print_heading, print_section, print_sentences, print_table
 from evenfed.summary import ComparisonSummary
@@ -26,7 +26,7 @@ def print_comparison(console: Console, summary: ComparisonSummary) -> None:
 
 
 def _narrowed(table: Table, width: int) -> Table:
-    """The table without as many of its last columns, the costs, as would make figures fold."""
+    """The table without as many of its last columns, the costs, as would make numbers fold."""
     widths = [
         max(len(heading), *(len(row[at].text) for row in table.rows))
         for at, heading in enumerate(table.headings)

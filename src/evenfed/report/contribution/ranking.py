@@ -1,16 +1,18 @@
 """A contribution summary as tables and charts."""
 
-from collections.abc import Sequence
-from typing import Any
-
 from evenfed.registry import METRICS
-from evenfed.report.chart import Chart, Series
-from evenfed.report.charts import MOST_NAMED, MOST_POINTS, column
+from evenfed.report.chart import Chart, Series, row_ticks
+from evenfed.report.charts import MOST_NAMED, MOST_POINTS, Marks, column
 from evenfed.report.tables import Cell, Table, number_cell
-from evenfed.report.words import INTERVAL, Scale, interval, printable, shortened
+from evenfed.report.words import INTERVAL, Scale, interval
 from evenfed.summary import ContributionEntry, ContributionSummary
 
-FINDINGS = {"adds": "", "harms": "harms", "nothing": "adds nothing", "unclear": "unclear"}
+_FINDINGS: Marks = {
+    "adds": ("dots", "adds", "blue"),
+    "unclear": ("rings", "unclear", "grey"),
+    "nothing": ("rings", "adds nothing", "grey"),
+    "harms": ("diamonds", "harms", "red"),
+}
 
 
 def money(amount: float) -> str:
@@ -26,35 +28,21 @@ class Ranking:
 
     def __init__(self, summary: ContributionSummary) -> None:
         self.summary, self.joining = summary, summary["joining"]
-        self.ranked: list[ContributionEntry] = sorted(
-            summary["clients"], key=lambda client: -client["contribution"]
-        )
+        self.ranked = sorted(summary["clients"], key=lambda client: -client["contribution"])
         self.scale = Scale(summary["metric"], self.joining["score"])
         self.by_cosine = summary["valued_by"] == "cosine"
         self.is_sampled = any(client["low"] != client["high"] for client in self.ranked)
         first, last = self.ranked[0]["contribution"], self.ranked[-1]["contribution"]
         self._like = max(first, -last / 10, 1e-3)
         self.joined = "rewarded" if self.by_cosine else "joined"
+        self.unit = "agreement with the common update"  # of a contribution
+        if not self.by_cosine:
+            metric = METRICS[summary["valued_by"]]
+            self.unit = f"{'points of' if metric.percent else 'fall in'} validation {metric.label}"
 
-    @property
-    def unit(self) -> str:
-        """What a contribution is measured in."""
-        if self.by_cosine:
-            return "agreement with the common update"
-        metric = METRICS[self.summary["valued_by"]]
-        return f"{'points of' if metric.percent else 'fall in'} validation {metric.label}"
-
-    def those(self, finding: str) -> list[ContributionEntry]:
-        """Clients with a finding, the smallest contribution first."""
-        return [client for client in reversed(self.ranked) if client["finding"] == finding]
-
-    def ends(self, most: int) -> list[ContributionEntry]:
-        """At most `most` clients: all, or else the largest and the smallest contributions."""
-        ranked = self.ranked
-        return ranked if len(ranked) <= most else ranked[: most // 2] + ranked[-(most // 2) :]
-
-    def table(self, clients: Sequence[ContributionEntry], *, full: bool) -> Table:
-        """A row for each of `clients`. A column with nothing to say is left out."""
+    def table(self, most: int, *, full: bool) -> Table:
+        """All clients, or the `most` largest and smallest. A column with nothing to say is left out."""
+        ranked, half = self.ranked, most // 2
 
         def cells(client: ContributionEntry) -> dict[str, Cell]:
             limits = (client["low"], client["high"]) if self.is_sampled else None
@@ -69,10 +57,10 @@ class Ranking:
                 "alone": number_cell(client["alone"], self.scale.like),
                 self.joined: number_cell(client["score"], self.scale.like),
                 "gain": number_cell(client["gain"], self.scale.like, signed=True),
-                "finding": Cell(FINDINGS[client["finding"]]),
+                "finding": Cell("" if client["finding"] == "adds" else _FINDINGS[client["finding"]][1]),
             }
 
-        rows = [cells(client) for client in clients]
+        rows = list(map(cells, ranked if len(ranked) <= most else ranked[:half] + ranked[-half:]))
         headings = [heading for heading in rows[0] if any(row[heading].text for row in rows)]
         if self.is_sampled and not full:  # the terminal has no room for both
             headings = [heading for heading in headings if heading not in ("alone", self.joined)]
@@ -82,30 +70,23 @@ class Ranking:
         """Bars by name where clients are few, and points in order where they are many."""
         named = len(self.ranked) <= MOST_NAMED
         clients = self.ranked[:: 1 + len(self.ranked) // MOST_POINTS][::-1]
-        places = {client["client"]: place for place, client in enumerate(clients)}
         series = []
         if self.is_sampled:
             low, high = column(clients, "low"), column(clients, "high")
             series.append(Series("ranges", low, range(len(clients)), INTERVAL, "sky", ends=high))
-        for finding, colour in (("adds", "blue"), ("unclear", "grey"), ("nothing", "grey"), ("harms", "red")):
-            if some := [client for client in clients if client["finding"] == finding]:
+        for finding, (kind, label, colour) in _FINDINGS.items():
+            if rows := [row for row, client in enumerate(clients) if client["finding"] == finding]:
+                some = [clients[row] for row in rows]
                 names, values = column(some, "client"), column(some, "contribution")
-                rows, label = [places[name] for name in names], FINDINGS[finding] or "adds"
                 if named and not self.is_sampled:
                     series.append(Series("bars", [0] * len(some), rows, label, colour, names, values))
                 else:
-                    kind: Any = {"blue": "dots", "grey": "rings", "red": "diamonds"}[colour]
                     series.append(Series(kind, values, rows, label, colour, names))
         series.append(Series("dashed", [0, 0], [-0.4, len(clients) - 0.6], colour="grey"))
-        ticks = {float(place): shortened(printable(name), 22) for name, place in places.items()}
-        return Chart(
-            "What each client added",
-            self.unit,
-            "" if named else "clients, from the smallest contribution up",
-            series,
-            "Only positive contributions earn a share.",
-            y_ticks=ticks if named else None,
-        )
+        title, caption = "What each client added", "Only positive contributions earn a share."
+        if named:
+            return Chart(title, self.unit, "", series, caption, y_ticks=row_ticks(column(clients, "client")))
+        return Chart(title, self.unit, "clients, from the smallest contribution up", series, caption)
 
     def joining_chart(self) -> Chart | None:
         """Each client's score after joining, against its score alone."""
@@ -119,9 +100,7 @@ class Ranking:
             Series("dashed", limits, limits, "no gain", "grey"),
             Series("dots", alone, scores, "client", names=names, annotate=len(names) <= 6),
         ]
-        side = "Above" if self.scale.metric.higher_is_better else "Below"
+        side = "Above" if self.scale.metric.sign > 0 else "Below"
         caption = f"{side} the line, a client gains by joining. Scores are on its own test rows."
-        axis = self.scale.axis
-        return Chart(
-            "What each gains by joining", f"alone: {axis}", f"{self.joined}: {axis}", series, caption
-        )
+        x_label, y_label = (f"{model}: {self.scale.axis}" for model in ("alone", self.joined))
+        return Chart("What each gains by joining", x_label, y_label, series, caption)

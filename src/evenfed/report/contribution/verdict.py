@@ -42,7 +42,10 @@ def _who_adds(ranking: Ranking) -> Iterator[str]:
 
 
 def _who_does_not(ranking: Ranking) -> Iterator[str]:
-    harmful, idle, unclear = map(ranking.those, ("harms", "nothing", "unclear"))
+    harmful, idle, unclear = (
+        [client for client in reversed(ranking.ranked) if client["finding"] == finding]
+        for finding in ("harms", "nothing", "unclear")
+    )
     method = ranking.summary["method"]
     if harmful:
         how = _HOW_IT_HARMS[method].format("it" if len(harmful) == 1 else "each")

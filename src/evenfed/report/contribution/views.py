@@ -4,9 +4,8 @@ import polars as pl
 from rich.console import Console
 
 from evenfed.report.contribution.ranking import Ranking, money
-from evenfed.report.html import fill
-from evenfed.report.page import MOST_CLIENTS
-from evenfed.report.tables import Cell, Table
+from evenfed.report.page import MOST_CLIENTS, fill
+from evenfed.report.tables import Cell
 from evenfed.report.terminal import print_heading, print_section, print_table, text
 from evenfed.report.words import number
 from evenfed.spreadsheet import csv_text
@@ -24,18 +23,14 @@ METHODS = {
 def print_contributions(console: Console, summary: ContributionSummary) -> None:
     """Show the largest and smallest contributions, and the verdict."""
     ranking = Ranking(summary)
-    table = ranking.table(ranking.ends(TERMINAL_CLIENTS), full=False)
+    table = ranking.table(TERMINAL_CLIENTS, full=False)
     if hidden := len(ranking.ranked) - len(table.rows):
         gap = [Cell(f"({hidden:,} more)"), *[Cell("")] * (len(table.headings) - 1)]
-        half = len(table.rows) // 2
-        table = Table(table.headings, [*table.rows[:half], gap, *table.rows[half:]], table.words)
+        table.rows.insert(len(table.rows) // 2, gap)
     print_heading(console, f"{METHODS[summary['method']]} (--method {summary['method']})")
     total = "" if ranking.by_cosine else f", {number(summary['total'])} for all together"
-    for line in (
-        f"contribution: {ranking.unit}{total}",
-        f"gain: over training alone, in test {ranking.scale.label}",
-    ):
-        console.print(text(console, f"  {line}", "dim"))
+    console.print(text(console, f"  contribution: {ranking.unit}{total}", "dim"))
+    console.print(text(console, f"  gain: over training alone, in test {ranking.scale.label}", "dim"))
     console.print()
     print_table(console, table)
     print_section(console, "Verdict", summary["verdict"])
@@ -58,7 +53,7 @@ def render(summary: ContributionSummary, most_clients: int = MOST_CLIENTS) -> st
         ranking=ranking,
         method=METHODS[summary["method"]],
         headline=_headline(ranking),
-        clients=ranking.table(ranking.ends(most_clients), full=True),
+        clients=ranking.table(most_clients, full=True),
     )
 
 

@@ -55,11 +55,10 @@ def train_options(options: CompareOptions, seed: int) -> TrainOptions:
 
 def _labelled(algorithms: Any, personalize: bool) -> dict[str, Any]:
     """Each method by the name of its row."""
-    pairs: list[tuple[str | None, Any]]
     if isinstance(algorithms, Mapping):
         pairs = [(str(label), _checked(method)) for label, method in algorithms.items()]
     else:
-        pairs = [(None, _checked(method)) for method in _listed(algorithms)]
+        pairs = [("", _checked(method)) for method in _expanded(algorithms)]
     if not pairs:
         raise InputError("--algorithms names no method. Leave it out to compare them all.")
     chosen: dict[str, Any] = {}
@@ -74,7 +73,7 @@ def _labelled(algorithms: Any, personalize: bool) -> dict[str, Any]:
     return chosen | {ALONE: ALONE, POOLED: POOLED}
 
 
-def _listed(algorithms: Any) -> list[Any]:
+def _expanded(algorithms: Any) -> list[Any]:
     if isinstance(algorithms, str):
         algorithms = [name.strip() for name in algorithms.split(",") if name.strip()]
     elif not isinstance(algorithms, Iterable):

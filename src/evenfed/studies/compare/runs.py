@@ -36,8 +36,8 @@ class Job:
     entry: Entry
     options: TrainOptions
     trials: int
-    q: float | None = None  # for auto
-    keeps_outputs: bool = False
+    q: float | None  # for auto
+    keeps_outputs: bool
 
 
 @dataclass(eq=False)
@@ -52,9 +52,9 @@ class Outcome:
 
 def run(job: Job) -> Outcome:
     """Tune, refit and score. Whatever goes wrong is this run's result, and stops no other."""
-    seed = job.options.seed
     try:
-        with closing(open_backend(job.federation, job.options)) as backend, threadpool_limits(1):
+        clients = local_clients(job.federation, job.options, need_validation=True)  # as `train` does for auto
+        with closing(cast(LocalBackend, clients.backend)) as backend, threadpool_limits(1):
             return _run(job, backend)  # one thread, so that sums keep their bits on any number of cores
     except InputError as error:
         status, reason = NOT_APPLICABLE, str(error)
@@ -62,12 +62,7 @@ def run(job: Job) -> Outcome:
         status, reason = DIVERGED, str(error)
     except Exception as error:  # such as a slip in a user's rule
         status, reason = FAILED, f"{type(error).__name__}: {error} ({_place(error)})"
-    return Outcome({"seed": seed, "status": status, "reason": reason})
-
-
-def open_backend(federation: Federation, options: TrainOptions) -> LocalBackend:
-    """The clients under the options' seed, split as `evenfed train` splits them for auto."""
-    return cast(LocalBackend, local_clients(federation, options, need_validation=True).backend)
+    return Outcome({"seed": job.options.seed, "status": status, "reason": reason})
 
 
 def _place(error: Exception) -> str:
@@ -103,11 +98,9 @@ def _run(job: Job, backend: LocalBackend) -> Outcome:
         "settings": {key: value for key, value in (chosen | fitted.settings).items() if value is not None},
     }
     may_be_personal = fitted.personalized or (name == AUTO and bool(job.options.personalize))
-    outcome = Outcome(record, may_be_personal, fitted.warnings)
-    if job.keeps_outputs:
-        personal = backend.personal if fitted.personalized else None
-        outcome.outputs = backend.part_outputs(fitted.model, "test", personal)
-    return outcome
+    personal = backend.personal if fitted.personalized else None
+    outputs = backend.part_outputs(fitted.model, "test", personal) if job.keeps_outputs else None
+    return Outcome(record, may_be_personal, fitted.warnings, outputs)
 
 
 def _fit(job: Job, engine: Engine, backend: LocalBackend) -> Fitted:

@@ -1,35 +1,30 @@
 """Runs averaged into a row for each method, and the rows set against one another."""
 
-from collections import Counter
 from collections.abc import Callable, Sequence
-from statistics import fmean, median
+from statistics import fmean, median, mode
 from typing import Any
 
 from evenfed.metrics.fairness import KEYS, plain
-from evenfed.metrics.intervals import Interval
 from evenfed.registry import METRICS
-from evenfed.studies.compare.noise import standard_error
+from evenfed.report.comparison.tables import MARKED
+from evenfed.studies.compare.noise import Measure, standard_error
 from evenfed.studies.compare.runs import DONE, Outcome
 
-JUDGED = ("mean", "worst10", "variance")
-
 Method = dict[str, Any]
-# From two methods' names, a figure's key and each seed's difference.
-Measure = Callable[[str, str, str, list[float]], Interval | None]
 
 
 def method_row(name: str, outcomes: Sequence[Outcome]) -> Method:
-    """A method's entry. It has figures only if every seed finished, since the rest would flatter it."""
+    """A method's entry. It has metrics only if every seed finished, since the rest would flatter it."""
     runs = [outcome.record for outcome in outcomes]
     row: Method = {"algorithm": name, "status": DONE, "reason": None}
     row |= dict.fromkeys(("test", "test_error", "test_loss", "rounds", "client_updates", "seconds"))
     row |= {"personal": any(outcome.personal for outcome in outcomes), "best": [], "differences": {}}
     row |= {"warnings": next((one.warnings for one in outcomes if one.warnings), []), "runs": runs}
     if lost := [run for run in runs if run["status"] != DONE]:
-        ((status, count),) = Counter(run["status"] for run in lost).most_common(1)
-        where = f"On {count} of {len(runs)} seeds: " * (count < len(runs))
-        reason = next(run["reason"] for run in lost if run["status"] == status)
-        return row | {"status": status, "reason": where + reason}
+        status = mode(run["status"] for run in lost)
+        reasons = [run["reason"] for run in lost if run["status"] == status]
+        where = f"On {len(reasons)} of {len(runs)} seeds: " if len(reasons) < len(runs) else ""
+        return row | {"status": status, "reason": where + reasons[0]}
 
     def across(part: str, combine: Callable[[list[float]], Any]) -> dict[str, float | None]:
         columns = {key: [run[part][key] for run in runs] for key in KEYS}
@@ -49,7 +44,7 @@ def judge(methods: Sequence[Method], metric: str, against: str | None, measure: 
     Shared models and personal ones are two kinds. Without `against`, a row is set against the best of its
     kind, and the best of the personal kind against the best shared model.
     """
-    for key in JUDGED:
+    for key in MARKED:
         sign = -1 if key == "variance" else METRICS[metric].sign
         scored = [method for method in methods if method["test"] and method["test"][key] is not None]
         best: dict[bool, Method] = {}

@@ -1,7 +1,6 @@
 """A whole comparison, from the data to its summary."""
 
 from contextlib import closing
-from functools import cache
 from time import perf_counter
 from typing import Any, cast
 
@@ -9,14 +8,11 @@ import numpy as np
 
 from evenfed.backends.local import LocalBackend
 from evenfed.data.federation import Federation
-from evenfed.data.parts import TEST
 from evenfed.data.prepare import fingerprint
 from evenfed.data.sets import built_in_name
 from evenfed.data.sources import load_source
-from evenfed.data.split import assign_parts
 from evenfed.errors import InputError
-from evenfed.exchange import ALL_ROWS, Evaluate
-from evenfed.metrics.intervals import Interval
+from evenfed.exchange import Evaluate
 from evenfed.options import DataOptions
 from evenfed.options.compare import CompareOptions
 from evenfed.pipeline.clients import local_clients
@@ -25,9 +21,9 @@ from evenfed.report.comparison.verdict import verdict
 from evenfed.runs.storage import FORMAT
 from evenfed.search.choice import cannot_choose
 from evenfed.studies.compare.entries import Entry, train_options
-from evenfed.studies.compare.noise import FEWEST_SEEDS, over_rows, over_seeds, row_intervals
-from evenfed.studies.compare.runs import Job, Outcome, run
-from evenfed.studies.compare.standings import Measure, judge, method_row
+from evenfed.studies.compare.noise import measure_for, source_of_noise
+from evenfed.studies.compare.runs import Job, run
+from evenfed.studies.compare.standings import judge, method_row
 from evenfed.studies.parallel import spread
 from evenfed.summary import ComparisonSummary
 
@@ -49,7 +45,7 @@ def compare_entries(
     data: dict[int, Federation],
     options: CompareOptions,
     progress: Progress,
-    command: str | None = None,
+    command: str | None,
 ) -> ComparisonSummary:
     """The summary of every entry on every seed."""
     started = perf_counter()
@@ -57,28 +53,20 @@ def compare_entries(
     with closing(cast(LocalBackend, clients.backend)) as backend:
         _check_test_rows(backend, clients.data["source"])
         progress.show_data(clients.data)
-        noise = _source_of_noise(data)
-        jobs = [
-            Job(
-                federation,
-                entry,
-                train_options(options, seed),
-                options.trials,
-                options.q,
-                keeps_outputs=noise == "rows" and seed == options.seed,
-            )
-            for seed, federation in data.items()
-            for entry in entries
-        ]
+        noise = source_of_noise(data)
+        jobs = []
+        for seed, federation in data.items():
+            shared, is_paired = train_options(options, seed), noise == "rows" and seed == options.seed
+            jobs += [Job(federation, one, shared, options.trials, options.q, is_paired) for one in entries]
         found = spread(run, jobs, options.threads if options.device == "cpu" else 1, progress)
         outcomes = {entry.name: found[place :: len(entries)] for place, entry in enumerate(entries)}
         methods = [method_row(name, runs) for name, runs in outcomes.items()]
-        judge(methods, backend.metric, options.against, _measure(noise, backend, outcomes))
+        judge(methods, backend.metric, options.against, measure_for(noise, backend, outcomes))
     warnings, is_tuned = list(clients.warnings), not cannot_choose(backend.roster)
     if not is_tuned:
         warnings.append("There are too few validation rows to tune by, so every method ran at its defaults.")
-    has_figures = any(method["algorithm"] == options.against and method["test"] for method in methods)
-    if options.against is not None and not has_figures:
+    has_result = any(method["algorithm"] == options.against and method["test"] for method in methods)
+    if options.against is not None and not has_result:
         warnings.append(f"{options.against} has no result, so differences are from the best of each kind.")
     facts: ComparisonSummary = {
         "format": FORMAT,
@@ -86,7 +74,7 @@ def compare_entries(
         "model": backend.model.spec["name"],
         "seeds": list(data),
         "trials": options.trials if is_tuned else 1,
-        "against": options.against if has_figures else None,
+        "against": options.against if has_result else None,
         "noise": noise,
         "seconds": round(perf_counter() - started, 4),
         "data": clients.data,
@@ -111,33 +99,3 @@ def _check_test_rows(backend: LocalBackend, source: str) -> None:
                 f"In {source}, no client has test rows of two classes, so none has an AUC. "
                 "Choose another --metric."
             )
-
-
-def _source_of_noise(data: dict[int, Federation]) -> str:
-    """What shows the test rows' luck: seeds with "fresh data" or new "splits", or else the "rows"."""
-    if len(data) < FEWEST_SEEDS:
-        return "rows"
-    (seed, first), (next_seed, second), *_ = data.items()
-    if second is not first:
-        return "fresh data"
-    is_fixed = np.array_equal(assign_parts(first, seed) == TEST, assign_parts(first, next_seed) == TEST)
-    return "rows" if is_fixed else "splits"
-
-
-def _measure(noise: str, backend: LocalBackend, outcomes: dict[str, list[Outcome]]) -> Measure:
-    if noise != "rows":
-        tested, trained = backend.roster.rows("test").sum(), backend.roster.rows(ALL_ROWS).sum()
-        overlap = float(tested / trained) if noise == "splits" else 0.0
-        return lambda name, other, key, differences: over_seeds(differences, overlap)
-
-    @cache
-    def paired(name: str, other: str) -> dict[str, Interval]:
-        ours, theirs = outcomes[name][0].outputs, outcomes[other][0].outputs
-        assert ours is not None and theirs is not None
-        return row_intervals(backend, ours, theirs)
-
-    def measure(name: str, other: str, key: str, differences: list[float]) -> Interval | None:
-        first = paired(name, other).get(key)
-        return first and over_rows(differences, first)
-
-    return measure

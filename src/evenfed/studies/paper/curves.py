@@ -6,28 +6,27 @@ from itertools import pairwise
 import numpy as np
 
 from evenfed.report.chart import Chart, Kind, Series
-from evenfed.report.findings import FIGURE_LABELS
-from evenfed.studies.paper.reported import FASTER
-from evenfed.studies.paper.results import SetResults, Spread
-from evenfed.studies.paper.runs import Method
-from evenfed.studies.paper.section import Section, shown, table, with_spread
+from evenfed.report.findings import METRIC_LABELS
+from evenfed.report.tables import Table
+from evenfed.studies.paper.recipes import Method
+from evenfed.studies.paper.results import SetResults, Spread, shown
+from evenfed.studies.paper.tables import Section
 
 _EDGES = np.arange(0, 101, 10)
 _SOLVERS = ("q-FedAvg", "q-FedSGD")
+_FASTER = {"synthetic": "q-FedSGD"}  # in the paper, second-hand like `REPORTED`
 _ACCURACY = "test accuracy (%)"
 _RANGE = "Dashes mark the lowest and the highest seed."
 _MOST_DROP = 1.0  # in points: the paper's allowance when it chooses q
 
 
 def histograms(results: SetResults, methods: Sequence[Method]) -> Section:
-    def bins(method: Method) -> list[Spread]:
-        runs = results.finished(method)
+    columns = []
+    for runs in map(results.finished, methods):
         counts = [np.histogram(np.round(list(run.scores.values()), 6), _EDGES)[0].tolist() for run in runs]
-        return [Spread.of(row[place] for row in counts) for place in range(len(_EDGES) - 1)]
-
-    columns = [bins(method) for method in methods]
+        columns.append([Spread.of(row[place] for row in counts) for place in range(len(_EDGES) - 1)])
     rows = [
-        [f"{low} to {high}", *map(with_spread, counts)]
+        [f"{low} to {high}", *map(Spread.text, counts)]
         for (low, high), *counts in zip(pairwise(_EDGES), *columns, strict=True)
         if any(spread.mean for spread in counts)
     ]
@@ -37,13 +36,13 @@ def histograms(results: SetResults, methods: Sequence[Method]) -> Section:
         for method, column, (kind, colour) in zip(methods, columns, styles, strict=True)
     ]
     chart = Chart("Clients by accuracy", _ACCURACY, "clients, on average over seeds", outlines)
-    return Section(table([_ACCURACY, *(method.label for method in methods)], rows), charts=[chart])
+    return Section(Table([_ACCURACY, *(method.label for method in methods)], rows), charts=[chart])
 
 
 def efficiency(results: SetResults, methods: Sequence[Method]) -> Section:
     rounds = sorted({at for method in methods for run in results.outcomes[method] for at in run.curve})
     columns = [[results.spread(method, at, "curve") for at in rounds] for method in methods]
-    rows = [[f"{at:,}", *map(with_spread, spreads)] for at, *spreads in zip(rounds, *columns, strict=True)]
+    rows = [[f"{at:,}", *map(Spread.text, spreads)] for at, *spreads in zip(rounds, *columns, strict=True)]
     series = [
         *_with_range(rounds, columns[0], _SOLVERS[0], "dots", "blue"),
         *_with_range(rounds, columns[1], _SOLVERS[1], "diamonds", "red"),
@@ -51,9 +50,9 @@ def efficiency(results: SetResults, methods: Sequence[Method]) -> Section:
     title = f"Accuracy on all rows at q = {results.recipe.q:g}"
     chart = Chart(title, "round", _ACCURACY, series, _RANGE, x_log=True)
     findings = _leader(rounds, _means(columns[0]) - _means(columns[1]))
-    if faster := FASTER.get(results.recipe.name):
+    if faster := _FASTER.get(results.recipe.name):
         findings.append(f"In the paper, {faster} is the faster on this set.")
-    return Section(table(["round", *_SOLVERS], rows), findings, [chart])
+    return Section(Table(["round", *_SOLVERS], rows), findings, [chart])
 
 
 def sweep(results: SetResults, methods: Sequence[Method]) -> Section:
@@ -62,24 +61,24 @@ def sweep(results: SetResults, methods: Sequence[Method]) -> Section:
     rows = [
         [
             f"{method.q:g}",
-            *(with_spread(columns[key][place], key) for key in keys),
+            *(columns[key][place].text(key) for key in keys),
             *(shown(results.spread(method, key, "validation").mean, key) for key in keys[::2]),
         ]
         for place, method in enumerate(methods)
     ]
-    headings = ["q", *(FIGURE_LABELS[key] for key in keys), "val. all rows", "val. variance"]
+    headings = ["q", *(METRIC_LABELS[key] for key in keys), "val. all rows", "val. variance"]
     places = list(range(len(methods)))
     ticks = {float(place): f"{method.q:g}" for place, method in enumerate(methods)}
     accuracies = [
-        *_with_range(places, columns["pooled"], FIGURE_LABELS["pooled"], "dots", "blue"),
-        *_with_range(places, columns["worst10"], FIGURE_LABELS["worst10"], "diamonds", "red"),
+        *_with_range(places, columns["pooled"], METRIC_LABELS["pooled"], "dots", "blue"),
+        *_with_range(places, columns["worst10"], METRIC_LABELS["worst10"], "diamonds", "red"),
     ]
     variances = _with_range(places, columns["variance"], "", "dots", "blue")
     charts = [
         Chart("Accuracy by q", "q", _ACCURACY, accuracies, _RANGE, x_ticks=ticks),
         Chart("Variance by q", "q", "variance of clients' accuracy (%²)", variances, _RANGE, x_ticks=ticks),
     ]
-    return Section(table(headings, rows), _choice(results, methods), charts)
+    return Section(Table(headings, rows), _choice(results, methods), charts)
 
 
 def _with_range(
@@ -110,7 +109,7 @@ def _leader(rounds: Sequence[int], lead: np.ndarray) -> list[str]:
 
 
 def _choice(results: SetResults, methods: Sequence[Method]) -> list[str]:
-    """The paper's rule for q, on validation figures averaged over seeds. The first method has q = 0."""
+    """The paper's rule for q, on validation metrics averaged over seeds. The first method has q = 0."""
     accuracy, variance = (
         _means([results.spread(method, key, "validation") for method in methods])
         for key in ("pooled", "variance")

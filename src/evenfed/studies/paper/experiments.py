@@ -1,24 +1,22 @@
 """The paper's experiments: the methods that each one sets side by side, and how it shows them."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from evenfed.studies.paper import curves, tables
-from evenfed.studies.paper.recipes import Recipe
-from evenfed.studies.paper.results import SetResults, plain_and_fair
-from evenfed.studies.paper.runs import Job, Method, Setup
-from evenfed.studies.paper.section import Section
+from evenfed.studies.paper.recipes import Method, Recipe
+from evenfed.studies.paper.results import SetResults
+from evenfed.studies.paper.runs import Job, Setup
 
 
-@dataclass(frozen=True)
-class Experiment:
+class Experiment(NamedTuple):
     title: str
-    methods: Callable[[Recipe], list[Method]]
-    section: Callable[[SetResults, Sequence[Method]], Section]
+    section: Callable[[SetResults, Sequence[Method]], tables.Section]
+    methods: Callable[[Recipe], list[Method]] = Recipe.methods
 
 
 def _with_uniform(recipe: Recipe) -> list[Method]:
-    plain, fair = plain_and_fair(recipe)
+    plain, fair = recipe.methods()
     return [plain, Method(recipe.algorithm, 0, "uniform"), fair]
 
 
@@ -31,22 +29,17 @@ def _grid(recipe: Recipe) -> list[Method]:
 
 
 def _with_afl(recipe: Recipe) -> list[Method]:
-    weightings = dict.fromkeys(("size", recipe.fair_weighting))
-    return [*(Method(recipe.algorithm, q, by) for by in weightings for q in (0, recipe.q)), Method("afl")]
-
-
-def _with_untrained(recipe: Recipe) -> list[Method]:
-    return [Method(None), *plain_and_fair(recipe)]
+    return [*dict.fromkeys(recipe.methods() + recipe.methods(recipe.fair_weighting)), Method("afl")]
 
 
 EXPERIMENTS = {
-    "fairness": Experiment("Fairness", plain_and_fair, tables.fairness),
-    "uniform": Experiment("Against uniform sampling", _with_uniform, tables.uniform),
-    "histograms": Experiment("Histograms", plain_and_fair, curves.histograms),
-    "efficiency": Experiment("q-FedAvg against q-FedSGD", _solvers, curves.efficiency),
-    "sweep": Experiment("The sweep of q", _grid, curves.sweep),
-    "afl": Experiment("Against AFL", _with_afl, tables.afl),
-    "qmaml": Experiment("q-MAML on held-out tasks", _with_untrained, tables.qmaml),
+    "fairness": Experiment("Fairness", tables.fairness),
+    "uniform": Experiment("Against uniform sampling", tables.uniform, _with_uniform),
+    "histograms": Experiment("Histograms", curves.histograms),
+    "efficiency": Experiment("q-FedAvg against q-FedSGD", curves.efficiency, _solvers),
+    "sweep": Experiment("The sweep of q", curves.sweep, _grid),
+    "afl": Experiment("Against AFL", tables.afl, _with_afl),
+    "qmaml": Experiment("q-MAML on held-out tasks", tables.qmaml, lambda on: [Method(None), *on.methods()]),
 }
 
 

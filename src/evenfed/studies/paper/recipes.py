@@ -9,6 +9,21 @@ from evenfed.options.reproduce import ReproduceOptions
 _MAIN = ("fairness", "uniform", "histograms", "efficiency", "sweep")
 
 
+@dataclass(frozen=True)
+class Method:
+    """What differs between runs on one set, but for the seed. Without an algorithm, nothing is trained."""
+
+    algorithm: str | None
+    q: float | None = None
+    weighting: str = "size"
+
+    @property
+    def label(self) -> str:
+        if self.q is None:
+            return (self.algorithm or "").upper() or "untrained"
+        return f"q = {self.q:g}" + ", uniform" * (self.weighting == "uniform")
+
+
 @dataclass(frozen=True, kw_only=True)
 class Recipe:
     """The settings that all runs on one data set share."""
@@ -18,14 +33,15 @@ class Recipe:
     algorithm: str = "qfedavg"
     model: str = "logistic"
     embedding: int | None = None
-    hidden: tuple[str, ...] = ()
+    takes_glove: bool = False
+    hidden: tuple[str, ...] = ()  # empty for a linear model
     lr: float
     batch_size: int = 0
     l2: float = 0.0
     summed_loss: bool = False
     rounds: int
     q: float
-    fair_weighting: str = "size"  # of the run that stands beside the paper's figure for q above 0
+    fair_weighting: str = "size"  # of the run that stands beside the paper's result for q above 0
     grid: tuple[float, ...] = (0.001, 0.01, 0.1, 1, 2, 5, 10, 15)
     per_round: int = 10  # 0: everyone
     split: str | None = "80/10/10"  # None: the set's own
@@ -35,14 +51,14 @@ class Recipe:
     lighter: Mapping[str, Any] = field(default_factory=dict)  # what changes without --full
     notes: tuple[str, ...] = ()
 
-    @property
-    def is_network(self) -> bool:
-        return bool(self.hidden)
+    def methods(self, weighting: str = "size") -> list[Method]:
+        """The plain objective and the paper's q above 0."""
+        return [Method(self.algorithm, q, weighting) for q in (0, self.q)]
 
     @property
     def is_random(self) -> bool:
         """A linear model on a given split, with everyone's full batch, ends the same for every seed."""
-        return bool(self.is_network or self.split or self.per_round or self.batch_size)
+        return bool(self.hidden or self.split or self.per_round or self.batch_size)
 
 
 _SYNTHETIC = Recipe(
@@ -81,6 +97,7 @@ RECIPES = {
             name="sent140",
             model="lstm",
             embedding=300,
+            takes_glove=True,
             hidden=("100", "100", "dense30"),
             lr=0.03,
             batch_size=32,
@@ -179,13 +196,9 @@ def departures(recipe: Recipe, *, swept: bool, has_glove: bool) -> dict[str, str
     }
     if recipe.most_rows:
         phrases["most_rows"] = f"at most {recipe.most_rows:,} training rows"
-    if takes_glove(recipe) and not has_glove:
+    if recipe.takes_glove and not has_glove:
         phrases["glove"] = "learned word vectors (paper: GloVe's, which --glove takes)"
     return phrases
-
-
-def takes_glove(recipe: Recipe) -> bool:
-    return recipe.name == "sent140"
 
 
 def _shown(value: Any) -> str:

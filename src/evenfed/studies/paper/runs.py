@@ -23,26 +23,13 @@ from evenfed.metrics.tallies import fairness_metrics
 from evenfed.options import DataOptions, TrainOptions
 from evenfed.pipeline.clients import local_clients
 from evenfed.progress import Progress
-from evenfed.studies.paper.recipes import Recipe
+from evenfed.studies.paper.recipes import Method, Recipe
 from evenfed.studies.paper.summed import SummedLoss
 from evenfed.studies.parallel import spread, usable_cores
 from evenfed.summary import FairnessMetrics
 from evenfed.training.named import ADAPTATION_STEPS, chosen_rule, named_learner
 
-
-@dataclass(frozen=True)
-class Method:
-    """What differs between runs on one set, but for the seed. Without an algorithm, nothing is trained."""
-
-    algorithm: str | None
-    q: float | None = None
-    weighting: str = "size"
-
-    @property
-    def label(self) -> str:
-        if self.q is None:
-            return (self.algorithm or "").upper() or "untrained"
-        return f"q = {self.q:g}" + ", uniform" * (self.weighting == "uniform")
+_WATCHED_ROUNDS = {size * 10**power for size in (1, 2, 5) for power in range(10)}
 
 
 @dataclass(frozen=True)
@@ -78,9 +65,6 @@ class Outcome:
     effective_step: float | None = None
     failure: str | None = None
 
-    def score(self, client: str) -> float | None:
-        return self.scores.get(client)
-
 
 class _Watcher(Learner):
     """Scores another learner's model after rounds 1, 2, 5, 10 and so on, and has no say in its training."""
@@ -89,12 +73,11 @@ class _Watcher(Learner):
 
     def __init__(self, learner: RuleLearner) -> None:
         self._learner, self.done = learner, False
-        self._marks = {size * 10**power for size in (1, 2, 5) for power in range(10)}
         self.curve: dict[int, float] = {}
 
     def requests(self) -> list[Request]:
         self._round = self._learner.round
-        return [Evaluate(self._learner.model, "test")] if self._round in self._marks else []
+        return [Evaluate(self._learner.model, "test")] if self._round in _WATCHED_ROUNDS else []
 
     def receive(self, replies: list[Any], log: Log) -> None:
         if replies:

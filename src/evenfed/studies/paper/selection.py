@@ -9,10 +9,8 @@ from evenfed.errors import InputError, did_you_mean
 from evenfed.options.reproduce import ReproduceOptions
 from evenfed.progress import Progress
 from evenfed.studies.paper.experiments import EXPERIMENTS
-from evenfed.studies.paper.recipes import RECIPES, fitted_to, takes_glove
+from evenfed.studies.paper.recipes import RECIPES, fitted_to
 from evenfed.studies.paper.runs import Setup, load
-
-_ALL = "all"
 
 
 def select(
@@ -24,13 +22,26 @@ def select(
     """
     names = [name.lower() for name in names]
     wanted = _wanted(names, options.quick)
-    _check(options)
+    if options.data_dir and not options.data_dir.is_dir():
+        raise InputError(
+            f"{options.data_dir} is not a folder. Give --data-dir one that holds a folder for each data set."
+        )
+    if options.glove and not options.glove.is_file():
+        raise InputError(f"{options.glove} is not a file. Give --glove one such as glove.6B.300d.txt.")
+    if options.device != "cpu":
+        import_module("evenfed.backends.torch.devices").find_device(options.device)
     setups, skipped = [], {}
     for name, experiments in wanted.items():
         progress.begin(f"Reading {name}")
         try:
             data_dir = options.data_dir if name in names else _at_hand(name, options.data_dir, bool(names))
-            setups.append(_setup(name, experiments, data_dir, options))
+            recipe, device = fitted_to(RECIPES[name], options), "cpu"
+            if recipe.hidden:
+                import_module("evenfed.backends.torch")  # it says how to install PyTorch
+                device = options.device
+            source = load(recipe, data_dir, seed=0).source
+            glove = options.glove if recipe.takes_glove else None
+            setups.append(Setup(recipe, experiments, source, data_dir, glove, device))
         except InputError as error:
             if name in names:
                 raise
@@ -41,7 +52,7 @@ def select(
 
 
 def _wanted(names: Collection[str], quick: bool) -> dict[str, tuple[str, ...]]:
-    known = (*EXPERIMENTS, *RECIPES, _ALL)
+    known = (*EXPERIMENTS, *RECIPES, "all")
     for name in names:
         if name not in known:
             raise InputError(
@@ -54,7 +65,7 @@ def _wanted(names: Collection[str], quick: bool) -> dict[str, tuple[str, ...]]:
         for name, recipe in RECIPES.items()
     }
     sets = [name for name in RECIPES if name in names]
-    if quick and not sets and _ALL not in names and set(experiments) <= set(offered["synthetic"]):
+    if quick and not sets and "all" not in names and set(experiments) <= set(offered["synthetic"]):
         sets = ["synthetic"]
     for name in sets:
         if not offered[name]:
@@ -69,17 +80,6 @@ def _wanted(names: Collection[str], quick: bool) -> dict[str, tuple[str, ...]]:
                 f"The paper runs {experiment} on {', '.join(places)}. Name one of those too, or no data set."
             )
     return {name: offered[name] for name in sets or RECIPES if offered[name]}
-
-
-def _check(options: ReproduceOptions) -> None:
-    if options.data_dir and not options.data_dir.is_dir():
-        raise InputError(
-            f"{options.data_dir} is not a folder. Give --data-dir one that holds a folder for each data set."
-        )
-    if options.glove and not options.glove.is_file():
-        raise InputError(f"{options.glove} is not a file. Give --glove one such as glove.6B.300d.txt.")
-    if options.device != "cpu":
-        import_module("evenfed.backends.torch.devices").find_device(options.device)
 
 
 def _at_hand(name: str, data_dir: Path | None, may_download: bool) -> Path | None:
@@ -99,19 +99,3 @@ def _at_hand(name: str, data_dir: Path | None, may_download: bool) -> Path | Non
             "or pass --data-dir."
         )
     return data_dir
-
-
-def _setup(
-    name: str, experiments: tuple[str, ...], data_dir: Path | None, options: ReproduceOptions
-) -> Setup:
-    recipe = fitted_to(RECIPES[name], options)
-    if recipe.is_network:
-        import_module("evenfed.backends.torch")  # it says how to install PyTorch
-    return Setup(
-        recipe,
-        experiments,
-        load(recipe, data_dir, seed=0).source,
-        data_dir,
-        glove=options.glove if takes_glove(recipe) else None,
-        device=options.device if recipe.is_network else "cpu",
-    )

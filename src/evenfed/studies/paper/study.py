@@ -19,12 +19,8 @@ from evenfed.studies.paper.results import SetResults
 from evenfed.studies.paper.runs import run_all
 from evenfed.studies.paper.selection import select
 
-_FILES = (
-    "results.json",
-    "results.csv",
-    "report.html",
-    *(views.picture_name(name, experiment) for name in RECIPES for experiment in views.PICTURED),
-)
+_PICTURES = [views.PICTURE.format(name, experiment) for name in RECIPES for experiment in views.PICTURED]
+_FILES = ("results.json", "results.csv", "report.html", *_PICTURES)
 
 
 def reproduce(
@@ -41,11 +37,13 @@ def reproduce(
             + f" Skipping {', '.join(skipped)}." * bool(skipped)
             + " This takes some minutes; --quick takes under one." * (not names and not options.given())
         )
+        # The command repeats the job into a new folder.
+        command = command_line("reproduce", None, replace(options, out=None, overwrite=False)) or ""
         summary: dict[str, Any] = {
             "format": FORMAT,
             "sets": [],
             "skipped": [{"name": name, "reason": reason} for name, reason in skipped.items()],
-            "command": _command(names, options),
+            "command": command.replace("reproduce", " ".join(["reproduce", *names]), 1),
         }
         finished: list[SetResults] = []
         files: dict[str, bytes | str | None] = dict.fromkeys(_FILES)
@@ -65,9 +63,3 @@ def reproduce(
                 progress.note(f"The sets that finished are saved in {folder}.")
             raise
     return summary, folder
-
-
-def _command(names: Sequence[str], options: ReproduceOptions) -> str:
-    """What repeats the job into a new folder."""
-    flags = command_line("reproduce", None, replace(options, out=None, overwrite=False)) or ""
-    return flags.replace("reproduce", " ".join(["reproduce", *names]), 1)

@@ -1,28 +1,36 @@
 """The experiments that are tables: fairness, uniform sampling, AFL and q-MAML."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from evenfed.errors import counted
-from evenfed.report.findings import FIGURE_LABELS
+from evenfed.report.chart import Chart
+from evenfed.report.findings import METRIC_LABELS
 from evenfed.report.tables import Table
-from evenfed.studies.paper.results import SetResults, Spread
-from evenfed.studies.paper.runs import Method
-from evenfed.studies.paper.section import Section, shown, table, with_spread
+from evenfed.studies.paper.recipes import Method
+from evenfed.studies.paper.results import SetResults, Spread, shown
 from evenfed.training.named import ADAPTATION_STEPS
 
 _KEYS = ("pooled", "mean", "worst10", "best10", "variance")
 
 
+class Section(NamedTuple):
+    """What one experiment shows on one data set, for the terminal, the page and the pictures."""
+
+    table: Table
+    findings: Sequence[str] = ()
+    charts: Sequence[Chart] = ()
+
+
 def fairness(results: SetResults, methods: Sequence[Method]) -> Section:
-    plain, fair = methods
-    findings = [*_change(results, plain, fair), *_against_paper(results, methods)]
-    return Section(_figures(results, methods), findings)
+    findings = [*_change(results, *methods), *_against_paper(results, methods)]
+    return Section(_table(results, methods), findings)
 
 
 def uniform(results: SetResults, methods: Sequence[Method]) -> Section:
     _, evenly, fair = methods
     findings = [*_change(results, evenly, fair), "We have no figures of the paper's for uniform sampling."]
-    return Section(_figures(results, methods), findings)
+    return Section(_table(results, methods), findings)
 
 
 def qmaml(results: SetResults, methods: Sequence[Method]) -> Section:
@@ -33,35 +41,32 @@ def qmaml(results: SetResults, methods: Sequence[Method]) -> Section:
         *_change(results, plain, fair),
         "We have no figures of the paper's for q-MAML.",
     ]
-    return Section(_figures(results, methods), findings)
+    return Section(_table(results, methods), findings)
 
 
 def afl(results: SetResults, methods: Sequence[Method]) -> Section:
     clients = sorted({name for runs in results.outcomes.values() for run in runs for name in run.scores})
-    rows, gaps = [], []
-    for method in methods:
-        ours = {name: results.spread(method, name, "scores") for name in clients}
-        rows.append([method.label, *map(with_spread, [results.spread(method, "pooled"), *ours.values()])])
-        if theirs := results.reported(method):
-            rows.append([_paper(results), shown(None), *(shown(theirs.get(name)) for name in clients)])
-        for name, value in theirs.items():
-            if (mean := ours.get(name, Spread()).mean) is not None:
-                gaps.append(f"{mean - value:+z.1f} on {name} at {method.label}")
+    gaps = [
+        f"{ours - theirs:+z.1f} on {name} at {method.label}"
+        for method in methods
+        for name, theirs in results.reported(method).items()
+        if (ours := results.spread(method, name, "scores").mean) is not None
+    ]
     findings = [f"Ours minus the paper's, in points: {'; '.join(gaps)}."] if gaps else []
-    return Section(table(["", FIGURE_LABELS["pooled"], *clients], rows), findings * results.is_comparable)
+    return Section(_table(results, methods, ["pooled"], clients), findings if results.is_comparable else [])
 
 
-def _figures(results: SetResults, methods: Sequence[Method]) -> Table:
-    rows = []
+def _table(
+    results: SetResults, methods: Sequence[Method], keys: Sequence[str] = _KEYS, clients: Sequence[str] = ()
+) -> Table:
+    """Each method's metrics and some clients' scores, with the paper's below them."""
+    rows, paper = [], "  paper" if results.is_whole else "  paper's set"
     for method in methods:
-        rows.append([method.label, *(with_spread(results.spread(method, key), key) for key in _KEYS)])
+        scores = [results.spread(method, name, "scores").text() for name in clients]
+        rows.append([method.label, *(results.spread(method, key).text(key) for key in keys), *scores])
         if theirs := results.reported(method):
-            rows.append([_paper(results), *(shown(theirs.get(key), key) for key in _KEYS)])
-    return table(["", *(FIGURE_LABELS[key] for key in _KEYS)], rows)
-
-
-def _paper(results: SetResults) -> str:
-    return "  paper" if results.is_whole else "  paper's set"
+            rows.append([paper, *(shown(theirs.get(key), key) for key in (*keys, *clients))])
+    return Table(["", *(METRIC_LABELS[key] for key in keys), *clients], rows)
 
 
 def _change(results: SetResults, before: Method, after: Method) -> list[str]:
@@ -93,7 +98,7 @@ def _against_paper(results: SetResults, methods: Sequence[Method]) -> list[str]:
             total += 1
             if not ours.low <= theirs <= ours.high:
                 outside.append(
-                    f"{FIGURE_LABELS[key]} at {method.label} ({shown(theirs, key)}; ours "
+                    f"{METRIC_LABELS[key]} at {method.label} ({shown(theirs, key)}; ours "
                     f"{shown(ours.low, key)} to {shown(ours.high, key)})"
                 )
     sentence = f"{total - len(outside)} of the paper's {total} figures lie within the range of our seeds."

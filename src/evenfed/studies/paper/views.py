@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from io import BytesIO
 from typing import Any
 
 import polars as pl
@@ -10,32 +9,33 @@ from rich.console import Console
 
 from evenfed.errors import counted
 from evenfed.metrics.fairness import KEYS
-from evenfed.report.html import fill
+from evenfed.report.page import fill
 from evenfed.report.terminal import print_heading, print_section, print_sentences, print_table
 from evenfed.spreadsheet import csv_text
 from evenfed.studies.paper.experiments import EXPERIMENTS
-from evenfed.studies.paper.reported import SECOND_HAND
 from evenfed.studies.paper.results import SetResults
-from evenfed.studies.paper.section import Section
+from evenfed.studies.paper.tables import Section
 
+PICTURE = "{}-{}.png"  # of a data set and an experiment
 PICTURED = ("histograms", "efficiency", "sweep")
 _READING = (
     "Figures are test accuracy in percent, or its variance over clients in %². After ± is the standard "
     'deviation over seeds. The paper\'s "average" is our "all rows".',
-    SECOND_HAND,
+    "The paper's figures are second-hand: they were not checked against its own text. The methods follow the "
+    "authors' public code.",
 )
 
 
 def sections(results: SetResults) -> dict[str, Section]:
-    """What each of the set's experiments shows, by the experiment's name."""
+    """What each of the set's experiments shows, by its title."""
     return {
-        name: EXPERIMENTS[name].section(results, EXPERIMENTS[name].methods(results.recipe))
-        for name in results.setup.experiments
+        f"{title}: {results.setup.source}": section(results, methods(results.recipe))
+        for title, section, methods in (EXPERIMENTS[name] for name in results.setup.experiments)
     }
 
 
 def cautions(results: SetResults) -> list[str]:
-    """Whatever makes these figures less than the paper's experiment."""
+    """Where these runs fall short of the paper's experiment."""
     sentences = []
     if not results.is_whole:
         sentences.append("This is not the paper's data, so these figures are not the paper's result.")
@@ -56,19 +56,16 @@ def about(results: SetResults) -> list[str]:
     recipe = results.recipe
     runs = counted(recipe.seeds, "seed") if recipe.is_random else "one run, as nothing is random"
     clients = f"{recipe.per_round} clients" if recipe.per_round else "every client"
-    return [
-        f"The {recipe.model} model, {counted(recipe.rounds, 'round')} of {clients}, {runs}.",
-        *recipe.notes,
-    ]
+    rounds = counted(recipe.rounds, "round")
+    return [f"The {recipe.model} model, {rounds} of {clients}, {runs}.", *recipe.notes]
 
 
 def print_set(console: Console, results: SetResults) -> None:
     print_section(console, f"== {results.setup.source} ==", [*cautions(results), *about(results)])
-    for name, section in sections(results).items():
-        print_heading(console, _title(results, name))
+    for title, section in sections(results).items():
+        print_heading(console, title)
         print_table(console, section.table)
-        if section.findings:
-            print_sentences(console, section.findings)
+        print_sentences(console, section.findings)
 
 
 def print_ending(console: Console, summary: Mapping[str, Any]) -> None:
@@ -82,7 +79,7 @@ def page(finished: Sequence[SetResults], summary: Mapping[str, Any]) -> str:
             "source": results.setup.source,
             "cautions": cautions(results),
             "about": about(results),
-            "sections": {_title(results, name): section for name, section in sections(results).items()},
+            "sections": sections(results),
         }
         for results in finished
     ]
@@ -96,19 +93,13 @@ def pictures(results: SetResults) -> dict[str, bytes]:
     has_other_settings = results.is_whole and not results.is_comparable
     label = results.setup.source + ", not at the paper's settings" * has_other_settings
     files = {}
-    for name, section in sections(results).items():
+    for name, section in zip(results.setup.experiments, sections(results).values(), strict=True):
         if name in PICTURED:
             drawing = figure(*(replace(chart, title=f"{label}\n{chart.title}") for chart in section.charts))
             if caption := section.charts[0].caption:
                 drawing.supxlabel(caption, fontsize="small", x=0.01, horizontalalignment="left")
-            content = BytesIO()
-            drawing.savefig(content, format="png", dpi=150)
-            files[picture_name(results.recipe.name, name)] = content.getvalue()
+            files[PICTURE.format(results.recipe.name, name)] = drawing.png(dpi=150)
     return files
-
-
-def picture_name(data_set: str, experiment: str) -> str:
-    return f"{data_set}-{experiment}.png"
 
 
 def runs_table(summary: Mapping[str, Any]) -> str:
@@ -128,10 +119,6 @@ def runs_table(summary: Mapping[str, Any]) -> str:
         for run in method["runs"]
     ]
     return csv_text(pl.DataFrame(rows, infer_schema_length=None))
-
-
-def _title(results: SetResults, experiment: str) -> str:
-    return f"{EXPERIMENTS[experiment].title}: {results.setup.source}"
 
 
 def _skipped(summary: Mapping[str, Any]) -> list[str]:
