@@ -258,7 +258,7 @@ def test_drop_takes_a_column_that_only_some_sites_have_but_not_one_that_none_has
     hospitals.write("south", without("pulse")(hospitals.of("south")))
     with pytest.raises(evenfed.InputError, match=r'No site has a column "pulze".*"pulse"'):
         hospitals.train(drop="pulze", **NAMED)
-    assert "pulse" not in hospitals.train(drop="pulse", **NAMED)._stored.encoder.input_names()
+    assert "pulse" not in hospitals.train(drop="pulse", **NAMED)._stored.encoder.schema.names("number")
 
 
 def test_a_site_runs_no_factory_that_it_has_not_named_itself(hospitals):

@@ -66,4 +66,4 @@ def test_a_column_of_patients_with_several_visits_leaves_only_if_the_site_agrees
         hospitals.train(federated, **options)
     assert not any(b'"p1' in payload.lower() for _, payload in federated.replies)
     hospitals.own = dict.fromkeys("ab", SiteOptions(share_names="Patient"))
-    assert "patient=p1" in hospitals.train(**options)._stored.encoder.input_names()
+    assert any("p1" in levels for levels in hospitals.train(**options)._stored.encoder.categories)
