@@ -1,6 +1,5 @@
 import polars as pl
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from evenfed.spreadsheet import csv_text, guarded, unguarded
 

@@ -3,37 +3,19 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from evenfed.errors import InputError, TrainingError
+from evenfed.errors import InputError as InputError, TrainingError as TrainingError
 from evenfed.version import __version__ as __version__
 
 if TYPE_CHECKING:
-    from evenfed import metrics, plots
-    from evenfed.api.audit import audit
-    from evenfed.api.compare import compare
-    from evenfed.api.contribute import contribute
-    from evenfed.api.train import read, train
-    from evenfed.data.federation import Federation
-    from evenfed.estimators import FairClassifier, FairRegressor
-    from evenfed.rules.rule import Rule
-    from evenfed.runs.run import Run, load
-
-__all__ = [
-    "FairClassifier",
-    "FairRegressor",
-    "Federation",
-    "InputError",
-    "Rule",
-    "Run",
-    "TrainingError",
-    "audit",
-    "compare",
-    "contribute",
-    "load",
-    "metrics",
-    "plots",
-    "read",
-    "train",
-]
+    from evenfed import metrics as metrics, plots as plots
+    from evenfed.api.audit import audit as audit
+    from evenfed.api.compare import compare as compare
+    from evenfed.api.contribute import contribute as contribute
+    from evenfed.api.train import read as read, train as train
+    from evenfed.data.federation import Federation as Federation
+    from evenfed.estimators import FairClassifier as FairClassifier, FairRegressor as FairRegressor
+    from evenfed.rules.rule import Rule as Rule
+    from evenfed.runs.run import Run as Run, load as load
 
 # A name is imported on first use, so that the command starts without NumPy, Numba or scikit-learn.
 _HOMES = {
@@ -49,6 +31,7 @@ _HOMES = {
     "read": "api.train",
     "train": "api.train",
 }
+__all__ = sorted([*_HOMES, "InputError", "TrainingError", "metrics", "plots"])
 
 
 def __getattr__(name: str) -> Any:

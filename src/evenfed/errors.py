@@ -1,6 +1,6 @@
 """The two ways a job fails. Each carries one message that names the cause and the remedy."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from difflib import get_close_matches
 from typing import Any
 
@@ -23,6 +23,16 @@ def did_you_mean(word: str, known: Iterable[str]) -> str:
     by_folded = {name.casefold(): name for name in known}
     nearest = get_close_matches(word.casefold(), by_folded, n=1)
     return f' Did you mean "{by_folded[nearest[0]]}"?' if nearest else ""
+
+
+def choose_from(word: object, known: Collection[str], otherwise: str = "") -> str:
+    """The remedy for a word that is not among the known ones, with a leading space."""
+    return f"{did_you_mean(str(word), known)} Choose from {', '.join(known)}{otherwise}."
+
+
+def unknown_model(name: str, known: Collection[str]) -> InputError:
+    own = ", or give package.module:factory"
+    return InputError(f'There is no model "{name}".{choose_from(name, known, own)}')
 
 
 def counted(count: int, noun: str, plural: str = "") -> str:

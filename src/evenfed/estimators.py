@@ -96,9 +96,8 @@ class _FairEstimator(BaseEstimator):
         own = ("algorithm", "q", "weighting", "l2", "max_drop", "personalize", "model", "metric", "rounds")
         seed = self.random_state
         seed = seed if isinstance(seed, Integral) else check_random_state(seed).randint(2**31 - 1)
-        self.run_ = train(
-            data, **{name: getattr(self, name) for name in own} | {"seed": seed} | (self.options or {})
-        )
+        options = {name: getattr(self, name) for name in own} | {"seed": seed} | (self.options or {})
+        self.run_ = train(data, **options)
         return self
 
     def _rows(self, X: Any, clients: Any) -> tuple[Any, Any]:

@@ -1,12 +1,10 @@
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from evenfed.contribution.choice import duration
 from evenfed.contribution.hill_climbing import hill_climb
-from evenfed.contribution.ledger import findings, pearson
-from evenfed.contribution.payouts import payouts, shares
+from evenfed.contribution.ledger import findings, payouts, pearson, shares
 
 
 def test_a_share_is_a_part_of_the_positive_values():

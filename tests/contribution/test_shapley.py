@@ -2,8 +2,7 @@ from itertools import permutations
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
 from evenfed.contribution.by_rounds import margins
 from evenfed.contribution.shapley import balanced_orders, enumerated, sampled

@@ -12,8 +12,7 @@ from evenfed.data.prepare import prepare
 from evenfed.data.schema import Schema
 from evenfed.data.sources import load_source
 from evenfed.errors import InputError
-from evenfed.options.data import DataOptions
-from evenfed.options.file import FileOptions
+from evenfed.options.data import DataOptions, FileOptions
 from tests.data.builders import random_arrays, write_leaf
 
 EXAMPLES = Path(__file__).parents[2] / "examples"

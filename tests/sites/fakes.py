@@ -22,8 +22,8 @@ from evenfed.deploy.rehearsal_site import hand_over, handed_site
 from evenfed.deploy.site import site_on_file
 from evenfed.deploy.training import Order, train_on_sites
 from evenfed.options import TrainOptions, sort_keywords
+from evenfed.options.data import FileOptions
 from evenfed.options.deploy import SiteOptions
-from evenfed.options.file import FileOptions
 from evenfed.packing import pack
 from evenfed.pipeline.clients import local_clients
 from evenfed.pipeline.training import train_clients

@@ -15,8 +15,7 @@ from evenfed.data.parts import TEST, TRAIN
 from evenfed.data.split import assign_parts
 from evenfed.rules.registry import RULES
 from tests.rules.federations import made, one_unlike, three_classes, train, training_losses
-from tests.runs.helpers import TRAIN as COMMAND
-from tests.runs.helpers import refused
+from tests.runs.helpers import TRAIN as COMMAND, refused
 
 GIVEN = {"alpha-fedavg": {"alpha": 0.5}}
 

@@ -40,15 +40,10 @@ def audit(data: Any, **options: Any) -> Audit:
     `prediction`, `against`, `metric`, `require` and so on. With `out`, the results are also written there.
     """
     auditing, output = sort_keywords(options, AuditOptions, FolderOptions)
-    found = audit_source(data, auditing)
+    found = Audit(audit_summary(data, auditing))
     if output.out:
         write_audit(found, output)
     return found
-
-
-def audit_source(source: Any, options: AuditOptions) -> Audit:
-    """`audit` with sorted options. Nothing is written."""
-    return Audit(audit_summary(source, options))
 
 
 def write_audit(found: Audit, output: FolderOptions) -> Path:

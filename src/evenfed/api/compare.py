@@ -2,7 +2,6 @@
 
 from contextlib import nullcontext
 from dataclasses import dataclass
-from io import BytesIO
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -25,6 +24,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 CSV, MARKDOWN, LATEX, PLOT, SUMMARY = (f"compare.{suffix}" for suffix in ("csv", "md", "tex", "png", "json"))
+_FILES = (SUMMARY, CSV, MARKDOWN, LATEX, PLOT, PAGE)
 
 
 @dataclass(frozen=True, repr=False)
@@ -70,11 +70,7 @@ def compare_source(
     progress.begin("Reading")
     data = load_seeds(source, reading, options)
     name = f"compare-{folder_stem(data[options.seed].source)}"
-    with (
-        claim(output, (SUMMARY, CSV, MARKDOWN, LATEX, PLOT, PAGE), name)
-        if output
-        else nullcontext() as folder
-    ):
+    with claim(output, _FILES, name) if output else nullcontext() as folder:
         command = command_line("compare", source, reading, options)
         found = Comparison(compare_entries(entries, data, options, progress, command))
         if output and folder:
@@ -84,15 +80,12 @@ def compare_source(
 
 
 def _files(found: Comparison, with_page: bool) -> dict[str, bytes | str | None]:
-    summary, picture = found.summary, BytesIO()
-    standings = Standings(summary)
-    if standings.ranked:
-        found.plot().savefig(picture, format="png", dpi=200)
+    summary, standings = found.summary, Standings(found.summary)
     return {
         CSV: exports.csv(summary),
         MARKDOWN: exports.markdown(standings),
         LATEX: exports.latex(standings),
-        PLOT: picture.getvalue() or None,
+        PLOT: trade_off_figure(standings).png(dpi=200) if standings.ranked else None,
         PAGE: views.page(summary) if with_page else None,
         SUMMARY: summary_text(summary),
     }

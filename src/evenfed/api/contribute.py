@@ -1,7 +1,7 @@
 """`evenfed.contribute`."""
 
 import os
-from contextlib import closing
+from contextlib import closing, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -78,18 +78,14 @@ def contribute_source(
     """`contribute` with sorted options. Without `output`, nothing is written."""
     progress.begin("Reading")
     federation = load_source(source, reading, options.seed)
-
-    def find() -> Contributions:
+    # The folder comes first, so that a bad one wastes no work.
+    with claim(output, _FILES, federation.source) if output else nullcontext() as folder:
         borrows = borrows_validation(federation, options)
         clients = local_clients(federation, options, need_validation=borrows, progress=progress)
         with closing(clients.backend):
             progress.show_data(clients.data)
             command = command_line("contribute", source, reading, options)
-            return Contributions(*study(clients, options, progress, command))
-
-    if output is None:
-        return find()
-    with claim(output, _FILES, federation.source) as folder:  # first, so that a bad folder wastes no work
-        found = find()
-        found._write(folder, output.report)
+            found = Contributions(*study(clients, options, progress, command))
+        if output and folder:
+            found._write(folder, output.report)
     return found

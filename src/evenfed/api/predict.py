@@ -12,7 +12,7 @@ import polars as pl
 from evenfed.data.new_rows import Rows, load_new_rows, unseen_categories
 from evenfed.errors import InputError, some_names
 from evenfed.files import write_whole
-from evenfed.options.file import FileOptions
+from evenfed.options.data import FileOptions
 from evenfed.options.predict import PredictOptions
 from evenfed.runs import storage
 from evenfed.runs.run import Run, load

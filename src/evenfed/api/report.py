@@ -1,7 +1,6 @@
 """The page of a stored run or study, made again."""
 
 import json
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -16,11 +15,7 @@ from evenfed.runs import storage
 from evenfed.runs.folder import claim, write_results
 
 AUDIT, COMPARISON, CONTRIBUTION = "audit.json", "compare.json", "contribution.json"
-_STUDIES: dict[str, Callable[[Any], str]] = {
-    AUDIT: render,
-    COMPARISON: comparison_page,
-    CONTRIBUTION: views.render,
-}
+_PAGES: dict[str, Any] = {AUDIT: render, COMPARISON: comparison_page, CONTRIBUTION: views.render}
 
 
 def write_report(folder: Path) -> Path:
@@ -31,7 +26,7 @@ def write_report(folder: Path) -> Path:
         if source.name == storage.SUMMARY:
             page = render(storage.read_summary(folder), storage.read_history(folder))
         else:
-            page = _STUDIES[source.name](json.loads(source.read_bytes()))
+            page = _PAGES[source.name](json.loads(source.read_bytes()))
     except InputError:
         raise
     except (OSError, LookupError, TypeError, ValueError, AttributeError, UndefinedError) as error:

@@ -1,7 +1,6 @@
 """`evenfed.read` and `evenfed.train`."""
 
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any
 
@@ -11,10 +10,11 @@ from evenfed.data.sources import load_source
 from evenfed.engine.checkpoint import Checkpoint
 from evenfed.options import DataOptions, OutputOptions, TrainOptions, sort_keywords
 from evenfed.options.command import command_line
-from evenfed.pipeline.clients import Clients, local_clients
-from evenfed.pipeline.resumable import describe_job, raise_if_stopped, run_in_folder
+from evenfed.pipeline.clients import local_clients
+from evenfed.pipeline.resumable import raise_if_stopped, run_in_folder
 from evenfed.pipeline.training import train_clients
 from evenfed.progress import QUIET, Progress
+from evenfed.runs.job import describe_job
 from evenfed.runs.run import Run
 from evenfed.training.fit import check_method, needs_validation
 
@@ -54,11 +54,18 @@ def train_source(
     check_method(options)
     progress.begin("Reading")
     federation = load_source(source, reading, options.seed)
-
     job = describe_job(options, fingerprint(federation), reading) if output else {}
 
     def run_once(checkpoint: Checkpoint | None) -> Run:
-        with _clients(federation, options, progress) as clients:
+        validates = needs_validation(options)
+        clients = local_clients(federation, options, need_validation=validates, progress=progress)
+        with ExitStack() as stack:
+            stack.callback(clients.backend.close)
+            if options.backend == "flower":
+                from evenfed.deploy.rehearsal import rehearsed
+
+                stack.close()
+                clients = stack.enter_context(rehearsed(clients, federation, options, progress))
             progress.show_data(clients.data)
             command = command_line("train", source, reading, options)
             return train_clients(clients, options, checkpoint, progress, command, job)
@@ -66,16 +73,3 @@ def train_source(
     if output is None:
         return raise_if_stopped(run_once(None))
     return raise_if_stopped(run_in_folder(run_once, job, output, federation.source, options.model))
-
-
-@contextmanager
-def _clients(federation: Federation, options: TrainOptions, progress: Progress) -> Iterator[Clients]:
-    clients = local_clients(federation, options, need_validation=needs_validation(options), progress=progress)
-    with closing(clients.backend):
-        if options.backend != "flower":
-            yield clients
-            return
-    from evenfed.deploy.rehearsal import rehearsed
-
-    with rehearsed(clients, federation, options, progress) as at_sites:
-        yield at_sites

@@ -78,7 +78,7 @@ class LocalBackend(Backend):
     def score(
         self, outputs: Outputs, part: Part, *, against: Outputs | None = None, detail: bool = False
     ) -> Tally:
-        """Each client's figures from the outputs for the rows of `part`."""
+        """Each client's score and loss from the outputs for the rows of `part`."""
         index = self.data.index(part)
         target = self.data.target[index]
         return tally(

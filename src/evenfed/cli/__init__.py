@@ -6,16 +6,11 @@ from typing import Annotated
 
 import typer
 
-from evenfed.cli.audit import audit
-from evenfed.cli.compare import compare
-from evenfed.cli.contribute import contribute
 from evenfed.cli.deploy import deploy
 from evenfed.cli.help import Command
-from evenfed.cli.predict import predict
-from evenfed.cli.report import report
-from evenfed.cli.reproduce import reproduce
+from evenfed.cli.runs import predict, report, train
 from evenfed.cli.screen import say
-from evenfed.cli.train import train
+from evenfed.cli.studies import audit, compare, contribute, reproduce
 from evenfed.errors import InputError, TrainingError
 from evenfed.version import __version__
 

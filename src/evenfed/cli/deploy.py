@@ -8,12 +8,12 @@ import typer
 
 from evenfed.cli.flags import AsJson, with_flags
 from evenfed.cli.help import Command
+from evenfed.cli.runs import show_training
 from evenfed.cli.screen import say
-from evenfed.cli.train import show_training
 from evenfed.deploy import require_flower
 from evenfed.options import DataOptions, OutputOptions, TrainOptions, sort_keywords
+from evenfed.options.data import FileOptions
 from evenfed.options.deploy import SITE_MATTERS, InitOptions, RoundOptions, SiteOptions
-from evenfed.options.file import FileOptions
 
 Deployment = Annotated[Path, typer.Argument(metavar="DIR", help="The deployment's folder.")]
 SiteFolder = Annotated[Path, typer.Argument(metavar="SITE", help="The site's folder, from DIR/sites.")]

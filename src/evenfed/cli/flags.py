@@ -22,7 +22,6 @@ Data = Annotated[
         "built-in name. By default the built-in Synthetic set.",
     ),
 ]
-RunFolder = Annotated[Path, typer.Argument(metavar="RUN", help="A folder that evenfed train wrote.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the summary alone, as JSON.")]
 
 _METAVARS = {int: "N", float: "X", Path: "PATH"}

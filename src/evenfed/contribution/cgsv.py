@@ -134,9 +134,8 @@ def _local_work(engine: Engine, options: ContributeOptions, rows: Indexes) -> tu
     if typical is None:
         typical = local_steps(engine.model).reward_batch_size
     work = Work(1.0, options.local_epochs or 1, typical, options.l2 or 0.0)
-    scale = (
-        1.0 if family_of(engine.model.spec).has_curvature else 0.5
-    )  # a probed step has no room for U on top
+    # A probed step has no room for U on top.
+    scale = 1.0 if family_of(engine.model.spec).has_curvature else 0.5
     work = replace(work, lr=options.lr or step_size(engine, work) * scale)
     if options.batch_size is not None or not typical:
         return work, [work] * len(rows)

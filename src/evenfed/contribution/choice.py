@@ -37,11 +37,8 @@ def members_of(engine: Engine, source: str) -> Indexes:
 def default_method(engine: Engine, players: int) -> str:
     """`exact` where it is quick, else `shapley`."""
     small = players <= _MOST_QUICK and 2**players * scoring_cost(engine, "train") <= _QUICK_WORK
-    return (
-        "exact"
-        if players <= _ALWAYS_QUICK or (family_of(engine.model.spec).has_solver and small)
-        else "shapley"
-    )
+    is_quick = players <= _ALWAYS_QUICK or (family_of(engine.model.spec).has_solver and small)
+    return "exact" if is_quick else "shapley"
 
 
 def check_exact(engine: Engine, members: Indexes, options: TrainOptions) -> None:

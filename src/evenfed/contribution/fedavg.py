@@ -61,13 +61,8 @@ class Recipe:
 
 def settings_of(work: Work, rounds: int) -> dict[str, Any]:
     """The summary's account of local training, under the options' names."""
-    return {
-        "rounds": rounds,
-        "lr": work.lr,
-        "batch_size": work.batch_size,
-        "local_epochs": work.epochs,
-        "l2": work.l2,
-    }
+    local = {"lr": work.lr, "batch_size": work.batch_size, "local_epochs": work.epochs, "l2": work.l2}
+    return {"rounds": rounds, **local}
 
 
 def usual_work(engine: Engine, options: TrainOptions) -> Work:

@@ -1,10 +1,10 @@
-"""Each client's line: its contribution, its reward and what it gains by joining."""
+"""Each client's line: its contribution, its share and payout, and what it gains by joining."""
 
+from fractions import Fraction
 from typing import Any, cast
 
 import numpy as np
 
-from evenfed.contribution.payouts import payouts, shares
 from evenfed.contribution.utility import ROUNDING, Valuation
 from evenfed.exchange import Indexes, Vector
 from evenfed.metrics.fairness import plain
@@ -25,11 +25,9 @@ def ledger(
     margins[members] = 0.0 if valuation.margins is None else valuation.margins
     spread = np.full(len(entries), np.nan) if valuation.margins is None else margins
     parts = shares(np.where(values > ROUNDING, values, 0.0))
-    alone, scores = (
-        np.array([by_name(entry)[key] for entry in entries], float) for key in ("alone", "score")
-    )
+    alone, scores = np.array([(entry["alone"], entry["score"]) for entry in entries], float).T
     gains = METRICS[run["metric"]].sign * (scores - alone) + 0.0
-    figures = {
+    columns = {
         "contribution": values,
         "low": values - spread,
         "high": values + spread,
@@ -41,18 +39,16 @@ def ledger(
     }
     found = findings(values, margins, _NEGLIGIBLE_COSINE if by_cosine else _NEGLIGIBLE)
     both = np.isfinite(gains)
-    means: dict[str, Any] = {
-        key: plain(np.mean(figures[key], where=both)) if both.any() else None
+    joining: dict[str, Any] = {
+        key: plain(np.mean(columns[key], where=both)) if both.any() else None
         for key in ("alone", "score", "gain")
     }
-    joining = means | {
-        "correlation": pearson(alone[both], scores[both]),
-        "better_alone": run["uncertainty"]["better_alone"],
-    }
+    joining["correlation"] = pearson(alone[both], scores[both])
+    joining["better_alone"] = run["uncertainty"]["better_alone"]
     lines = [
         {
             **{key: by_name(entry)[key] for key in ("client", "train", "validation", "test")},
-            **{key: plain(column[place]) for key, column in figures.items()},
+            **{key: plain(column[place]) for key, column in columns.items()},
             "finding": found[place],
         }
         for place, entry in enumerate(entries)
@@ -72,3 +68,19 @@ def pearson(one: Vector, other: Vector) -> float | None:
     if len(one) < 3 or not (np.ptp(one) and np.ptp(other)):
         return None
     return plain(np.corrcoef(one, other)[0, 1])
+
+
+def shares(values: Vector) -> Vector:
+    """Each one's part of the positive values; all zero if there are none."""
+    positive = np.maximum(values, 0.0)
+    return positive / (positive.sum() or 1.0)
+
+
+def payouts(parts: Vector, budget: float) -> list[float]:
+    """The budget in whole cents, by largest remainders. Where nobody has a part, it is split evenly."""
+    claims = [Fraction(part) for part in parts.tolist()] if parts.any() else [Fraction(1)] * len(parts)
+    whole, cents = sum(claims), round(Fraction(budget) * 100)
+    paid, remainders = map(list, zip(*(divmod(claim * cents, whole) for claim in claims), strict=True))
+    for client in sorted(range(len(paid)), key=remainders.__getitem__, reverse=True)[: cents - sum(paid)]:
+        paid[client] += 1
+    return [amount / 100 for amount in paid]

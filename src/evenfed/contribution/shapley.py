@@ -87,15 +87,13 @@ def balanced_orders(players: int, orders: int, random: np.random.Generator) -> I
 
 def _singletons(game: Game, players: int, at_once: int = 256) -> Vector:
     everyone = np.arange(players)
-    return np.concatenate(
-        [game(everyone[first : first + at_once, None] == everyone) for first in range(0, players, at_once)]
-    )
+    batches = np.split(everyone, range(at_once, players, at_once))
+    return np.concatenate([game(batch[:, None] == everyone) for batch in batches])
 
 
 def _once_each(game: Game, members: Coalitions) -> Vector:
     """Orders often pass through the same coalition, which is valued once."""
     packed = np.packbits(members, axis=1)
-    _, first, place = np.unique(
-        packed.view(f"V{packed.shape[1]}").ravel(), return_index=True, return_inverse=True
-    )
+    keys = packed.view(f"V{packed.shape[1]}").ravel()
+    _, first, place = np.unique(keys, return_index=True, return_inverse=True)
     return game(members[first])[place]

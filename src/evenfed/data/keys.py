@@ -11,10 +11,8 @@ GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 
 def client_keys(names: tuple[str, ...], seed: int) -> Keys:
     salt = seed.to_bytes(8, "little")
-    digests = b"".join(
-        blake2b(name.encode(errors="replace"), digest_size=8, salt=salt).digest() for name in names
-    )
-    return np.frombuffer(digests, "<u8").astype(np.uint64)
+    hashes = (blake2b(name.encode(errors="replace"), digest_size=8, salt=salt) for name in names)
+    return np.frombuffer(b"".join(one.digest() for one in hashes), "<u8").astype(np.uint64)
 
 
 def mix(keys: Keys, salt: int | np.ndarray) -> Keys:

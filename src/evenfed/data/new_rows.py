@@ -17,7 +17,7 @@ from evenfed.data.sums import aligned
 from evenfed.data.text import MOST_CHARACTERS, character_features, word_features
 from evenfed.errors import InputError, some_names
 from evenfed.labels import as_array, as_text, folded, is_missing, positions
-from evenfed.options.file import FileOptions
+from evenfed.options.data import FileOptions
 
 if TYPE_CHECKING:
     import polars as pl
@@ -55,7 +55,9 @@ def load_new_rows(
     if schema.kind == "table" and (is_records or isinstance(source, Mapping)):
         source = _frame(source)
     if schema.kind == "table" and (is_file or hasattr(source, "columns")):
-        return _table_rows(source, schema, options)
+        from evenfed.data.tables import read_new_rows
+
+        return Rows(*read_new_rows(source, schema, options))
     if isinstance(source, Mapping):
         return _federation_rows(Federation.from_datasets(source), schema)
     if is_file or (hasattr(source, "columns") and (schema.kind != "array" or "client" in source.columns)):
@@ -103,12 +105,6 @@ def _federation_rows(federation: Federation, schema: Schema) -> Rows:
         if lacking := [name for name in schema.names(*roles) if folded(name) not in present]:
             raise InputError(f"{federation.source} has no {roles[0]} column {some_names(lacking)}.")
     return Rows(aligned(federation.features, own, schema), _names(federation.clients, federation.owners))
-
-
-def _table_rows(source: Any, schema: Schema, options: FileOptions) -> Rows:
-    from evenfed.data.tables import read_new_rows
-
-    return Rows(*read_new_rows(source, schema, options))
 
 
 def _unnamed_table_rows(source: Any, schema: Schema, options: FileOptions) -> Rows:
@@ -163,4 +159,4 @@ def _table_features(X: Any, schema: Schema, options: FileOptions) -> Features:
         else pl.Series(name, [None if is_missing(cell) else as_text(cell) for cell in column], pl.String)
         for name, column in zip(names, cells.T, strict=True)
     )
-    return _table_rows(frame, schema, options).features
+    return load_new_rows(frame, schema, options).features

@@ -72,17 +72,8 @@ def measure(federation: Federation, parts: NDArray[np.int8], *, values: bool = T
     targets = (federation.target[rows[block]] for block in blocks(len(rows)))
     # Notes count test rows too, so the only one to keep is why a column was dropped.
     columns = tuple(each if each.role == "dropped" else replace(each, note="") for each in schema.columns)
-    return Sums(
-        replace(schema, columns=columns),
-        shape,
-        dtype.name,
-        len(rows),
-        numbers,
-        largest,
-        levels,
-        tokens,
-        *federation.learning_task.measure(targets, seen),
-    )
+    schema, of_target = replace(schema, columns=columns), federation.learning_task.measure(targets, seen)
+    return Sums(schema, shape, dtype.name, len(rows), numbers, largest, levels, tokens, *of_target)
 
 
 def _counts(
@@ -140,9 +131,8 @@ def _locate(agreed: Schema, own: Schema, *roles: Role) -> NDArray[np.int32]:
 
 def aligned(features: Features, own: Schema, agreed: Schema) -> Features:
     """A site's columns in the agreed order. One that it holds nothing of is all missing."""
-    if own.kind != "table" or all(
-        own.names(*roles) == agreed.names(*roles) for roles in (NUMBER_ROLES, ("category",))
-    ):
+    alike = all(own.names(*roles) == agreed.names(*roles) for roles in (NUMBER_ROLES, ("category",)))
+    if own.kind != "table" or alike:
         return features
     numbers, categories = _locate(agreed, own, *NUMBER_ROLES), _locate(agreed, own, "category")
     spare = ((0, 0), (0, 1))

@@ -12,8 +12,8 @@ from evenfed.deploy.app_folder import GROUPS, as_keywords
 from evenfed.deploy.site import site_on_file
 from evenfed.errors import InputError
 from evenfed.options import sort_keywords
+from evenfed.options.data import FileOptions
 from evenfed.options.deploy import SiteOptions
-from evenfed.options.file import FileOptions
 from evenfed.progress import Progress
 from evenfed.sites.grid import GridLink, as_content, payload_of
 

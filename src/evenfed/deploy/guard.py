@@ -19,8 +19,7 @@ class SitesOnly:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         caller = (scope.get("client") or ("",))[0]
-        allowed = (
-            scope["type"] == "lifespan" or caller in _THIS_MACHINE or scope["path"].startswith(_FOR_SITES)
-        )
+        is_local = scope["type"] == "lifespan" or caller in _THIS_MACHINE
+        allowed = is_local or scope["path"].startswith(_FOR_SITES)
         refusal = PlainTextResponse("Only the server's own machine may do this.", 403)
         await (self._app if allowed else refusal)(scope, receive, send)

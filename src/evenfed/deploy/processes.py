@@ -2,11 +2,11 @@
 
 import os
 import socket
-import subprocess
 import sys
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
+from subprocess import PIPE, Popen, TimeoutExpired
 
 from evenfed.deploy.folders import Address
 from evenfed.errors import InputError
@@ -27,17 +27,12 @@ class Child:
     ) -> None:
         self.log = home / log
         paths = os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path)
-        variables |= QUIET_FLOWER | {"FLWR_HOME": str(home.absolute()), "PYTHONPATH": paths}
+        env = os.environ | variables | QUIET_FLOWER | {"FLWR_HOME": str(home.absolute()), "PYTHONPATH": paths}
         command = [sys.executable, "-P", "-m", "evenfed.deploy.child", program, *map(str, arguments)]
-        with self.log.open("wb") as output:
+        with self.log.open("wb") as file:
             # In a session of its own, so that Ctrl-C reaches only the parent, which stops things in order.
-            self._process = subprocess.Popen(
-                command,
-                stdin=subprocess.PIPE,
-                stdout=output,
-                stderr=output,
-                env=os.environ | variables,
-                start_new_session=True,
+            self._process = Popen(
+                command, stdin=PIPE, stdout=file, stderr=file, env=env, start_new_session=True
             )
 
     @property
@@ -56,7 +51,7 @@ class Child:
     def stop(self) -> None:
         self.ask_to_stop()
         try:
-            with suppress(subprocess.TimeoutExpired):
+            with suppress(TimeoutExpired):
                 self._process.wait(_GRACE_SECONDS)
         finally:
             self._process.kill()

@@ -145,9 +145,8 @@ def try_key(site: SiteFolder, key: ec.EllipticCurvePrivateKey, last_node: int | 
         if last_node is not None:
             with suppress(httpx.HTTPStatusError):
                 fleet.DeactivateNode(fleet_pb2.DeactivateNodeRequest(node_id=last_node))
-        request = fleet_pb2.ActivateNodeRequest(
-            public_key=public_key_to_bytes(key.public_key()), heartbeat_interval=HEARTBEAT_DEFAULT_INTERVAL
-        )
+        public, beat = public_key_to_bytes(key.public_key()), HEARTBEAT_DEFAULT_INTERVAL
+        request = fleet_pb2.ActivateNodeRequest(public_key=public, heartbeat_interval=beat)
         node = int(fleet.ActivateNode(request).node_id)
         fleet.DeactivateNode(fleet_pb2.DeactivateNodeRequest(node_id=node))
     return node

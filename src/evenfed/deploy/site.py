@@ -14,8 +14,8 @@ from evenfed.backends.local import LocalBackend
 from evenfed.data.federation import Federation
 from evenfed.errors import InputError
 from evenfed.options import DataOptions
+from evenfed.options.data import FileOptions
 from evenfed.options.deploy import SiteOptions
-from evenfed.options.file import FileOptions
 from evenfed.sites.messages import Deliver
 from evenfed.sites.site import Site
 

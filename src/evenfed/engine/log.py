@@ -5,15 +5,8 @@ from typing import Any
 
 from evenfed.metrics.tallies import Tally, fairness_metrics
 
-HISTORY_COLUMNS = (
-    "round",
-    "stage",
-    "train_loss",
-    "effective_step",
-    "validation_mean",
-    "validation_worst10",
-    "validation_variance",
-)
+_VALIDATION = {f"validation_{key}": key for key in ("mean", "worst10", "variance")}
+HISTORY_COLUMNS = ("round", "stage", "train_loss", "effective_step", *_VALIDATION)
 _MOST_FAULTS = 1000
 _OPEN_ROWS = 50  # the last rows of the history, to which validation may still add
 
@@ -30,12 +23,10 @@ class Log:
 
     def record(self, stage: str, **values: float | None) -> None:
         """Add a row of the history for the current round."""
-        self.history.append(
-            {**dict.fromkeys(HISTORY_COLUMNS), "round": self.rounds, "stage": stage, **values}
-        )
+        self.history.append(dict.fromkeys(HISTORY_COLUMNS) | {"round": self.rounds, "stage": stage} | values)
 
     def record_validation(self, stage: str, tally: Tally, round_: int | None = None) -> None:
-        """Add validation figures to the stage's row for a round, by default the current one."""
+        """Add validation metrics to the stage's row for a round, by default the current one."""
         round_ = self.rounds if round_ is None else round_
         recent = self.history[:-_OPEN_ROWS:-1]
         row = next((row for row in recent if (row["round"], row["stage"]) == (round_, stage)), None)
@@ -43,7 +34,7 @@ class Log:
             self.record(stage, round=round_)
             row = self.history[-1]
         found = fairness_metrics(tally)
-        row.update({f"validation_{key}": found[key] for key in ("mean", "worst10", "variance")})
+        row.update({column: found[key] for column, key in _VALIDATION.items()})
 
     def leave_out(self, client: int, reason: str) -> None:
         self.fault_count += 1

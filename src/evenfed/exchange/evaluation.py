@@ -6,19 +6,14 @@ from typing import Any, Self
 
 import numpy as np
 
-from evenfed.exchange.checks import (
-    NEGATIVE_LOSS,
-    WRONG_COUNT,
-    InvalidReply,
-    expect,
-    expect_array,
-    expect_list,
-)
+from evenfed.exchange import checks
+from evenfed.exchange.checks import InvalidReply, expect, expect_array, expect_list
 from evenfed.exchange.request import Request, Setup
 from evenfed.exchange.roster import Indexes, Part, Roster, Vector
 from evenfed.exchange.training import Work
 from evenfed.metrics.tallies import Tally, is_sound, join
 from evenfed.packing import message
+from evenfed.registry import METRICS
 
 
 @message
@@ -30,7 +25,7 @@ class Evaluate(Request):
     part: Part = "validation"
     personal: bool = False  # clients that keep a personal model use it
     against: Vector | None = None  # a shared model to pair the same rows with
-    detail: bool = False  # also what intervals and pooled figures need
+    detail: bool = False  # also what intervals and pooled metrics need
 
     def answer(self, backend: Any) -> Tally:
         return backend.evaluate(self)
@@ -114,15 +109,15 @@ class Personalize(Request):
 def _check_tally(reply: Any, setup: Setup, rows: int, detail: bool, paired: bool) -> bool:
     expect(reply, Tally)
     if expect_array(reply.counts, (1,), np.int64)[0] != rows:
-        raise InvalidReply(WRONG_COUNT)
+        raise InvalidReply(checks.WRONG_COUNT)
     names = ["losses", "scores", "loss_squares"] + ["loss_shifts"] * (paired or reply.loss_shifts is not None)
     numbers = {name: expect_array(getattr(reply, name), (1,)) for name in names}
     if reply.losses[0] < 0:
-        raise InvalidReply(NEGATIVE_LOSS)
+        raise InvalidReply(checks.NEGATIVE_LOSS)
     bounded: dict[str, Any] = {name: np.where(np.isinf(one), np.nan, one) for name, one in numbers.items()}
     if not is_sound(replace(reply, **bounded), 1, setup.metric) or (
         (reply.classes, reply.detail is not None) != (setup.classes, detail)
     ):
         raise InvalidReply("sent impossible scores")
-    may_lack_score = setup.metric == "auc"  # as a site with one class does
+    may_lack_score = METRICS[setup.metric].ranks  # as a site with one class does
     return not rows or bool(np.isfinite([*reply.losses, 0.0 if may_lack_score else reply.scores[0]]).all())

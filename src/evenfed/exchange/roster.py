@@ -27,8 +27,6 @@ class Roster:
 
     def rows(self, part: Part) -> Indexes:
         """Each client's number of rows in `part`."""
-        return (
-            self.counts[:, 0] + self.counts[:, 1]
-            if part == ALL_ROWS
-            else self.counts[:, _COLUMNS[part]].copy()
-        )
+        if part == ALL_ROWS:
+            return self.counts[:, 0] + self.counts[:, 1]
+        return self.counts[:, _COLUMNS[part]].copy()

@@ -11,7 +11,7 @@ from evenfed.data.prepared import Prepared
 from evenfed.data.schema import Schema
 from evenfed.engine.fitted import Fitted
 from evenfed.engine.loop import Engine
-from evenfed.errors import InputError, did_you_mean
+from evenfed.errors import InputError, unknown_model
 from evenfed.exchange import Work
 from evenfed.exchange.model import Model
 from evenfed.options.train import LearningOptions, TrainOptions
@@ -103,10 +103,7 @@ def plan_model(options: LearningOptions, schema: Schema, task: type[Task]) -> Pl
         if family.serves(name, task, options):
             return Plan(model, family, family.form(name))
     known = [built_in for family in FAMILIES.values() for built_in in family.models]
-    raise InputError(
-        f'There is no model "{name}".{did_you_mean(name, known)} '
-        f"Choose from {', '.join(known)}, or give package.module:factory."
-    )
+    raise unknown_model(name, known)
 
 
 def family_of(spec: Mapping[str, Any]) -> Family:

@@ -62,9 +62,9 @@ class Linear(Family):
         return CompiledBackend
 
     def auto(self, engine: Engine, options: TrainOptions) -> Fitted:
-        from evenfed.search.linear import fit_linear
+        from evenfed.search.linear import LinearSearch
 
-        return fit_linear(engine, options)
+        return LinearSearch(engine, options).run()
 
     def step_size(self, engine: Engine, work: Work) -> float:
         (moments,) = engine.ask([Curvature(engine.roster.everyone, work.batch_size)], counted=False)
@@ -73,7 +73,7 @@ class Linear(Family):
             # Gradients are divided by the loss's distance from the bound, which starts at about half of it.
             # A squared error has no largest gradient, so there the step must be safe at the least distance.
             smoothness /= (work.loss_bound if engine.backend.loss.bounded_gradient else work.loss_margin) / 2
-        return 1 / (smoothness + work.l2 + work.firmest_pull)
+        return 1 / (smoothness + work.l2 + work.proximal)
 
 
 LINEAR = Linear()

@@ -55,9 +55,9 @@ class Network(Family):
         return TorchBackend
 
     def auto(self, engine: Engine, options: TrainOptions) -> Fitted:
-        from evenfed.search.network import fit_network
+        from evenfed.search.network import NetworkSearch
 
-        return fit_network(engine, options)
+        return NetworkSearch(engine, options).run()
 
     def step_size(self, engine: Engine, work: Work) -> float:
         from evenfed.search.step_probe import probe_step

@@ -10,7 +10,7 @@ from evenfed.engine.learner import Learner
 from evenfed.engine.log import Log
 from evenfed.engine.loop import Engine
 from evenfed.engine.sampling import Sampler, client_weights
-from evenfed.exchange import Evaluate, Indexes, Reports, Request, Train, Vector, Work
+from evenfed.exchange import Evaluate, Reports, Request, Train, Vector, Work
 from evenfed.learners.optimisers import Optimiser
 from evenfed.learners.server_step import server_step
 from evenfed.metrics.tallies import Tally
@@ -31,7 +31,6 @@ class Schedule:
     weighting: str = "size"
     eval_every: int = 0
     first_round: int = 0  # where the random draws start, for a stage that follows another
-    members: Indexes | None = None  # only these clients train
 
 
 class RuleLearner(Learner):
@@ -59,8 +58,6 @@ class RuleLearner(Learner):
         self.rule, self.schedule, self.optimiser, self.stage = rule, schedule, optimiser, stage
         self.model = self.last_good = start = engine.initial() if model is None else model
         rows = engine.roster.rows(work.part)
-        if schedule.members is not None:
-            rows = rows * np.isin(np.arange(len(rows)), schedule.members)
         weights = client_weights(rows, schedule.weighting)
         everyone = int(np.count_nonzero(weights))
         per_round = min(schedule.per_round or everyone, everyone)
@@ -102,9 +99,8 @@ class RuleLearner(Learner):
         if len(reports.clients):
             self._keep_if_good(reports.losses)
             try:
-                self.model, self.rule_state = server_step(
-                    self.rule, self.rule_state, self.model, reports, self._apply
-                )
+                moved = server_step(self.rule, self.rule_state, self.model, reports, self._apply)
+                self.model, self.rule_state = moved
             except FloatingPointError:
                 return self._fail("the server's step ran away to infinity")
         self.round += 1
@@ -122,7 +118,7 @@ class RuleLearner(Learner):
         return None
 
     def validated(self, tally: Tally, log: Log) -> None:
-        """Take the validation figures of `model`. A subclass may stop early by setting `done`."""
+        """Take the validation tally of `model`. A subclass may stop early by setting `done`."""
         if self.stage:
             log.record_validation(self.stage, tally, log.rounds - 1)
 

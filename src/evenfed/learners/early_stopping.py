@@ -6,8 +6,8 @@ import numpy as np
 
 from evenfed.engine.log import Log
 from evenfed.exchange import Vector
-from evenfed.learners.adaptive_adam import FIRST_GAIN
 from evenfed.learners.by_rule import RuleLearner
+from evenfed.learners.optimisers import FIRST_GAIN
 from evenfed.metrics.tallies import Tally
 from evenfed.registry import METRICS
 from evenfed.rules.rule import positive

@@ -40,9 +40,8 @@ class Preconditioner:
         gram = hessian * moments.gram / moments.rows
         ridge = 1e-6 * np.diag(gram) + 1e-9 + np.where(np.arange(side) > 0, l2, 0.0)
         scale = np.sqrt(np.diag(gram) + ridge)
-        self._inverse = np.linalg.inv((gram + np.diag(ridge)) / np.outer(scale, scale)) / np.outer(
-            scale, scale
-        )
+        scales = np.outer(scale, scale)
+        self._inverse = np.linalg.inv((gram + np.diag(ridge)) / scales) / scales
         self._diagonal = (hessian * moments.diagonal / moments.rows + l2 + 1e-9)[:, None]
         self.inputs = side + len(moments.diagonal)
 

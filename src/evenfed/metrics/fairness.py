@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from evenfed.errors import InputError, did_you_mean
+from evenfed.errors import InputError, choose_from
 from evenfed.registry import METRICS
 from evenfed.summary import FairnessMetrics
 
@@ -23,8 +23,7 @@ def summarize(scores: Any, *, metric: str = "accuracy", pooled: float | None = N
     (60.0, 3.0)
     """
     if metric not in METRICS:
-        hint = did_you_mean(str(metric), METRICS)
-        raise InputError(f'There is no metric "{metric}".{hint} Choose from {", ".join(METRICS)}.')
+        raise InputError(f'There is no metric "{metric}".{choose_from(metric, METRICS)}')
     rising = np.sort(_defined(scores))
     metrics: FairnessMetrics = dict.fromkeys(KEYS) | {"pooled": pooled}
     if len(rising):

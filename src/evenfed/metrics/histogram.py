@@ -46,12 +46,8 @@ def histogram(probabilities: np.ndarray, positive: np.ndarray) -> Histogram:
 def merge(parts: Sequence[Histogram]) -> Histogram:
     """The histogram that the parts' rows would have given together."""
     shift = max(part.shift for part in parts)
-    return _coarsened(
-        shift,
-        np.concatenate([part.bins >> (shift - part.shift) for part in parts]),
-        np.concatenate([part.positives for part in parts]),
-        np.concatenate([part.negatives for part in parts]),
-    )
+    columns = ((part.bins >> (shift - part.shift), part.positives, part.negatives) for part in parts)
+    return _coarsened(shift, *map(np.concatenate, zip(*columns, strict=True)))
 
 
 def _coarsened(shift: int, bins: np.ndarray, positives: np.ndarray, negatives: np.ndarray) -> Histogram:

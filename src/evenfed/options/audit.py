@@ -6,11 +6,12 @@ import re
 from dataclasses import dataclass
 
 from evenfed.errors import InputError
+from evenfed.options.data import FileOptions
 from evenfed.options.fields import option
-from evenfed.options.file import FileOptions
 from evenfed.registry import METRICS, TASKS
 
 _COMPARISONS = {">=": operator.ge, "<=": operator.le, ">": operator.gt, "<": operator.lt}
+_REQUIREMENT = r"\s*([\w-]+)\s*([<>]=?)\s*([+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?)\s*%?\s*"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,17 +36,15 @@ class AuditOptions(FileOptions):
 
 @dataclass(frozen=True)
 class Requirement:
-    """A bound on one figure."""
+    """A bound on one metric."""
 
-    figure: str
+    metric: str
     comparison: str
     bound: float
 
     @classmethod
     def parse(cls, text: str) -> "Requirement":
-        match = re.fullmatch(
-            r"\s*([\w-]+)\s*([<>]=?)\s*([+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?)\s*%?\s*", text
-        )
+        match = re.fullmatch(_REQUIREMENT, text)
         if not match:
             raise InputError(
                 f'--require takes a figure, one of >=, <=, > and <, and a number, not "{text}". '
@@ -54,7 +53,7 @@ class Requirement:
         return cls(match[1].lower().replace("-", "_"), match[2], float(match[3]))
 
     def is_met(self, value: float | None) -> bool:
-        """An undefined figure meets nothing. Rounding does not count: 57 of 100 is 57%, not 56.999…"""
+        """An undefined metric meets nothing. Rounding does not count: 57 of 100 is 57%, not 56.999…"""
         if value is None:
             return False
         exact = self.bound if math.isclose(value, self.bound, rel_tol=1e-12) else value

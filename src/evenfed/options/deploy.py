@@ -3,8 +3,8 @@
 from dataclasses import dataclass, fields
 from pathlib import Path
 
+from evenfed.options.data import FileOptions
 from evenfed.options.fields import Options, option
-from evenfed.options.file import FileOptions
 
 # Options of `train` that only a site can give, as they are about its own file.
 SITE_MATTERS = frozenset({"data_dir", *(declared.name for declared in fields(FileOptions))})

@@ -9,7 +9,7 @@ from pathlib import Path
 from types import UnionType
 from typing import Any, get_args, get_origin
 
-from evenfed.errors import InputError, did_you_mean
+from evenfed.errors import InputError, choose_from, did_you_mean
 
 
 def option(
@@ -25,9 +25,8 @@ def option(
 ) -> Any:
     """Declare a field of an `Options` group. A default of None means "not given"."""
     limits = {"minimum": minimum, "above": above, "maximum": maximum, "choices": choices}
-    return field(
-        default=default, metadata={"help": help, "metavar": metavar, "python_only": python_only, **limits}
-    )
+    shown = {"help": help, "metavar": metavar, "python_only": python_only}
+    return field(default=default, metadata=limits | shown)
 
 
 def flag(name: str) -> str:
@@ -98,9 +97,8 @@ def _converted(value: Any, kind: Any, label: str) -> Any:
             raise InputError(f"{label} must be a path, not {type(value).__name__}.")
         return Path(value)
     if kind is tuple:
-        entries = (
-            value if isinstance(value, Iterable) and not isinstance(value, str) else str(value).split(",")
-        )
+        is_list = isinstance(value, Iterable) and not isinstance(value, str)
+        entries = value if is_list else str(value).split(",")
         return tuple(name for name in (str(entry).strip() for entry in entries) if name)
     if kind is dict and not isinstance(value, Mapping):
         return dict(_assignment(entry, label) for entry in ([value] if isinstance(value, str) else value))
@@ -129,10 +127,7 @@ def _assignment(entry: str, label: str) -> tuple[str, str]:
 
 def _check_limits(value: Any, limits: Mapping[str, Any], label: str) -> None:
     if limits["choices"] and value not in limits["choices"]:
-        raise InputError(
-            f'{label} cannot be "{value}".{did_you_mean(str(value), limits["choices"])} '
-            f"Choose from {', '.join(limits['choices'])}."
-        )
+        raise InputError(f'{label} cannot be "{value}".{choose_from(value, limits["choices"])}')
     if limits["minimum"] is not None and value < limits["minimum"]:
         raise InputError(f"{label} must be at least {limits['minimum']:,}, not {value}.")
     if limits["above"] is not None and value <= limits["above"]:

@@ -33,13 +33,8 @@ def local_clients(
 ) -> Clients:
     """Split and encode the rows, and hand them to a back end in this process. Close it when done."""
     plan = plan_model(options, federation.schema, type(federation.learning_task))
-    data = prepare(
-        federation,
-        options.seed,
-        standardize=options.standardize,
-        form=plan.form,
-        need_validation=need_validation,
-    )
+    seed, standardize = options.seed, options.standardize
+    data = prepare(federation, seed, standardize=standardize, form=plan.form, need_validation=need_validation)
     backend = plan.open(data, options, progress)
     understood = describe(federation, data.encoder, data.notes)
     return Clients(backend, plan.family.backend, data.encoder, understood, data.warnings)

@@ -12,11 +12,9 @@ from evenfed.errors import InputError, TrainingError
 from evenfed.options import OutputOptions
 from evenfed.runs import storage
 from evenfed.runs.folder import RUNS, claim, folder_stem, refuse_results, write_results
-from evenfed.runs.job import checked_job, describe_job, differences
+from evenfed.runs.job import checked_job, differences
 from evenfed.runs.run import Run, load
 from evenfed.summary import Job
-
-__all__ = ["describe_job", "raise_if_stopped", "run_in_folder"]
 
 _JOB, _JOB_FORMAT = "job.json", 1
 

@@ -36,10 +36,8 @@ def train_clients(
     """The run that the options ask for. If training failed, its summary says so under "stopped"."""
     started = perf_counter()
     engine = Engine(clients.backend, options.seed, checkpoint, progress)
-    fitted = fit(engine, options)
-    return finish_run(
-        clients, engine, fitted, method_name(options), started, command, {"job": job} if job else {}
-    )
+    origin: Origin = {"job": job} if job else {}
+    return finish_run(clients, engine, fit(engine, options), method_name(options), started, command, origin)
 
 
 def finish_run(
@@ -105,11 +103,10 @@ def _score(engine: Engine, fitted: Fitted) -> tuple[Results, dict[str, FairnessM
     tallies = dict(zip(requests, engine.ask(list(requests.values()), counted=False), strict=True))
     if fitted.alone is not None:
         tallies["alone"] = fitted.alone
-    ours, baseline, roster = tallies.pop("test"), tallies.pop("baseline", None), engine.roster
+    ours, baseline = tallies.pop("test"), tallies.pop("baseline", None)
+    names, counts = engine.roster.names, engine.roster.counts
     with np.errstate(all="ignore"):
-        scored = results(
-            roster.names, roster.counts, ours, seed=engine.seed, baseline=baseline, others=tallies
-        )
+        scored = results(names, counts, ours, seed=engine.seed, baseline=baseline, others=tallies)
         return scored, {name: fairness_metrics(tally) for name, tally in tallies.items()}
 
 

@@ -6,8 +6,7 @@ import numpy as np
 from rich import box
 from rich.console import Console, JustifyMethod
 from rich.padding import Padding
-from rich.table import Column
-from rich.table import Table as Grid
+from rich.table import Column, Table as Grid
 from rich.text import Text
 
 from evenfed.report.chart import even_ticks
@@ -29,9 +28,7 @@ def print_data(console: Console, data: DataEntry) -> None:
     grid = _hanging(gap=2)
     for role, columns in columns_by_role(data).items():
         shown = columns if len(columns) <= COLUMNS_SHOWN else columns[: COLUMNS_SHOWN // 2]
-        names = [
-            shortened(one["name"], 40) + f" ({one.get('note')})" * bool(one.get("note")) for one in shown
-        ]
+        names = [shortened(one["name"], 40) + (f" ({one['note']})" if one["note"] else "") for one in shown]
         more = f" and {len(columns) - len(shown):,} more" * (len(shown) < len(columns))
         grid.add_row(role, text(console, ", ".join(names) + more))
     _print(console, Padding.indent(grid, 2))

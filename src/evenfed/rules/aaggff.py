@@ -59,9 +59,5 @@ class AAggFF(Rule):
         total = state["total"] + gradient * (1 - beta * (gradient @ mixture))
         curvature = state["curvature"] + beta * np.outer(gradient, gradient)
         mixture = minimise(np.linalg.cholesky(curvature), total)
-        return normalised(mixture[places]), {
-            **state,
-            "total": total,
-            "curvature": curvature,
-            "mixture": mixture,
-        }
+        state = state | {"total": total, "curvature": curvature, "mixture": mixture}
+        return normalised(mixture[places]), state

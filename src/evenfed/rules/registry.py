@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from evenfed.errors import InputError, did_you_mean
+from evenfed.errors import InputError, choose_from, did_you_mean
 from evenfed.rules.aaggff import AAggFF
 from evenfed.rules.afl import AFL
 from evenfed.rules.alpha_fedavg import AlphaFedAvg
@@ -45,10 +45,7 @@ WITH_Q = {"fedavg": "qfedavg", "fedsgd": "qfedsgd"}
 def setting_fields(name: str) -> dict[str, str]:
     """The settings of the method `name`, each with its field: Python cannot have one called lambda."""
     if name not in RULES:
-        known = ["auto", *RULES]
-        raise InputError(
-            f'There is no method "{name}".{did_you_mean(name, known)} Choose from {", ".join(known)}.'
-        )
+        raise InputError(f'There is no method "{name}".{choose_from(name, ["auto", *RULES])}')
     return {field.rstrip("_"): field for field in vars(RULES[name]())}
 
 

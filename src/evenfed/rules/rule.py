@@ -84,19 +84,14 @@ class Rule:
 
 def settings_of(rule: Rule, state: State | None = None) -> dict[str, Any]:
     """The rule's plain settings by their public names, with those that `state` has found."""
-    values = {
-        name.rstrip("_"): (state or {}).get(name) if value is None else value
-        for name, value in vars(rule).items()
-        if not name.startswith("_")
-    }
-    values = {
-        name: value.item() if isinstance(value, np.generic) else value for name, value in values.items()
-    }
-    return {
-        name: str(value) if isinstance(value, float) and not np.isfinite(value) else value
-        for name, value in values.items()
-        if isinstance(value, str | int | float | None)
-    }
+    settings = {}
+    for name, given in vars(rule).items():
+        value = (state or {}).get(name) if given is None else given
+        value = value.item() if isinstance(value, np.generic) else value
+        if isinstance(value, str | int | float | None) and not name.startswith("_"):
+            is_json = not isinstance(value, float) or np.isfinite(value)
+            settings[name.rstrip("_")] = value if is_json else str(value)
+    return settings
 
 
 def normalised(weights: Vector) -> Vector:

@@ -14,8 +14,8 @@ from evenfed.exchange import Vector
 from evenfed.exchange.model import Model
 from evenfed.families.family import family_of
 from evenfed.labels import as_column, as_text, folded, is_missing
+from evenfed.options.data import FileOptions
 from evenfed.options.fields import sort_keywords
-from evenfed.options.file import FileOptions
 from evenfed.options.output import FolderOptions
 from evenfed.runs import storage
 from evenfed.runs.folder import claim, write_results
@@ -25,7 +25,7 @@ from evenfed.tasks.losses import softmax
 
 
 class Run:
-    """A trained model with its figures. `evenfed.train` and `evenfed.load` return one.
+    """A trained model with its metrics. `evenfed.train` and `evenfed.load` return one.
 
     `summary` is what `run.json` holds, and `history` the rows of `history.csv`.
     """
@@ -75,10 +75,9 @@ class Run:
     def __repr__(self) -> str:
         summary = self.summary
         about = f"{summary['algorithm']} on {len(summary['clients']):,} clients"
-        figures = ", ".join(
-            f"{key} {value:.4g}" for key in ("mean", "worst10") if (value := summary["test"][key]) is not None
-        )
-        return f"<Run of {about}: {summary['metric']} {figures}>"
+        metrics = ((key, summary["test"][key]) for key in ("mean", "worst10"))
+        shown = ", ".join(f"{key} {value:.4g}" for key, value in metrics if value is not None)
+        return f"<Run of {about}: {summary['metric']} {shown}>"
 
     def _repr_html_(self) -> str:
         from evenfed.report.page import notebook
@@ -104,9 +103,8 @@ class Run:
     def _outputs_for(self, source: Any, clients: Any, shared: bool, reading: dict[str, Any]) -> np.ndarray:
         data_dir, seed = reading.pop("data_dir", None), self.summary["seed"]
         (options,) = sort_keywords(reading, FileOptions)
-        rows = load_new_rows(
-            source, self._stored.encoder.schema, options, seed=seed, data_dir=data_dir and Path(data_dir)
-        )
+        schema = self._stored.encoder.schema
+        rows = load_new_rows(source, schema, options, seed=seed, data_dir=data_dir and Path(data_dir))
         clients = self._clients_of(rows) if clients is None else clients
         owners = None if shared or clients is None else self._owners(clients, len(rows.features.codes))
         return self._outputs(rows.features, owners)
@@ -136,11 +134,8 @@ class Run:
 
         @cache
         def place(client: Any) -> int:
-            return (
-                -1
-                if is_missing(client)
-                else known.get(as_text(client), known.get(folded(as_text(client)), -1))
-            )
+            name = as_text(client)
+            return -1 if is_missing(client) else known.get(name, known.get(folded(name), -1))
 
         if np.isscalar(clients):
             return np.full(rows, place(clients))

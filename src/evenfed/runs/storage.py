@@ -22,14 +22,8 @@ from evenfed.exchange.model import Personal
 from evenfed.summary import RunSummary
 
 FORMAT = 1
-SUMMARY, MODEL, CLIENTS, HISTORY, PAGE = (
-    "run.json",
-    "model.safetensors",
-    "clients.csv",
-    "history.csv",
-    "report.html",
-)
-FILES = (SUMMARY, MODEL, CLIENTS, HISTORY, PAGE)
+FILES = ("run.json", "model.safetensors", "clients.csv", "history.csv", "report.html")
+SUMMARY, MODEL, CLIENTS, HISTORY, PAGE = FILES
 CHECKPOINT = "checkpoint"
 
 _PERSONAL = "evenfed.personal."
@@ -81,9 +75,8 @@ def model_bytes(model: StoredModel, summary: Mapping[str, Any]) -> bytes:
     """The shared model under its own names, the personal ones, and a header that says how to use them."""
     tensors = {name: np.asarray(tensor, order="C") for name, tensor in model.tensors.items()}
     if model.personal is not None:
-        tensors |= {
-            _PERSONAL + name: np.ascontiguousarray(part) for name, part in vars(model.personal).items()
-        }
+        for name, part in vars(model.personal).items():
+            tensors[_PERSONAL + name] = np.ascontiguousarray(part)
     header = {
         "format": FORMAT,
         "model": model.spec,
@@ -123,7 +116,7 @@ def read_history(folder: Path) -> list[dict[str, Any]]:
             raise ValueError("it is not a whole history")
         return [
             {"round": int(row["round"]), "stage": row["stage"]}
-            | {name: _figure(row[name]) for name in HISTORY_COLUMNS[2:]}
+            | {name: _number(row[name]) for name in HISTORY_COLUMNS[2:]}
             for row in csv.DictReader(io.StringIO(text))
         ]
 
@@ -141,18 +134,13 @@ def read_model(folder: Path, summary: Mapping[str, Any]) -> StoredModel:
                 f"{folder / SUMMARY} lists other clients than {path} was trained on. "
                 "Copy both again, or retrain."
             )
-        own = {
-            name.removeprefix(_PERSONAL): tensors.pop(name)
-            for name in list(tensors)
-            if name.startswith(_PERSONAL)
-        }
-        personal = Personal(**own) if own else None
-        return StoredModel(
-            header["model"], Encoder.from_json(json.dumps(header["encoder"])), tensors, personal
-        )
+        names = [name for name in tensors if name.startswith(_PERSONAL)]
+        own = {name.removeprefix(_PERSONAL): tensors.pop(name) for name in names}
+        encoder = Encoder.from_json(json.dumps(header["encoder"]))
+        return StoredModel(header["model"], encoder, tensors, Personal(**own) if own else None)
 
 
-def _figure(cell: str) -> float | None:
+def _number(cell: str) -> float | None:
     return float(cell) if cell and math.isfinite(float(cell)) else None
 
 

@@ -1,9 +1,9 @@
 """Choosing among candidates by their validation rows, with allowance for noise.
 
-The figure is the *stressed loss*: the eighth-power mean of clients' validation losses, which is smooth and
-is ruled by the worst served. Each loss is first drawn toward the mean by its share of noise, so that a small
-client does not count as badly served by chance. A step that should help everyone alike, such as a personal
-model, is judged by the plain mean.
+The criterion is the *stressed loss*: the eighth-power mean of clients' validation losses, which is smooth
+and is ruled by the worst served. Each loss is first shrunk toward the mean by its share of noise, so that a
+small client does not count as badly served by chance. A step that should help everyone alike, such as a
+personal model, is judged by the plain mean.
 """
 
 from collections.abc import Sequence
@@ -24,7 +24,7 @@ from evenfed.summary import CandidateEntry
 FEWEST_VALIDATION_ROWS = 30
 STRESSED, EVEN = 8, 1  # powers of the mean over clients
 _SURE = 2.0  # standard errors
-_WILD, _FEW_ROWS = 100, 4  # up to so many rows at so many times the usual loss
+_OUTLIER, _FEW_ROWS = 100, 4  # up to so many rows at so many times the usual loss
 
 
 @dataclass(eq=False)
@@ -35,10 +35,10 @@ class Candidate:
     model: Vector
     tally: Tally
     strength: float | None = None  # of personal models on top of `model`
-    anchor: float | None = None  # the share of `model` that they are pulled toward
+    anchor: float | None = None  # the share of `model` that they are shrunk toward
 
     @cached_property
-    def _spreads(self) -> tuple[float, float, float]:
+    def _variances(self) -> tuple[float, float, float]:
         """The variance of the loss within a client and between clients, and the latter's standard error."""
         tally, seen = self.tally, self.tally.counts > 0
         rows, losses = tally.counts[seen], tally.losses[seen]
@@ -55,21 +55,21 @@ class Candidate:
     @property
     def uneven(self) -> bool:
         """Whether clients' losses differ by more than noise would make them."""
-        _, between, error = self._spreads
+        _, between, error = self._variances
         return between > _SURE * error
 
     @cached_property
     def reliabilities(self) -> Vector:
         """For each client, the share of its loss's distance from the mean that is not sampling noise."""
-        within, between, _ = self._spreads
+        within, between, _ = self._variances
         with np.errstate(all="ignore"):
             return np.nan_to_num(between / (between + within / np.maximum(self.tally.counts, 1)))
 
     def criterion(self, power: int = STRESSED) -> float:
         seen = self.tally.counts > 0
-        found = (
-            _power_mean(self.tally.losses[seen], self.reliabilities[seen], power)[0] if seen.any() else np.inf
-        )
+        if not seen.any():
+            return np.inf
+        found, _ = _power_mean(self.tally.losses[seen], self.reliabilities[seen], power)
         return found if np.isfinite(found) else np.inf
 
     def among(self, clients: Indexes | None) -> "Candidate":
@@ -97,42 +97,42 @@ class Candidate:
 
 
 def _power_mean(losses: Vector, reliabilities: Vector, power: int) -> tuple[float, Vector]:
-    """The power mean of the losses, each drawn toward their mean, and its slope in each loss."""
+    """The power mean of the losses, each shrunk toward their mean, and its gradient in them."""
     with np.errstate(all="ignore"):
         if power == EVEN or losses.min() < 0:  # a loss of the user's own may be negative
             return float(losses.mean()), np.full(len(losses), 1 / len(losses))
-        drawn = losses.mean() + reliabilities * (losses - losses.mean())
-        value = np.mean(drawn**power) ** (1 / power)
-        slopes = np.nan_to_num(drawn / value) ** (power - 1) / len(losses)
-        return float(value), reliabilities * slopes + np.mean((1 - reliabilities) * slopes)
+        shrunk = losses.mean() + reliabilities * (losses - losses.mean())
+        value = np.mean(shrunk**power) ** (1 / power)
+        gradient = np.nan_to_num(shrunk / value) ** (power - 1) / len(losses)
+        return float(value), reliabilities * gradient + np.mean((1 - reliabilities) * gradient)
 
 
 def gain(candidate: Candidate, simpler: Candidate, power: int = STRESSED) -> tuple[float, float]:
-    """How far the candidate lowers the figure, and the standard error of that from the rows' noise.
+    """How far the candidate lowers the criterion, and the standard error of that from the rows' noise.
 
     A client's change is a mean over paired rows. The fewer they are, the more of it counts as noise.
     """
     ours, theirs = candidate.tally, simpler.tally
     both = (ours.counts > 0) & (theirs.counts > 0)
-    tame = both & ~(_has_wild_rows(ours) | _has_wild_rows(theirs))
-    both = tame if 2 * tame.sum() > both.sum() else both
+    usual = both & ~(_has_outliers(ours) | _has_outliers(theirs))
+    both = usual if 2 * usual.sum() > both.sum() else both
     if ours.loss_shifts is None or not both.any():
         return 0.0, 0.0
-    before, slopes_before = _power_mean(theirs.losses[both], simpler.reliabilities[both], power)
-    after, slopes_after = _power_mean(ours.losses[both], simpler.reliabilities[both], power)
+    before, gradient_before = _power_mean(theirs.losses[both], simpler.reliabilities[both], power)
+    after, gradient_after = _power_mean(ours.losses[both], simpler.reliabilities[both], power)
     rows, changes = ours.counts[both], theirs.losses[both] - ours.losses[both]
     variances = np.maximum(ours.loss_shifts[both] - changes**2 * (1 - 1 / rows), 0) / rows
-    variance = ((slopes_before + slopes_after) / 2) ** 2 @ variances
+    variance = ((gradient_before + gradient_after) / 2) ** 2 @ variances
     return before - after, float(np.sqrt(variance))
 
 
-def _has_wild_rows(tally: Tally) -> NDArray[np.bool_]:
+def _has_outliers(tally: Tally) -> NDArray[np.bool_]:
     """Clients whose loss is that of a few absurd rows, such as typing slips, and drowns all evidence."""
     seen = tally.counts > 0
     if tally.loss_squares is None or not seen.any():
         return np.zeros_like(seen)
     with np.errstate(all="ignore"):
-        huge = tally.counts * tally.loss_squares > (_WILD * max(np.median(tally.losses[seen]), 1.0)) ** 2
+        huge = tally.counts * tally.loss_squares > (_OUTLIER * max(np.median(tally.losses[seen]), 1.0)) ** 2
         return huge & (tally.counts * tally.losses**2 < _FEW_ROWS * tally.loss_squares)
 
 
@@ -170,7 +170,7 @@ def choose_personal(
 ) -> Candidate:
     """Personal models that clearly lower the mean loss, and not at the cost of the worst served."""
     harmless = [other for other in others if sum(gain(other, shared)) >= 0]  # within a standard error
-    # A faded anchor can also win by shrinking a model on lucky rows, so clients must first prove unlike.
+    # Shrinking toward 0.3 w can win on lucky rows alone, so shrinking toward w must first beat w itself.
     if _surest(shared, [other for other in harmless if other.anchor in (None, 1)]) is shared:
         return shared
     reference = baseline if affordable(shared, baseline, max_drop) else shared

@@ -1,4 +1,4 @@
-"""auto for convex models: the penalty, then q and the weighting, then personal models, then a refit."""
+"""auto for linear models: the penalty, then q and the weighting, then personal models, then a refit."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -7,46 +7,35 @@ import numpy as np
 
 from evenfed.engine.fitted import Fitted
 from evenfed.engine.loop import Engine
-from evenfed.exchange import ALL_ROWS, Evaluate, Personalize, Request
+from evenfed.exchange import ALL_ROWS, Evaluate, Personalize
 from evenfed.learners.lbfgs import Objective
 from evenfed.options import TrainOptions
 from evenfed.options.fields import flag
-from evenfed.search.choice import (
-    EVEN,
-    STRESSED,
-    Candidate,
-    affordable,
-    cannot_choose,
-    choose,
-    choose_penalty,
-    choose_personal,
-)
+from evenfed.search import choice
+from evenfed.search.choice import EVEN, STRESSED, Candidate
 from evenfed.search.reasons import ONE_CLIENT, explain_personal, explain_shared, too_costly
 from evenfed.search.solver import Solver
 
 Q_VALUES = (0.0, 0.5, 1.0, 2.0, 3.0, 5.0)
 # Penalties are multiples of 1 / rows, the usual prior, in two paths that lead away from it.
 PENALTY_PATHS = ((3, 10, 30, 100, 1000), (0.3, 0.1, 0.01))
-# A larger q leans on fewer clients, which a firmer penalty makes up for.
-FIRMER = 5
-# Pulls toward the shared model, and toward a faded copy, which suits clients that it misleads.
-PULLS = {
+# A larger q leans on fewer clients, which a larger penalty makes up for.
+PENALTY_FACTOR = 5
+# Proximal terms toward the shared model w, and toward 0.3 w, which suits clients that w misleads.
+PROXIMAL_TERMS = {
     1.0: (1000.0, 300.0, 100.0, 30.0, 10.0, 3.0, 1.0, 0.3, 0.1, 0.03),
     0.3: (100.0, 30.0, 10.0, 3.0, 1.0, 0.3, 0.1),
 }
-ALONE_PULLS = (100.0, 10.0, 1.0, 0.1)
+ALONE_PENALTIES = (100.0, 10.0, 1.0, 0.1)
 # With this few clients a round is what costs, so all candidates share rounds. With more, work is what
 # costs, so candidates follow one another from warm starts, and a path ends once it turns worse.
 FEW_CLIENTS = 12
-PANEL = 20_000  # clients enough to choose a pull by
+PANEL = 20_000  # clients enough to choose a proximal term by
 
 
-def fit_linear(engine: Engine, options: TrainOptions) -> Fitted:
-    """Choose whatever the options leave open, and solve to the optimum."""
-    return _Search(engine, options).run()
+class LinearSearch:
+    """Chooses whatever the options leave open, and solves to the optimum."""
 
-
-class _Search:
     def __init__(self, engine: Engine, options: TrainOptions) -> None:
         self.engine, self.options = engine, options
         self.solver = Solver(engine, options)
@@ -60,16 +49,18 @@ class _Search:
         given = replace(usual, q=options.q or 0.0, weighting=options.weighting or "size")
         if self.clients == 1:
             self.reasons.append(ONE_CLIENT)
-        if obstacle := cannot_choose(self.engine.roster):
+        if obstacle := choice.cannot_choose(self.engine.roster):
             self.reasons.append(obstacle)
             return self._refit(given, usual, None, None)
         baseline = self._choose_penalty(usual)
         shared = self._choose_shared(baseline, replace(given, l2=baseline.objective.l2))
-        chosen, alone_pull = self._choose_personal(shared, baseline) if self.clients > 1 else (shared, None)
+        chosen, alone_penalty = (
+            self._choose_personal(shared, baseline) if self.clients > 1 else (shared, None)
+        )
         fitted = self._refit(shared.objective, baseline.objective, shared, baseline)
-        self._finish_at_clients(fitted, chosen, alone_pull)
+        self._finish_at_clients(fitted, chosen, alone_penalty)
         fitted.candidates = [one.entry(one is shared or one is chosen) for one in self.tried]
-        if not affordable(shared, baseline, options.max_drop):
+        if not choice.affordable(shared, baseline, options.max_drop):
             fitted.warnings.append(too_costly(options.max_drop))
         return fitted
 
@@ -77,7 +68,7 @@ class _Search:
         multiples = PENALTY_PATHS if self.options.l2 is None else ()
         paths = [[replace(usual, l2=usual.l2 * multiple) for multiple in path] for path in multiples]
         simplest, others = self._explore(usual, None, paths, "Choosing the penalty", EVEN)
-        return choose_penalty(simplest, others, self.options.max_drop)
+        return choice.choose_penalty(simplest, others, self.options.max_drop)
 
     def _choose_shared(self, baseline: Candidate, given: Objective) -> Candidate:
         options = self.options
@@ -88,16 +79,13 @@ class _Search:
             [objective for q in qs if (objective := replace(given, q=q, weighting=weighting)) != given]
             for weighting in (("size", "uniform") if unequal else (given.weighting,))
         ]
+        tilted = [objective for objective in paths[-1] if objective.q]
         if self.clients == 1:
             paths = []
-        elif (
-            options.l2 is None
-            and self.clients > FEW_CLIENTS
-            and (tilted := [one for one in paths[-1] if one.q])
-        ):
-            paths.append([replace(objective, l2=FIRMER * given.l2) for objective in tilted])
+        elif options.l2 is None and self.clients > FEW_CLIENTS and tilted:
+            paths.append([replace(objective, l2=PENALTY_FACTOR * given.l2) for objective in tilted])
         simplest, others = self._explore(given, baseline, paths, "Choosing q", STRESSED)
-        chosen = choose(simplest, others, options.max_drop)
+        chosen = choice.choose(simplest, others, options.max_drop)
         if self.clients > 1:
             self.reasons.append(explain_shared(chosen, simplest, others, options.max_drop))
         return chosen
@@ -136,9 +124,8 @@ class _Search:
     ) -> list[Candidate]:
         if not problems:
             return []
-        models = self.solver.solve(
-            [(objective, start.model if start else None) for objective, start in problems], label
-        )
+        starts = [(objective, start.model if start else None) for objective, start in problems]
+        models = self.solver.solve(starts, label)
         against = simplest.model if simplest else models[0]
         tallies = self.engine.ask([Evaluate(model, against=against) for model in models], stage=label)
         found = list(map(Candidate, (objective for objective, _ in problems), models, tallies))
@@ -146,28 +133,27 @@ class _Search:
         return found
 
     def _choose_personal(self, shared: Candidate, baseline: Candidate) -> tuple[Candidate, float]:
-        """The choice of personal models, and the pull that serves clients best when they train alone."""
-        untrained, pulls = self.engine.initial(), {} if self.options.personalize is False else PULLS
+        """The choice of personal models, and the penalty that serves clients best when they train alone."""
+        untrained, terms = self.engine.initial(), {} if self.options.personalize is False else PROXIMAL_TERMS
         panel, everyone = None, len(self.engine.roster.names)
         if everyone > PANEL:
             panel = np.sort(np.random.default_rng(self.engine.seed).choice(everyone, PANEL, replace=False))
-        requests = [Personalize(shared.model, pulls[anchor], anchor=anchor, panel=panel) for anchor in pulls]
+        requests = [Personalize(shared.model, terms[anchor], anchor=anchor, panel=panel) for anchor in terms]
         self.engine.progress.begin("Trying personal models")
-        alone, *replies = self.engine.ask(
-            [Personalize(untrained, ALONE_PULLS, whole=True, panel=panel), *requests]
-        )
+        by_itself = Personalize(untrained, ALONE_PENALTIES, whole=True, panel=panel)
+        alone, *replies = self.engine.ask([by_itself, *requests])
         criteria = [Candidate(shared.objective, untrained, tally).criterion(EVEN) for tally in alone]
         others = [
-            replace(shared, tally=tally, strength=pull, anchor=request.anchor)
+            replace(shared, tally=tally, strength=strength, anchor=request.anchor)
             for request, tallies in zip(requests, replies, strict=True)
-            for pull, tally in zip(request.strengths, tallies, strict=True)
+            for strength, tally in zip(request.strengths, tallies, strict=True)
         ]
         sampled = shared.among(panel)
-        chosen = choose_personal(sampled, others, baseline.among(panel), self.options.max_drop)
+        chosen = choice.choose_personal(sampled, others, baseline.among(panel), self.options.max_drop)
         if others:
             self.reasons.append(explain_personal(chosen, sampled))
         self.tried += others
-        return chosen, ALONE_PULLS[int(np.argmin(criteria))]
+        return chosen, ALONE_PENALTIES[int(np.argmin(criteria))]
 
     def _refit(
         self, ours: Objective, plain: Objective, shared: Candidate | None, baseline: Candidate | None
@@ -188,16 +174,17 @@ class _Search:
             )
         return fitted
 
-    def _finish_at_clients(self, fitted: Fitted, chosen: Candidate, alone_pull: float | None) -> None:
+    def _finish_at_clients(self, fitted: Fitted, chosen: Candidate, alone_penalty: float | None) -> None:
         """Fit the personal models for good, and score what each client would get alone."""
-        if alone_pull is None:
+        if alone_penalty is None:
             return
-        untrained = self.engine.initial()
-        requests: list[Request] = [
-            Personalize(untrained, (alone_pull,), None, ALL_ROWS, score_on="test", whole=True, detail=True)
-        ]
-        if (pull := chosen.strength) and (anchor := chosen.anchor):
-            requests.append(Personalize(fitted.model, (pull,), None, ALL_ROWS, keep=True, anchor=anchor))
-            fitted.personalized, fitted.settings = True, {"personal_pull": pull, "personal_anchor": anchor}
+        alone = Personalize(self.engine.initial(), (alone_penalty,), None, ALL_ROWS, "test", whole=True)
+        requests = [replace(alone, detail=True)]
+        if (strength := chosen.strength) and (anchor := chosen.anchor):
+            requests.append(Personalize(fitted.model, (strength,), None, ALL_ROWS, keep=True, anchor=anchor))
+            fitted.personalized, fitted.settings = (
+                True,
+                {"personal_pull": strength, "personal_anchor": anchor},
+            )
         self.engine.progress.begin("Fitting at each client")
         fitted.alone = self.engine.ask(requests)[0][0]

@@ -12,10 +12,10 @@ import numpy as np
 from evenfed.engine.fitted import Fitted
 from evenfed.engine.loop import Engine
 from evenfed.exchange import ALL_ROWS, Evaluate, Part, Personalize
-from evenfed.learners.adaptive_adam import AdaptiveAdam
 from evenfed.learners.by_rule import RuleLearner, Schedule
 from evenfed.learners.early_stopping import stopping_criterion
 from evenfed.learners.lbfgs import Objective
+from evenfed.learners.optimisers import AdaptiveAdam
 from evenfed.metrics.tallies import Tally
 from evenfed.options import TrainOptions
 from evenfed.rules.tilted import AveragedTilted, Tilted
@@ -30,12 +30,9 @@ _FEWEST_PERSONAL_EPOCHS, _FEWEST_EPOCHS_ALONE = 5, 20
 _FEWEST_SETTLING_ROUNDS = 5
 
 
-def fit_network(engine: Engine, options: TrainOptions) -> Fitted:
-    """Choose whatever the options leave open, and train until validation rows show no more gain."""
-    return _Search(engine, options).run()
+class NetworkSearch:
+    """Chooses whatever the options leave open, and trains until validation rows show no more gain."""
 
-
-class _Search:
     def __init__(self, engine: Engine, options: TrainOptions) -> None:
         self.engine, self.options = engine, options
         self.budget = budget = plan_budget(engine, options)
@@ -97,14 +94,9 @@ class _Search:
         options, given, label = self.options, self.given, "Choosing q"
         rows = self.engine.roster.rows("train")
         weighting_is_open = options.weighting is None and len(np.unique(rows[rows > 0])) > 1
-        rivals = [
-            Objective(
-                q if options.q is None else given.q,
-                weighting if weighting_is_open else given.weighting,
-                given.l2,
-            )
-            for q, weighting in RIVALS
-        ]
+        rivals = [Objective(q if options.q is None else given.q, by, given.l2) for q, by in RIVALS]
+        if not weighting_is_open:
+            rivals = [replace(rival, weighting=given.weighting) for rival in rivals]
         objectives = list(dict.fromkeys([given, *rivals, self.plain]))
         models = [learner.model for learner in self._settle(objectives, label, "train")]
         tallies = self.engine.ask([Evaluate(model, against=models[0]) for model in models], stage=label)

@@ -17,17 +17,12 @@ def explain_shared(
         evidence = _evidence(chosen, simpler, STRESSED)
         return f"Chose {_named(chosen)} over {_named(simpler)}: the worst served clients' {evidence}."
     if not simpler.uneven:
-        return (
-            f"Kept {_named(simpler)}: clients' validation losses differ no more than chance would make them."
-        )
-    if any(helps_the_worst(other, simpler) for other in others):
-        return (
-            f"Kept {_named(simpler)}: whatever served the worst clients better cost more of the mean than "
-            f"--max-drop {max_drop:g}."
-        )
-    return (
-        f"Kept {_named(simpler)}: on validation rows, nothing else served the worst clients clearly better."
-    )
+        why = "clients' validation losses differ no more than chance would make them"
+    elif any(helps_the_worst(other, simpler) for other in others):
+        why = f"whatever served the worst clients better cost more of the mean than --max-drop {max_drop:g}"
+    else:
+        why = "on validation rows, nothing else served the worst clients clearly better"
+    return f"Kept {_named(simpler)}: {why}."
 
 
 def explain_personal(chosen: Candidate, shared: Candidate, unit: str = "pull") -> str:

@@ -1,4 +1,4 @@
-"""Solving convex q-FFL problems, several at a time, with no step size from the user."""
+"""Solving a linear model's q-FFL problems, several at a time, with no step size from the user."""
 
 from collections.abc import Sequence
 
@@ -27,11 +27,8 @@ class Solver:
         self.moments: SecondMoments = engine.ask([Curvature(engine.roster.everyone)], counted=False)[0]
         per_round = options.clients_per_round or 0
         self._per_round = per_round if per_round < np.count_nonzero(engine.roster.rows("train")) else 0
+        self.sampled = self._per_round > 0
         self.cut_short = False  # whether the last problems ran out of rounds
-
-    @property
-    def sampled(self) -> bool:
-        return self._per_round > 0
 
     def solve(
         self, problems: Sequence[tuple[Objective, Vector | None]], label: str, part: Part = "train"

@@ -20,14 +20,13 @@ _FEWEST_STEPS, _WANTED_STEPS = 20, 100  # in a row before a pilot is judged: mos
 _ROWS_A_CLIENT, _STEPS_A_PILOT, _ROWS_A_CHECK = 4000, 300, 30_000  # bounds on the work
 _CHECK_ROUNDS, _LOSS_ROWS = 3, 256
 _RUNAWAY_FACTOR = 2  # over the untrained model's loss
-_MOST_PULL = 0.5  # of the way to its anchor in one step
+_MOST_SHRINKAGE = 0.5  # in one step, by the penalty and the proximal term
 
 
 def probe_step(engine: Engine, work: Work) -> float:
     """The step that lowers a few clients' training loss most, less whatever keeps many clients stable."""
-    # Pilots train no personal models, so they would not see a step overshoot those models' pull.
-    pull = work.l2 + work.firmest_pull
-    allowed = max(sum(step * pull <= _MOST_PULL for step in STEPS), 1)
+    # Pilots train no personal models, so they would not see a step overshoot those models' proximal term.
+    allowed = max(sum(step * (work.l2 + work.proximal) <= _MOST_SHRINKAGE for step in STEPS), 1)
     work = replace(work, personal_pull=None, report_accuracy=False, loss_rows=_LOSS_ROWS)
     rows, steps = _work_of_a_client(engine.roster.rows(work.part), work)
     wanted = np.clip(_ROWS_A_CLIENT / rows * steps, _FEWEST_STEPS, _WANTED_STEPS)

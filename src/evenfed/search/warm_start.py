@@ -8,9 +8,9 @@ from dataclasses import replace
 
 from evenfed.engine.loop import Engine
 from evenfed.exchange import ALL_ROWS, Evaluate, Vector, Work
-from evenfed.learners.adaptive_adam import AdaptiveAdam
 from evenfed.learners.by_rule import RuleLearner, Schedule
 from evenfed.learners.early_stopping import EarlyStopper, mean_loss, stopping_criterion
+from evenfed.learners.optimisers import AdaptiveAdam
 from evenfed.metrics.tallies import Tally
 from evenfed.options import TrainOptions
 from evenfed.rules.fedavg import FedAvg

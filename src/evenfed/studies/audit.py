@@ -9,7 +9,7 @@ from evenfed.data.tables.cells import Mask, shown
 from evenfed.data.tables.labels import Labels, read_clients
 from evenfed.data.tables.loading import load_table
 from evenfed.data.tables.table import Table
-from evenfed.errors import InputError, counted, did_you_mean
+from evenfed.errors import InputError, choose_from, counted
 from evenfed.metrics.fairness import KEYS
 from evenfed.metrics.results import results
 from evenfed.metrics.scoring import Predictions
@@ -65,8 +65,8 @@ def audit_summary(source: Any, options: AuditOptions) -> AuditSummary:
         "requirements": [
             {
                 "requirement": text,
-                "value": reached[wanted.figure],
-                "met": wanted.is_met(reached[wanted.figure]),
+                "value": reached[wanted.metric],
+                "met": wanted.is_met(reached[wanted.metric]),
             }
             for text, wanted in requirements.items()
         ],
@@ -78,12 +78,9 @@ def audit_summary(source: Any, options: AuditOptions) -> AuditSummary:
 
 def _requirement(text: str, options: AuditOptions) -> Requirement:
     wanted, known = Requirement.parse(text), (*KEYS, *_COUNTS)
-    if wanted.figure not in known:
-        raise InputError(
-            f'--require knows no figure "{wanted.figure}".{did_you_mean(wanted.figure, known)} '
-            f"Choose from {', '.join(known)}."
-        )
-    if wanted.figure == "worse_off" and options.against is None:
+    if wanted.metric not in known:
+        raise InputError(f'--require knows no figure "{wanted.metric}".{choose_from(wanted.metric, known)}')
+    if wanted.metric == "worse_off" and options.against is None:
         raise InputError(
             "--require worse_off counts clients that lose to another model. Name it with --against."
         )
@@ -95,7 +92,7 @@ def _fraction_warnings(requirements: dict[str, Requirement]) -> list[str]:
     return [
         f"Scores are in percent, so {text} sets a bound of {wanted.bound:g}%, not {100 * wanted.bound:g}%."
         for text, wanted in requirements.items()
-        if wanted.figure in ("mean", "pooled", "worst", "worst10", "best10") and 0 < wanted.bound < 1
+        if wanted.metric in ("mean", "pooled", "worst", "worst10", "best10") and 0 < wanted.bound < 1
     ]
 
 
@@ -135,7 +132,6 @@ def _complete_rows(table: Table, clients: Labels, filled: dict[str, Mask]) -> Ma
 
 
 def _taken(said: Predictions, rows: np.ndarray) -> Predictions:
-    probabilities, losses = (
-        None if part is None else part[rows] for part in (said.probabilities, said.losses)
-    )
+    probabilities = None if said.probabilities is None else said.probabilities[rows]
+    losses = None if said.losses is None else said.losses[rows]
     return Predictions(said.values[rows], probabilities, losses)

@@ -98,9 +98,8 @@ class Classification(Task):
         return np.log(np.maximum(rates, 1e-15))
 
     def predictions(self, outputs: np.ndarray, losses: np.ndarray, metric: str) -> Predictions:
-        return Predictions(
-            outputs.argmax(axis=1), softmax(outputs) if METRICS[metric].ranks else None, losses
-        )
+        probabilities = softmax(outputs) if METRICS[metric].ranks else None
+        return Predictions(outputs.argmax(axis=1), probabilities, losses)
 
     def columns(self, outputs: np.ndarray, model: str) -> dict[str, Any]:
         labels = [as_text(label) for label in self.classes]

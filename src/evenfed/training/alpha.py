@@ -1,6 +1,7 @@
 """α for α-FedAvg: short pilots that share their rounds, then the best validation Jain index."""
 
 from dataclasses import replace
+from functools import partial
 
 from evenfed.engine.loop import Engine
 from evenfed.exchange import Evaluate
@@ -17,22 +18,16 @@ _PILOT_SHARE, _FEWEST_PILOT_ROUNDS = 4, 10
 def choose_alpha(engine: Engine, planned: RuleLearner, max_drop: float) -> tuple[float, str]:
     """α for the planned run, and why. A pilot at α = 0 sets the mean that `max_drop` is counted from."""
     if cannot_choose(engine.roster):
-        return (
-            PUBLISHED_ALPHA,
-            f"Took α = {PUBLISHED_ALPHA:g}: there are too few validation rows to choose by.",
-        )
+        reason = f"Took α = {PUBLISHED_ALPHA:g}: there are too few validation rows to choose by."
+        return PUBLISHED_ALPHA, reason
     whole = planned.schedule.rounds
     rounds = min(whole, max(whole // _PILOT_SHARE, _FEWEST_PILOT_ROUNDS))
     schedule = replace(planned.schedule, rounds=rounds, eval_every=0)
-    pilots = [
-        RuleLearner(engine, AlphaFedAvg(alpha=alpha), planned.work, schedule, stage=None)
-        for alpha in (0.0, *ALPHAS)
-    ]
+    rules = [AlphaFedAvg(alpha=alpha) for alpha in (0.0, *ALPHAS)]
+    pilots = [RuleLearner(engine, rule, planned.work, schedule, stage=None) for rule in rules]
     engine.run(pilots, "Choosing α", rounds)
     tallies = engine.ask([Evaluate(pilot.model) for pilot in pilots])
-    plain, *others = (
-        Candidate(Objective(), pilot.model, tally) for pilot, tally in zip(pilots, tallies, strict=True)
-    )
+    plain, *others = map(partial(Candidate, Objective()), (pilot.model for pilot in pilots), tallies)
     evenness = {
         alpha: fairness_metrics(other.tally)["jain"] or 0.0
         for alpha, other in zip(ALPHAS, others, strict=True)

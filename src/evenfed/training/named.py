@@ -53,10 +53,8 @@ def fit_named(engine: Engine, options: TrainOptions) -> Fitted:
         )
     if runs_pilots(options):
         alpha, reason = choose_alpha(engine, learner, options.max_drop)
-        learner, reasons = (
-            RuleLearner(engine, AlphaFedAvg(alpha=alpha), learner.work, learner.schedule),
-            [reason],
-        )
+        learner = RuleLearner(engine, AlphaFedAvg(alpha=alpha), learner.work, learner.schedule)
+        reasons.append(reason)
     engine.run([learner], rounds=learner.schedule.rounds)
     fitted = replace(named_result(learner), reasons=reasons, warnings=_unused(learner, options))
     if not learner.failure:
@@ -135,9 +133,8 @@ def _schedule(engine: Engine, rule: Rule, options: TrainOptions) -> Schedule:
             "Leave out --clients-per-round, or choose another method."
         )
     every = -(-rounds // _VALIDATION_PASSES) if options.eval_every is None else options.eval_every
-    return Schedule(
-        rounds, per_round, options.weighting or "size", every if engine.roster.rows("validation").any() else 0
-    )
+    every = every if engine.roster.rows("validation").any() else 0
+    return Schedule(rounds, per_round, options.weighting or "size", every)
 
 
 def method_name(options: TrainOptions) -> str:

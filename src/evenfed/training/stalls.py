@@ -17,9 +17,8 @@ _HALVED, _CLEARLY_FELL, _FELL, _ROSE = 0.5, 0.9, 0.99, 1.1  # a last loss over t
 
 def stall_warnings(engine: Engine, learner: RuleLearner, personal: bool) -> list[str]:
     """At most one warning about a finished learner. Clients are asked only if its history looks wrong."""
-    rows = [
-        row for row in engine.log.history if row["stage"] == learner.stage and row["train_loss"] is not None
-    ]
+    of_stage = (row for row in engine.log.history if row["stage"] == learner.stage)
+    rows = [row for row in of_stage if row["train_loss"] is not None]
     if len(rows) < _FEWEST_ROUNDS:
         return []
     step = fmean([row["effective_step"] for row in rows if row["effective_step"] is not None] or [1.0])

@@ -14,7 +14,7 @@ import xlsxwriter
 
 from evenfed.data.new_rows import load_new_rows
 from evenfed.errors import InputError
-from evenfed.options.file import FileOptions
+from evenfed.options.data import FileOptions
 from tests.data.tables.helpers import CLEAN, HEADER, ROWS, as_csv, read, save
 
 CLIENTS = ["007", "NA", "St. Gallen", "Zürich"]

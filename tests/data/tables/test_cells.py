@@ -6,7 +6,7 @@ import pytest
 
 from evenfed.data.tables import load_table
 from evenfed.data.tables.labels import label_keys
-from evenfed.options.file import FileOptions
+from evenfed.options.data import FileOptions
 from tests.data.tables.helpers import read, refusal, roles, save, with_column
 
 MANY = [f"{number}.5" for number in range(30)]

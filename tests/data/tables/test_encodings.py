@@ -4,7 +4,7 @@ import random
 import pytest
 
 from evenfed.data.tables import decoding, load_table
-from evenfed.options.file import FileOptions
+from evenfed.options.data import FileOptions
 from tests.data.tables.helpers import CLEAN, as_csv, assert_is_the_table, read, refusal, save
 
 UNICODE = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]

@@ -6,7 +6,7 @@ import pytest
 import xlsxwriter
 
 from evenfed.data.new_rows import load_new_rows
-from evenfed.options.file import FileOptions
+from evenfed.options.data import FileOptions
 from tests.data.tables.helpers import read, refusal, roles, save, with_column
 
 

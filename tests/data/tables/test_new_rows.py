@@ -4,7 +4,7 @@ import pytest
 
 from evenfed.data.new_rows import load_new_rows
 from evenfed.errors import InputError
-from evenfed.options.file import FileOptions
+from evenfed.options.data import FileOptions
 from tests.data.tables.helpers import CLEAN, read, save, with_column
 
 NAN = np.nan

@@ -11,7 +11,7 @@ import pytest
 import xlsxwriter
 
 from evenfed.data.tables import load_table
-from evenfed.options.file import FileOptions
+from evenfed.options.data import FileOptions
 from tests.data.tables.helpers import (
     CLEAN,
     HEADER,

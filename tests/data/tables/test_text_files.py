@@ -5,7 +5,7 @@ import unicodedata
 import pytest
 
 from evenfed.data.tables import decoding, load_table
-from evenfed.options.file import FileOptions
+from evenfed.options.data import FileOptions
 from tests.data.tables.helpers import (
     CLEAN,
     HEADER,

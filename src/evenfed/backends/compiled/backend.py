@@ -7,33 +7,20 @@ from dataclasses import replace
 import numpy as np
 
 from evenfed.backends.compiled.gradients import Weighting, smoothness_bound, sum_gradients
+from evenfed.backends.compiled.layout import Rows
 from evenfed.backends.compiled.model import LinearModel
 from evenfed.backends.compiled.moments import second_moments
-from evenfed.backends.compiled.passes import Rows
 from evenfed.backends.compiled.personal_models import PersonalModels
 from evenfed.backends.compiled.personal_solver import HISTORY, VECTORS, Problem, solve_clients
-from evenfed.backends.compiled.scoring import fill_mean_losses, fill_row_losses
+from evenfed.backends.compiled.scoring import fill_mean_losses, fill_row_losses, score_spans
 from evenfed.backends.compiled.sgd import Cohort, Steps, train_clients
 from evenfed.backends.compiled.simd import LANES
 from evenfed.backends.compiled.workspace import KINDS, PIECE_OF_WORK, WorkerPool, Workspace, cut
 from evenfed.backends.local import LocalBackend, Outputs
 from evenfed.data.prepared import Prepared, rows_in
-from evenfed.exchange import (
-    ALL_ROWS,
-    Curvature,
-    Gradient,
-    Gradients,
-    Indexes,
-    Part,
-    Personalize,
-    Reports,
-    ScoreModels,
-    SecondMoments,
-    Train,
-    Vector,
-    Work,
-)
+from evenfed.exchange import ALL_ROWS, Indexes, Part, Personalize, ScoreModels, Vector
 from evenfed.exchange.model import Personal
+from evenfed.exchange.training import Curvature, Gradient, Gradients, Reports, SecondMoments, Train, Work
 from evenfed.metrics.tallies import Tally
 
 _NO_STARTS = np.empty((0, 0), np.float32)
@@ -52,9 +39,8 @@ class CompiledBackend(LocalBackend):
         super().__init__(data, model, metric, seed, threads)
         numbers, codes, loss = data.inputs.values, data.inputs.codes, self.loss
         self._kind = KINDS.get(type(loss))
-        rows = Rows(
-            numbers, codes, (data.target if self._kind is not None else np.empty(0)).astype(np.float32)
-        )
+        target = np.empty(0) if self._kind is None else data.target
+        rows = Rows(numbers, codes, target.astype(np.float32))
         self._longest = longest = int(self.roster.rows(ALL_ROWS).max())
         vectors = -(-model.width // LANES)
         self._row_cost = (model.numbers + 2 * codes.shape[1] + 25) * vectors
@@ -104,9 +90,8 @@ class CompiledBackend(LocalBackend):
         numbers, codes = self.data.inputs.values, self.data.inputs.codes
         spans, batch, smoothness = self.spans["train"][request.clients], request.batch_size, 0.0
         if batch is not None:
-            smoothness = smoothness_bound(
-                numbers, codes.shape[1], spans, batch, *np.empty((2, numbers.shape[1]))
-            )
+            room = np.empty((2, numbers.shape[1]))
+            smoothness = smoothness_bound(numbers, codes.shape[1], spans, batch, *room)
         bounds = np.full(len(spans), smoothness * self.loss.max_hessian)  # the largest bounds them all
         return SecondMoments(request.clients, bounds, *second_moments(self.data, spans))
 
@@ -181,9 +166,8 @@ class CompiledBackend(LocalBackend):
         if len(clients) * (self._longest * row_cost + self._matrix_cost) < 2 * PIECE_OF_WORK:
             job(self._workers.workspaces[0], slice(None))
         else:
-            self._workers.map(
-                job, cut((spans[clients, 1] - spans[clients, 0]) * row_cost + self._matrix_cost)
-            )
+            counts = spans[clients, 1] - spans[clients, 0]
+            self._workers.map(job, cut(counts * row_cost + self._matrix_cost))
         return Reports(clients, losses, updates)
 
     def _train_personal(self, request: Train, work: Work) -> None:
@@ -214,15 +198,14 @@ class CompiledBackend(LocalBackend):
     def _span_outputs(
         self, model: Vector, spans: Indexes, owners: Indexes, personal: Personal | None
     ) -> Outputs:
-        counts = spans[:, 1] - spans[:, 0]
+        inputs, counts = self.data.inputs, spans[:, 1] - spans[:, 0]
         edges = np.concatenate([[0], np.cumsum(counts)])
         out = np.empty((edges[-1], self.model.width), np.float32)
 
         def job(workspace: Workspace, piece: slice) -> None:
             rows = out[edges[piece.start] : edges[piece.stop]]
-            self.model.score(
-                self.data.inputs, workspace.buffers, model, spans[piece], owners[piece], personal, rows
-            )
+            whose = self.model.owners(owners[piece], personal)
+            score_spans(inputs.values, inputs.codes, workspace.buffers, model, spans[piece], whose, rows)
 
         self._workers.map(job, cut(counts * (self._row_cost // 3)))
         return self.model.by_class(out)

@@ -23,24 +23,14 @@ def kernel(function: Callable[..., Any]) -> Any:
         return njit(**_SETTINGS)(function)
 
 
-def routine(function: Callable[..., Any]) -> Any:
-    """A function that only kernels call."""
-    return njit(no_cpython_wrapper=True, **_SETTINGS)(function)
-
-
-def inlined(function: Callable[..., Any]) -> Any:
-    """A routine that is compiled into its caller, so that constant arguments shape its loops."""
-    return njit(no_cpython_wrapper=True, forceinline=True, **_SETTINGS)(function)
-
-
-def section(function: Callable[..., Any]) -> Any:
-    """A part of one caller. Numba optimises a routine again in each caller above it, and this only once."""
-    return njit(inline="always", **_SETTINGS)(function)
-
-
-def reduction(function: Callable[..., Any]) -> Any:
-    """A routine whose sums may be reordered into vector instructions."""
-    return njit(no_cpython_wrapper=True, fastmath={"reassoc", "contract"}, **_SETTINGS)(function)
+# A function that only kernels call.
+routine: Any = njit(no_cpython_wrapper=True, **_SETTINGS)
+# A routine that is compiled into its caller, so that constant arguments shape its loops.
+inlined: Any = njit(no_cpython_wrapper=True, forceinline=True, **_SETTINGS)
+# A part of one caller. Numba optimises a routine again in each caller above it, and this only once.
+section: Any = njit(inline="always", **_SETTINGS)
+# A routine whose sums may be reordered into vector instructions.
+reduction: Any = njit(no_cpython_wrapper=True, fastmath={"reassoc", "contract"}, **_SETTINGS)
 
 
 def is_cached(any_kernel: Any) -> bool:

@@ -7,7 +7,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evenfed.backends.compiled.moments import gram_side
-from evenfed.backends.compiled.passes import Buffers
 from evenfed.backends.compiled.scoring import Owners, score_spans
 from evenfed.backends.compiled.workspace import buffers
 from evenfed.data.encoder import Encoder
@@ -55,33 +54,15 @@ class LinearModel(Model):
         present, starts = np.unique(owners[order], return_index=True)
         spans = np.column_stack([starts, np.append(starts, count)[1:]])
         grouped, out = np.empty((count, self.width), np.float32), np.empty((count, self.width), np.float32)
-        self.score(
-            Inputs(inputs.values[order], inputs.codes[order]),
-            buffers(self.inputs, self.width),
-            vector,
-            spans,
-            present.astype(np.int64),
-            personal,
-            grouped,
-        )
+        room, whose = buffers(self.inputs, self.width), self.owners(present.astype(np.int64), personal)
+        score_spans(inputs.values[order], inputs.codes[order], room, vector, spans, whose, grouped)
         out[order] = grouped
         return self.by_class(out)
 
-    def score(
-        self,
-        inputs: Inputs,
-        room: Buffers,
-        vector: Vector,
-        spans: Indexes,
-        owners: Indexes,
-        personal: Personal | None,
-        out: NDArray[np.float32],
-    ) -> None:
-        """Write the matrix's outputs for spans of rows, each under its owner's model."""
-        rows, values = np.empty(0, np.int64), np.empty((0, 0), np.float32)
-        if personal is not None:
-            rows, values = personal.entries[:: self.width] // self.width, personal.values
-        score_spans(inputs.values, inputs.codes, room, vector, spans, Owners(owners, rows, values), out)
+    def owners(self, of_span: Indexes, personal: Personal | None) -> Owners:
+        if personal is None:
+            return Owners(of_span, np.empty(0, np.int64), np.empty((0, 0), np.float32))
+        return Owners(of_span, personal.entries[:: self.width] // self.width, personal.values)
 
     def by_class(self, scores: NDArray[np.float32]) -> NDArray[np.float32]:
         """A column for each class, also where two classes share one score."""

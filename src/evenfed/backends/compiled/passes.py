@@ -1,65 +1,18 @@
-"""The forward and backward pass of a linear model over a chunk of rows.
-
-Kernels hold a model as a float32 weight matrix: a row for each input (the intercept, the numbers, then the
-category levels), and its outputs padded to whole vectors. The padding's intercept is so low that it has no
-probability and no gradient. `picks` are the numbers of a chunk's rows.
-"""
+"""The forward and backward pass of a linear model over a chunk of rows, whose numbers are the `picks`."""
 
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from llvmlite.binding import get_host_cpu_features
 from numba import config
 
+from evenfed.backends.compiled import simd
 from evenfed.backends.compiled.jit import inlined, routine, section
-from evenfed.backends.compiled.simd import (
-    LANES,
-    add,
-    call_back,
-    exceeds,
-    exp,
-    larger,
-    largest,
-    load,
-    one_hot,
-    spread,
-    store,
-    subtract,
-    tile_product,
-    times,
-    total,
-)
+from evenfed.backends.compiled.layout import CALLBACK, SOFTMAX, SQUARED, Array, Buffers, LossCode, Rows
+from evenfed.backends.compiled.simd import LANES, add, load, spread, store, subtract, tile_product, times
 
-SOFTMAX, HINGE, SQUARED, CALLBACK = range(4)
-CHUNK = 60  # rows at a time: they stay in the first cache
-PADDING = -1e30
 _WIDEST_GAP = np.float32(20)
-
-Array = np.ndarray
-
-
-class Rows(NamedTuple):
-    numbers: Array
-    codes: Array
-    target: Array
-
-
-class LossCode(NamedTuple):
-    kind: int
-    outputs: int
-    callback: int  # for CALLBACK: the address of a function that does what `output_gradients` says
-
-
-class Buffers(NamedTuple):
-    """One thread's: three weight matrices, a chunk's outputs and row numbers, and a client's row numbers."""
-
-    shared: Array
-    local: Array
-    gradient: Array
-    scores: Array
-    picks: Array
-    order: Array
 
 
 def _tile_height() -> int:
@@ -71,28 +24,6 @@ def _tile_height() -> int:
 TALL, SHORT = _tile_height(), 3
 _forward_tall, _forward_short, _forward_one = (tile_product(height, False) for height in (TALL, SHORT, 1))
 _backward_tall, _backward_short, _backward_one = (tile_product(height, True) for height in (TALL, SHORT, 1))
-
-
-@routine
-def fill_matrix(weights: Array, model: Array, outputs: int) -> None:
-    """Lay out a flat model as a weight matrix whose padding is already set."""
-    for row in range(len(weights)):
-        for output in range(outputs):
-            weights[row, output] = model[row * outputs + output]
-
-
-@routine
-def copy_matrix(target: Array, source: Array) -> None:
-    for row in range(len(source)):
-        for column in range(0, source.shape[1], LANES):
-            store(target, row, column, load(source, row, column))
-
-
-@routine
-def clear_matrix(weights: Array) -> None:
-    for row in range(len(weights)):
-        for column in range(0, weights.shape[1], LANES):
-            store(weights, row, column, spread(np.float32(0)))
 
 
 @inlined
@@ -171,7 +102,7 @@ def output_gradients(loss: LossCode, scores: Array, target: Array, picks: Array)
     """
     kind, outputs = loss.kind, loss.outputs
     if kind == CALLBACK:
-        return call_back(loss.callback, picks), 1.0
+        return simd.call_back(loss.callback, picks), 1.0
     if kind == SOFTMAX and outputs <= LANES:  # with its width known, the inner loops compile away
         return _softmax_gradients(scores, target, picks, np.intp(1))
     if kind == SOFTMAX:
@@ -205,21 +136,26 @@ def _softmax_gradients(scores: Array, target: Array, picks: Array, vectors: int)
         origin = scores[place, np.uint32(target[np.uintp(picks[place])])]
         tops = load(scores, place, 0)
         for vector in range(1, vectors):
-            tops = larger(tops, load(scores, place, vector * LANES))
-        if exceeds(subtract(tops, spread(origin)), _WIDEST_GAP):
-            gaps += largest(tops) - origin
-            origin = largest(tops)
+            tops = simd.larger(tops, load(scores, place, vector * LANES))
+        if simd.exceeds(subtract(tops, spread(origin)), _WIDEST_GAP):
+            gaps += simd.largest(tops) - origin
+            origin = simd.largest(tops)
         for vector in range(vectors):
             column = vector * LANES
-            store(scores, place, column, exp(subtract(load(scores, place, column), spread(origin))))
+            store(scores, place, column, simd.exp(subtract(load(scores, place, column), spread(origin))))
     for place in range(len(picks)):
         masses = load(scores, place, 0)
         for vector in range(1, vectors):
             masses = add(masses, load(scores, place, vector * LANES))
-        mass, truth = total(masses), np.int32(target[np.uintp(picks[place])])
+        mass, truth = simd.total(masses), np.int32(target[np.uintp(picks[place])])
         for vector in range(vectors):
             shares = times(load(scores, place, vector * LANES), np.float32(1) / mass)
-            store(scores, place, vector * LANES, subtract(shares, one_hot(np.int32(truth - vector * LANES))))
+            store(
+                scores,
+                place,
+                vector * LANES,
+                subtract(shares, simd.one_hot(np.int32(truth - vector * LANES))),
+            )
         sums *= mass
         if sums > 1e250:
             gaps, sums = gaps + math.log(sums), 1.0

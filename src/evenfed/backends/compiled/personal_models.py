@@ -28,9 +28,8 @@ class PersonalModels:
         return models
 
     def update(self, clients: Indexes, models: Models) -> None:
-        self._recent.update(
-            (client, model.copy()) for client, model in zip(clients.tolist(), models, strict=True)
-        )
+        for client, model in zip(clients.tolist(), models, strict=True):
+            self._recent[client] = model.copy()
 
     def all(self) -> Personal | None:
         if self._recent:

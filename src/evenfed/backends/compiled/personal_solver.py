@@ -8,15 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from evenfed.backends.compiled.jit import kernel, reduction, routine, section
-from evenfed.backends.compiled.passes import (
-    Array,
-    Buffers,
-    LossCode,
-    Rows,
-    add_gradient,
-    copy_matrix,
-    fill_matrix,
-)
+from evenfed.backends.compiled.layout import Array, Buffers, LossCode, Rows, copy_matrix, fill_matrix
+from evenfed.backends.compiled.passes import add_gradient
 
 HISTORY = 8
 VECTORS = 2 * HISTORY + 6
@@ -50,9 +43,8 @@ def solve_clients(
         if first == stop:
             continue
         for place in range(len(personal_rows)):
-            scale = 1.0 / (
-                proximal + 0.25 * _sum_of_squares(rows.numbers, first, stop, personal_rows[place] - 1)
-            )
+            squares = _sum_of_squares(rows.numbers, first, stop, personal_rows[place] - 1)
+            scale = 1.0 / (proximal + 0.25 * squares)
             for output in range(outputs):
                 entry = place * outputs + output
                 vectors[_OFFSET, entry] = values[client, entry] - shared[personal_rows[place], output]
@@ -140,17 +132,14 @@ def _objective(
             summed[row, output] = 0
     value = add_gradient(loss, local, rows, first, stop, buffers, summed)
     for place in range(len(personal_rows)):
-        row, strength = (
-            personal_rows[place],
-            np.float32(proximal if place else proximal * INTERCEPT_SHRINKAGE),
-        )
+        row = personal_rows[place]
+        strength = np.float32(proximal if place else proximal * INTERCEPT_SHRINKAGE)
         for output in range(outputs):
             entry = place * outputs + output
             gradient[entry] = summed[row, output] + strength * offset[entry]
     intercepts = offset[:outputs]
-    return value + 0.5 * proximal * (
-        _dot(offset, offset) - (1 - INTERCEPT_SHRINKAGE) * _dot(intercepts, intercepts)
-    )
+    squares = _dot(offset, offset) - (1 - INTERCEPT_SHRINKAGE) * _dot(intercepts, intercepts)
+    return value + 0.5 * proximal * squares
 
 
 @reduction

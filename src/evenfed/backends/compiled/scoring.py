@@ -4,19 +4,17 @@ import math
 from typing import NamedTuple
 
 from evenfed.backends.compiled.jit import kernel, routine
-from evenfed.backends.compiled.passes import (
+from evenfed.backends.compiled.layout import (
     HINGE,
     SOFTMAX,
     Array,
     Buffers,
     LossCode,
     Rows,
-    add_gradient,
     copy_matrix,
     fill_matrix,
-    forward,
-    pick_chunk,
 )
+from evenfed.backends.compiled.passes import add_gradient, forward, pick_chunk
 from evenfed.tasks.losses import UNKNOWN_CLASS_LOSS
 
 

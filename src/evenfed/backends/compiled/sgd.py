@@ -6,17 +6,19 @@ from typing import NamedTuple
 import numpy as np
 
 from evenfed.backends.compiled.jit import kernel, routine, section
-from evenfed.backends.compiled.passes import (
+from evenfed.backends.compiled.layout import (
     Array,
     Buffers,
     LossCode,
     Rows,
-    add_chunk_gradient,
-    add_gradient,
-    backward,
     clear_matrix,
     copy_matrix,
     fill_matrix,
+)
+from evenfed.backends.compiled.passes import (
+    add_chunk_gradient,
+    add_gradient,
+    backward,
     forward,
     output_gradients,
 )
@@ -99,9 +101,8 @@ def _write_update(shared: Array, local: Array, outputs: int, updates: Array, pla
         for column in range(0, outputs, LANES):
             entry = row * outputs + column
             if entry + LANES <= updates.shape[1]:
-                store_doubles(
-                    updates, place, entry, subtract(load(shared, row, column), load(local, row, column))
-                )
+                update = subtract(load(shared, row, column), load(local, row, column))
+                store_doubles(updates, place, entry, update)
             else:
                 for output in range(column, min(column + LANES, outputs)):
                     updates[place, row * outputs + output] = shared[row, output] - local[row, output]
@@ -152,9 +153,8 @@ def _apply(buffers: Buffers, steps: Steps, mean_loss: float, count: int) -> None
     scale = np.float32(-_rate(steps, mean_loss) / count)
     for row in range(len(local)):
         for column in range(0, local.shape[1], LANES):
-            store(
-                local, row, column, add(load(local, row, column), times(load(gradient, row, column), scale))
-            )
+            step = times(load(gradient, row, column), scale)
+            store(local, row, column, add(load(local, row, column), step))
 
 
 @routine

@@ -101,9 +101,8 @@ def spread(builder: Any, scalar: Any) -> Any:
 @_operation(_lanes, types.int32)
 def one_hot(builder: Any, lane: Any) -> Any:
     """1 in that lane and 0 in the others; all 0 if there is no such lane."""
-    return builder.uitofp(
-        builder.icmp_signed("==", _spread(builder, lane), _INTS(list(range(LANES)))), _FLOATS
-    )
+    is_that = builder.icmp_signed("==", _spread(builder, lane), _INTS(list(range(LANES))))
+    return builder.uitofp(is_that, _FLOATS)
 
 
 @_operation(_lanes, _lanes, _lanes)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from evenfed.backends.compiled.passes import (
+from evenfed.backends.compiled.layout import (
     CALLBACK,
     CHUNK,
     HINGE,
@@ -119,7 +119,9 @@ class WorkerPool:
 
         count = min(self.threads, len(pieces))
         self.workspaces += [self._make_workspace() for _ in range(len(self.workspaces), count)]
-        others = [self._started_pool().submit(work, workspace) for workspace in self.workspaces[1:count]]
+        if count > 1 and self._pool is None:
+            self._pool = ThreadPoolExecutor(self.threads - 1)
+        others = [self._pool.submit(work, one) for one in self.workspaces[1:count]] if self._pool else []
         work(self.workspaces[0])
         for other in others:
             other.result()
@@ -129,7 +131,3 @@ class WorkerPool:
         if self._pool is not None:
             self._pool.shutdown()
             self._pool = None
-
-    def _started_pool(self) -> ThreadPoolExecutor:
-        self._pool = self._pool or ThreadPoolExecutor(self.threads - 1)
-        return self._pool

@@ -113,9 +113,7 @@ class TorchBackend(LocalBackend):
         outputs, personal = fine_tune(request, self.model, self.source, self.stacked, fit, scored)
         self.personal = personal or self.personal
         shared = None if request.whole else outputs.pop(0)
-        return [
-            self.score(scores, request.score_on, against=shared, detail=request.detail) for scores in outputs
-        ]
+        return [self.score(one, request.score_on, against=shared, detail=request.detail) for one in outputs]
 
     def part_outputs(self, model: Vector, part: Part, personal: Personal | None) -> Outputs:
         owners = None if personal is None else np.repeat(self.owners(personal), self.roster.rows(part))
@@ -141,9 +139,7 @@ class TorchBackend(LocalBackend):
     def _start_personal(self, clients: Indexes, model: Vector) -> None:
         """Give those of `clients` that have no personal model a copy of the shared one."""
         size = self.model.size
-        kept = self.personal or Personal(
-            np.arange(size), np.zeros(0, np.int64), np.zeros((0, size), np.float32)
-        )
+        kept = self.personal or Personal(np.arange(size), clients[:0], np.zeros((0, size), np.float32))
         new = np.setdiff1d(clients, kept.clients)
         if len(new):
             places = np.searchsorted(kept.clients, new)

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from evenfed.data.encoder import PADDING, Encoder
-from evenfed.errors import InputError, did_you_mean
+from evenfed.errors import InputError, unknown_model
 
 NETWORKS = ("mlp", "cnn", "lstm")
 MAX_PARAMETERS = 500_000_000
@@ -42,10 +42,7 @@ def _network(spec: Mapping[str, Any], encoder: Encoder) -> nn.Module:
     name, hidden = str(spec.get("name")), [str(entry) for entry in spec.get("hidden", ())]
     shape, outputs = input_shape(encoder), encoder.task.outputs
     if name not in (known := (*encoder.task.losses, *NETWORKS)):
-        raise InputError(
-            f'There is no model "{name}".{did_you_mean(name, known)} '
-            f"Choose from {', '.join(known)}, or give package.module:factory."
-        )
+        raise unknown_model(name, known)
     if name == "lstm":
         return Lstm(encoder, int(spec.get("word_vectors", 0)), hidden)
     if name == "cnn":

@@ -69,9 +69,8 @@ class ModuleState:
 
     def split(self, flat: Tensor) -> list[Tensor]:
         """Views of `flat`, shaped as the parameters and then the statistics."""
-        return [
-            piece.view(like.shape) for piece, like in zip(flat.split(self.sizes), self._moving, strict=True)
-        ]
+        pieces = zip(flat.split(self.sizes), self._moving, strict=True)
+        return [piece.view(like.shape) for piece, like in pieces]
 
     def entries(self, parameters: Iterable[int]) -> np.ndarray:
         """Where those parameters lie in the flat vector."""

@@ -25,9 +25,7 @@ _OWN_CLASS = (
 
 def fashion_mnist(folder: Path) -> Federation:
     """Images of shape (1, 28, 28) from 0 to 1, with the publisher's split."""
-    images: list[np.ndarray] = []
-    names: list[str] = []
-    parts: list[str] = []
+    images, names, parts = [], [], []
     for part, (image_file, label_file) in FILES.items():
         pixels, labels = _idx(folder / image_file, (28, 28)), _idx(folder / label_file, ())
         if len(pixels) != len(labels):

@@ -53,11 +53,8 @@ def synthetic(
 
 
 def _model(random: np.random.Generator, u: float, B: float) -> _Model:
-    return (
-        random.normal(u, 1, (FEATURES, CLASSES)),
-        random.normal(u, 1, CLASSES),
-        random.normal(B, 1, FEATURES),
-    )
+    W, b = random.normal(u, 1, (FEATURES, CLASSES)), random.normal(u, 1, CLASSES)
+    return W, b, random.normal(B, 1, FEATURES)
 
 
 def _rows(

@@ -25,9 +25,8 @@ def heart(folder: Path, files: dict[str, str]) -> pl.DataFrame:
         if not frame.null_count().equals(cells.null_count()) or frame["disease"].has_nulls():
             raise ValueError(f"{file} has a cell that is not a number")
         frames.append(frame.select(pl.lit(hospital).alias("hospital"), pl.all()))
-    return pl.concat(frames).with_columns(
-        disease=pl.when(pl.col("disease") > 0).then(pl.lit("yes")).otherwise(pl.lit("no"))
-    )
+    disease = pl.when(pl.col("disease") > 0).then(pl.lit("yes")).otherwise(pl.lit("no"))
+    return pl.concat(frames).with_columns(disease=disease)
 
 
 def adult(folder: Path) -> pl.DataFrame:

@@ -22,13 +22,12 @@ _WIDE = ["utf_16_le", "utf_16_be", "utf_32"]
 
 def text_blocks(path: Path, encoding: str) -> Iterator[str]:
     """The file's text, in blocks that each end with a newline."""
+    line = f"A line of {path}"
     try:
         with path.open("rb") as packed, _opened(packed, encoding, "strict") as file:
             while block := file.read(BLOCK):
                 rest = file.readline(limits.LINE_LENGTH + 1)
-                limits.check(
-                    len(rest), limits.LINE_LENGTH, f"A line of {path}", "characters", "Is it a table?"
-                )
+                limits.check(len(rest), limits.LINE_LENGTH, line, "characters", "Is it a table?")
                 # Byte-order marks come with joined files, NULs with padded ones, Ctrl-Z with DOS.
                 block = (block + rest).replace("\ufeff", "").replace("\0", "").rstrip("\x1a")
                 yield block if block.endswith("\n") else block + "\n"

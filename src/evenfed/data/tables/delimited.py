@@ -17,7 +17,7 @@ from evenfed.data.tables.records import Records, detect_delimiter, named_delimit
 from evenfed.data.tables.table import Table
 from evenfed.data.tables.tidying import tidy_table
 from evenfed.errors import InputError, counted
-from evenfed.options.file import FileOptions
+from evenfed.options.data import FileOptions
 
 _FOOTER_LINES = 10
 
@@ -107,9 +107,8 @@ class _Body:
         offsets = np.arange(self.width)[:, None]
         index = pl.Series((records.starts[rows] + offsets).ravel())
         if not regular:
-            index = pl.select(
-                pl.when(pl.Series((offsets < records.counts[rows]).ravel())).then(index)
-            ).to_series()
+            present = pl.Series((offsets < records.counts[rows]).ravel())
+            index = pl.select(pl.when(present).then(index)).to_series()
         cells = records.cells.gather(index)
         for number, pieces in enumerate(self.pieces):
             pieces.append(cells.slice(number * count, count))
@@ -134,9 +133,8 @@ class _Body:
 
     def _ragged(self, line: int, count: int) -> InputError:
         mark = {"\t": "tab", " ": "space"}.get(self.delimiter, f'"{self.delimiter}"')
-        remedy = (
-            f"Put quotes around a cell that holds a {mark}" if count > self.width else "Complete or remove it"
-        )
+        quote = f"Put quotes around a cell that holds a {mark}"
+        remedy = quote if count > self.width else "Complete or remove it"
         return InputError(
             f"{self.name}, line {line} has {counted(count, 'cell')}, but the table has "
             f"{counted(self.width, 'column')}. {remedy}; "

@@ -15,7 +15,7 @@ from evenfed.data.tables.cells import shown, trimmed
 from evenfed.data.tables.grid import name_columns
 from evenfed.data.tables.table import Table
 from evenfed.errors import InputError
-from evenfed.options.file import FileOptions
+from evenfed.options.data import FileOptions
 
 FRAME = "the data frame"
 _CELLS_AT_ONCE = 2_000_000

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from evenfed.data.tables.cells import Mask, as_text, blanked, shown
 from evenfed.errors import InputError, did_you_mean, some_names
-from evenfed.options.file import FileOptions
+from evenfed.options.data import FileOptions
 
 _COLUMNS_LISTED = 30
 

@@ -10,7 +10,7 @@ from evenfed.data.tables.folder import read_folder
 from evenfed.data.tables.frames import read_frame, read_parquet
 from evenfed.data.tables.table import Table
 from evenfed.errors import InputError, did_you_mean
-from evenfed.options.file import FileOptions
+from evenfed.options.data import FileOptions
 
 _OTHER_FORMS = {
     b"\xd0\xcf\x11\xe0": "an old xls workbook, or one with a password. Save it as xlsx, without one",

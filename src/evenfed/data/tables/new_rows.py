@@ -16,7 +16,7 @@ from evenfed.data.tables.loading import load_every_row, without_empty_rows
 from evenfed.data.tables.numbers import NumberParser, plain_numbers, read_numbers
 from evenfed.data.tables.table import Table
 from evenfed.errors import InputError, did_you_mean, some_names
-from evenfed.options.file import FileOptions
+from evenfed.options.data import FileOptions
 
 _REMEDY = "Fix the cell, or leave it empty."
 

@@ -131,10 +131,9 @@ def warn_of_odd_classes(
         return
     counts = np.bincount(codes[fit_rows], minlength=len(classes))
     names = [str(label) for label in classes]
+    seen = [name for name, count in zip(names, counts, strict=True) if count]
     for spellings in _SAME_ANSWER:
-        same = [
-            name for name, count in zip(names, counts, strict=True) if count and name.lower() in spellings
-        ]
+        same = [name for name in seen if name.lower() in spellings]
         if len(same) > 1:
             table.warn(
                 f"In column {shown(column)}, {some_names(same)} are separate classes. "

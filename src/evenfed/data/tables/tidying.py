@@ -1,5 +1,7 @@
 """Rows and columns of a saved sheet that are not data: empty columns, repeated headers and totals."""
 
+from dataclasses import replace
+
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
@@ -8,7 +10,7 @@ from evenfed.data.tables.cells import Mask, mask, shown
 from evenfed.data.tables.layout import Layout
 from evenfed.data.tables.table import Table
 from evenfed.errors import counted
-from evenfed.options.file import FileOptions
+from evenfed.options.data import FileOptions
 
 _TOTALS = {"total", "totals", "grand total", "sum", "summe", "gesamt", "totale", "totaal"}
 
@@ -32,18 +34,8 @@ def tidy_table(
         cells = {f"column_{number}": cells[column] for number, column in enumerate(names, start=1)}
         names = tuple(cells)
     unnamed = frozenset(names) if layout.header is None else layout.unnamed.intersection(names)
-    table = Table(
-        name,
-        names,
-        len(lines),
-        cells.__getitem__,
-        options,
-        lines,
-        delimiter,
-        unnamed,
-        is_sheet=delimiter is None,
-        warnings=warnings,
-    )
+    table = Table(name, names, len(lines), cells.__getitem__, options, lines, delimiter, unnamed)
+    table = replace(table, is_sheet=delimiter is None, warnings=warnings)
 
     written = np.flatnonzero(table.written_rows())
     if len(written) and (label := _totals_label(table, int(written[-1]))):

@@ -19,7 +19,7 @@ from evenfed.data.tables.numbers import AMBIGUOUS_POINT
 from evenfed.data.tables.table import Table
 from evenfed.data.tables.tidying import tidy_table
 from evenfed.errors import InputError, did_you_mean, some_names
-from evenfed.options.file import FileOptions
+from evenfed.options.data import FileOptions
 
 _BLOCK = 4_000_000
 _FREE_CELLS = 2_000_000

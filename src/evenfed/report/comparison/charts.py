@@ -10,7 +10,7 @@ from evenfed.report.comparison.tables import Standings
 from evenfed.report.words import Entry, printable, shortened
 
 if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+    from evenfed.report.figure import NotebookFigure
 
 _SHAPES: tuple[Kind, ...] = ("dots", "squares", "diamonds", "rings")
 _FEWEST_FOR_ZOOM, _LEAST_ZOOM = 3, 2
@@ -32,7 +32,7 @@ def trade_offs(standings: Standings) -> list[Chart]:
     return charts
 
 
-def trade_off_figure(standings: Standings) -> "Figure":
+def trade_off_figure(standings: Standings) -> "NotebookFigure":
     """The charts for a paper, with one legend beside them."""
     from evenfed.report.figure import figure
 

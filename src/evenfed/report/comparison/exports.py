@@ -76,12 +76,8 @@ def latex(standings: Standings) -> str:
     for one in standings.unfinished:
         lines.append(rf"{_latex(one['algorithm'])} & \multicolumn{{{span - 1}}}{{l}}{{{one['status']}}} \\")
     caption = _latex(" ".join([_caption(standings), *standings.legend()]))
-    opening = [
-        r"% Needs \usepackage{booktabs}.",
-        r"\begin{table}",
-        r"\centering\small",
-        rf"\caption{{{caption}}}",
-    ]
+    opening = [r"% Needs \usepackage{booktabs}.", r"\begin{table}", r"\centering\small"]
+    opening.append(rf"\caption{{{caption}}}")
     opening += [rf"\begin{{tabular}}{{l{'r' * (span - 1)}}}", r"\toprule"]
     return "\n".join([*opening, *lines, r"\bottomrule", r"\end{tabular}", r"\end{table}"]) + "\n"
 

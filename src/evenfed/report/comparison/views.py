@@ -47,6 +47,5 @@ def page(summary: ComparisonSummary) -> str:
     standings = Standings(summary)
     keys = (*MARKED, "worst", "pooled")
     tables = {KINDS[kind]: standings.table(methods, keys) for kind, methods in standings.kinds.items()}
-    return fill(
-        "compare.html", summary=summary, standings=standings, tables=tables, charts=trade_offs(standings)
-    )
+    charts = trade_offs(standings)
+    return fill("compare.html", summary=summary, standings=standings, tables=tables, charts=charts)

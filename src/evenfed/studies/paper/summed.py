@@ -25,11 +25,7 @@ class SummedLoss(Rule):
     def weigh(self, state: State, reports: Reports) -> tuple[Vector, State]:
         rows = self.rows[reports.clients]
         stretch = rows / self.batch_size if isinstance(self.rule, QFedSGD) else 1.0  # its batch is all rows
-        summed = replace(
-            reports,
-            losses=rows * reports.losses,
-            squared_norms=stretch**2 * reports.squared_norms,
-            lr=reports.lr / self.batch_size,
-        )
+        losses, squared_norms = rows * reports.losses, stretch**2 * reports.squared_norms
+        summed = replace(reports, losses=losses, squared_norms=squared_norms, lr=reports.lr / self.batch_size)
         coefficients, state = self.rule.weigh(state, summed)
         return stretch * coefficients, state

@@ -1,17 +1,26 @@
-"""`evenfed train`."""
+"""The commands that make a run and use it: `train`, `predict` and `report`."""
 
+import sys
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
 
 from evenfed.cli.flags import AsJson, Data, with_flags
 from evenfed.cli.screen import print_summary, progress_bar, say, warn
 from evenfed.options import DataOptions, OutputOptions, TrainOptions, sort_keywords
+from evenfed.options.data import FileOptions
+from evenfed.options.predict import PredictOptions
 from evenfed.progress import Progress
 
 if TYPE_CHECKING:
     from evenfed.runs.run import Run
+
+
+RunFolder = Annotated[Path, typer.Argument(metavar="RUN", help="A folder that evenfed train wrote.")]
+NewRows = Annotated[str, typer.Argument(metavar="DATA", help="The rows to predict.")]
 
 
 @with_flags(DataOptions, TrainOptions, OutputOptions)
@@ -33,3 +42,27 @@ def show_training(training: Callable[[Progress], "Run"], as_json: bool) -> None:
     warn(run.summary["warnings"])
     page = Path(run._folder or "", "report.html")
     say(f"Saved the run in {run._folder}." + (f" Open {page} for more." if page.exists() else ""))
+
+
+@with_flags(PredictOptions, FileOptions)
+def predict(run: RunFolder, data: NewRows, **options: Any) -> None:
+    """Predict new rows with a saved run, as CSV with a line for each row."""
+    predicting, reading = sort_keywords(options, PredictOptions, FileOptions)
+    from evenfed.api.predict import predict_file
+
+    text = predict_file(run, data, predicting, reading, say)
+    if text is None:
+        return
+    if hasattr(sys.stdout, "buffer"):  # UTF-8, whatever the locale
+        sys.stdout.buffer.write(text.encode())
+        sys.stdout.buffer.flush()
+    else:  # a notebook's output takes only text
+        sys.stdout.write(text)
+
+
+@with_flags()
+def report(run: RunFolder) -> None:
+    """Write the report.html of a run, an audit or another study again."""
+    from evenfed.api.report import write_report
+
+    say(f"Wrote {write_report(run)}.")
