@@ -6,8 +6,11 @@ import subprocess
 import sys
 import tempfile
 from dataclasses import dataclass
+from pathlib import Path
 from time import perf_counter
 from typing import Any
+
+ROOT = Path(__file__).resolve().parents[1]
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,13 @@ def command(*words: Any, environment: dict[str, str] | None = None) -> Measured:
             sys.exit(errors)
         output.seek(0)
         return Measured(seconds, usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3), output.read())
+
+
+def source_of(commit: str, folder: Path) -> Path:
+    """Unpack a commit's package into `folder`. Returns what to put on PYTHONPATH."""
+    archive = subprocess.check_output(["git", "archive", commit, "src"], cwd=ROOT)
+    subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
+    return folder / "src"
 
 
 def row(*cells: Any) -> None:

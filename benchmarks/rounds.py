@@ -69,13 +69,13 @@ def numpy_loop(clients: list[Shard], rounds: int) -> tuple[np.ndarray, np.ndarra
     return weights, bias
 
 
-def ours(rounds: int) -> dict:
+def ours(rounds: int, environment: dict[str, str] | None = None) -> dict:
     """The summary of the workload, run by `evenfed train`."""
     flags = (
         f"--split 80/10/10 --no-standardize --algorithm qfedavg --q {Q} --lr {LR} --batch-size {BATCH} "
         f"--clients-per-round {PER_ROUND} --rounds {rounds} --eval-every 0 --no-report --json"
     )
-    return command("train", "synthetic", *flags.split()).summary
+    return command("train", "synthetic", *flags.split(), environment=environment).summary
 
 
 def peer(environment: Path, clients: list[Shard]) -> dict:

@@ -17,9 +17,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from measure import header, row
+from measure import ROOT, header, row, source_of
 
-ROOT = Path(__file__).resolve().parents[1]
 CLINICS = {"data": str(ROOT / "examples/clinics.csv"), "client": "clinic", "drop": "patient"}
 TASKS = {"classes": CLINICS | {"target": "readmitted"}, "numbers": CLINICS | {"target": "age"}}
 METHODS = (
@@ -97,9 +96,7 @@ def main() -> None:
         before, after = arguments.keep or Path(scratch, "before"), Path(scratch, "after")
         before.mkdir(parents=True, exist_ok=True)
         after.mkdir()
-        archive = subprocess.check_output(["git", "archive", arguments.commit, "src"], cwd=ROOT)
-        subprocess.run(["tar", "-x", "-C", before], input=archive, check=True)
-        for folder, source in ((before, before / "src"), (after, ROOT / "src")):
+        for folder, source in ((before, source_of(arguments.commit, before)), (after, ROOT / "src")):
             words = [sys.executable, __file__, "-", "--record", folder, "--only", arguments.only]
             subprocess.run(words, env=os.environ | {"PYTHONPATH": str(source)}, check=True)
         header("job", "equal summary and history", "largest gap in predictions")
