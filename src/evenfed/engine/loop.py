@@ -53,12 +53,13 @@ class Engine:
 
     def step(self, learners: Sequence[Learner]) -> None:
         """One round, which the learners share. Only `run` can be resumed."""
+        if len(learners) == 1:
+            return learners[0].receive(self._exchange(learners[0].requests()), self.log)
         asked = [learner.requests() for learner in learners]
-        replies = self._exchange(asked[0] if len(asked) == 1 else [one for some in asked for one in some])
-        first = 0
+        replies = iter(self._exchange([request for some in asked for request in some]))
         for learner, requests in zip(learners, asked, strict=True):
-            learner.receive(replies[first : first + len(requests)], self.log)
-            first += len(requests)
+            learner.receive([next(replies) for _ in requests], self.log)
+        return None
 
     def ask(
         self, requests: Sequence[Request], *, counted: bool = True, stage: str | None = None

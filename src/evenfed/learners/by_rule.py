@@ -125,7 +125,7 @@ class RuleLearner(Learner):
     def _screened(self, reports: Reports, log: Log) -> Reports | None:
         """The reports without non-finite ones, ready for the rule; None if the model itself has run away."""
         reports.squared_norms = np.vecdot(reports.updates, reports.updates)
-        health = np.dot(reports.losses, reports.losses) + np.dot(reports.losses, reports.squared_norms)
+        health = reports.losses.dot(reports.losses) + reports.losses.dot(reports.squared_norms)
         if not health < _RUNAWAY_LOSS or reports.statistics is not None:
             sound = np.isfinite(reports.losses) & np.isfinite(reports.squared_norms)
             if reports.statistics is not None:

@@ -26,7 +26,7 @@ class QFedAvg(Rule):
     def weigh(self, state: State, reports: Reports) -> tuple[Vector, State]:
         losses = positive(reports.losses)
         tilted = reports.weights * (losses / losses[losses.argmax()]) ** self.q
-        curvature = self.q / reports.lr * np.dot(tilted, reports.squared_norms / losses)
+        curvature = self.q / reports.lr * tilted.dot(reports.squared_norms / losses)
         return tilted / (np.add.reduce(tilted) + curvature), state
 
 

@@ -101,7 +101,7 @@ def normalised(weights: Vector) -> Vector:
 
 def positive(losses: Vector) -> Vector:
     """Losses for a method that takes their ratios or powers, whose order a negative one would reverse."""
-    if np.minimum.reduce(losses, initial=0.0) < 0:
+    if len(losses) and losses[losses.argmin()] < 0:
         raise InputError(
             "A client's loss is below zero, and this method weighs clients by the size of their losses. "
             "Add a constant to loss= that keeps it positive, or use algorithm='fedavg'."

@@ -1,6 +1,5 @@
 """Requests, turned into calls of the kernels."""
 
-import math
 from contextlib import closing
 from dataclasses import replace
 
@@ -13,7 +12,7 @@ from evenfed.backends.compiled.moments import second_moments
 from evenfed.backends.compiled.personal_models import PersonalModels
 from evenfed.backends.compiled.personal_solver import HISTORY, VECTORS, Problem, solve_clients
 from evenfed.backends.compiled.scoring import fill_mean_losses, fill_row_losses, score_spans
-from evenfed.backends.compiled.sgd import Cohort, Steps, train_clients
+from evenfed.backends.compiled.sgd import Cohort, steps_of, train_clients
 from evenfed.backends.compiled.simd import LANES
 from evenfed.backends.compiled.workspace import KINDS, PIECE_OF_WORK, WorkerPool, Workspace, cut
 from evenfed.backends.local import LocalBackend, Outputs
@@ -32,6 +31,7 @@ class CompiledBackend(LocalBackend):
     """Linear models on rows in this process."""
 
     model: LinearModel
+    _work: Work | None = None
 
     def __init__(
         self, data: Prepared, model: LinearModel, metric: str, seed: int, threads: int | None
@@ -153,18 +153,17 @@ class CompiledBackend(LocalBackend):
         self, model: Vector, clients: Indexes, work: Work, round_: int, starts: np.ndarray
     ) -> Reports:
         losses, updates = np.empty(len(clients)), np.empty((len(clients), self.model.size))
-        spans = self.spans[work.part]
-        bound = math.nan if work.loss_bound is None else float(work.loss_bound)
-        lr, l2, proximal, margin = map(float, (work.lr, work.l2, work.pull, work.loss_margin))
-        steps = Steps(lr, work.epochs, work.batch_size, l2, proximal, bound, margin, work.adapt)
+        spans, row_cost = self.spans[work.part], self._row_cost * work.epochs
+        if work is not self._work:  # a run repeats one, and a light round feels a microsecond
+            self._work, self._steps = work, steps_of(work)
 
         def job(workspace: Workspace, piece: slice) -> None:
             cohort = Cohort(clients[piece], spans, self.keys, round_, starts[piece])
-            workspace.run(train_clients, steps, cohort, model, losses[piece], updates[piece])
+            workspace.run(train_clients, self._steps, cohort, model, losses[piece], updates[piece])
 
-        row_cost = self._row_cost * work.epochs
         if len(clients) * (self._longest * row_cost + self._matrix_cost) < 2 * PIECE_OF_WORK:
-            job(self._workers.workspaces[0], slice(None))
+            cohort = Cohort(clients, spans, self.keys, round_, starts)
+            self._workers.workspaces[0].run(train_clients, self._steps, cohort, model, losses, updates)
         else:
             counts = spans[clients, 1] - spans[clients, 0]
             self._workers.map(job, cut(counts * row_cost + self._matrix_cost))

@@ -24,7 +24,7 @@ from evenfed.backends.compiled.passes import (
 )
 from evenfed.backends.compiled.simd import LANES, add, load, store, store_doubles, subtract, times
 from evenfed.data.keys import GOLDEN
-from evenfed.exchange import LOSS_FLOOR
+from evenfed.exchange import LOSS_FLOOR, Work
 
 
 class Steps(NamedTuple):
@@ -38,6 +38,12 @@ class Steps(NamedTuple):
     loss_bound: float
     loss_margin: float
     adapt: bool
+
+
+def steps_of(work: Work) -> Steps:
+    bound = math.nan if work.loss_bound is None else float(work.loss_bound)
+    lr, l2, proximal, margin = map(float, (work.lr, work.l2, work.pull, work.loss_margin))
+    return Steps(lr, work.epochs, work.batch_size, l2, proximal, bound, margin, work.adapt)
 
 
 class Cohort(NamedTuple):
