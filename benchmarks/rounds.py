@@ -54,15 +54,16 @@ def numpy_loop(clients: list[Shard], rounds: int) -> tuple[np.ndarray, np.ndarra
             for start in range(0, len(y), BATCH):
                 batch = order[start : start + BATCH]
                 rows = x[batch]
-                slopes = probabilities(rows, local_weights, local_bias)
-                slopes[np.arange(len(batch)), y[batch]] -= 1
-                local_weights -= LR / len(batch) * (rows.T @ slopes)
-                local_bias -= LR / len(batch) * slopes.sum(axis=0)
-            weight_slope, bias_slope = (weights - local_weights) / LR, (bias - local_bias) / LR
-            weight_step += loss**Q * weight_slope
-            bias_step += loss**Q * bias_slope
+                gradients = probabilities(rows, local_weights, local_bias)
+                gradients[np.arange(len(batch)), y[batch]] -= 1
+                local_weights -= LR / len(batch) * (rows.T @ gradients)
+                local_bias -= LR / len(batch) * gradients.sum(axis=0)
+            weight_gradient, bias_gradient = (weights - local_weights) / LR, (bias - local_bias) / LR
+            weight_step += loss**Q * weight_gradient
+            bias_step += loss**Q * bias_gradient
             curvature += (
-                Q * loss ** (Q - 1) * float((weight_slope**2).sum() + (bias_slope**2).sum()) + loss**Q / LR
+                Q * loss ** (Q - 1) * float((weight_gradient**2).sum() + (bias_gradient**2).sum())
+                + loss**Q / LR
             )
         weights -= weight_step / curvature
         bias -= bias_step / curvature

@@ -16,6 +16,7 @@ from evenfed.data.federation import Federation
 from evenfed.errors import InputError, did_you_mean
 from evenfed.labels import read_clients
 from evenfed.runs.run import Run
+from evenfed.tasks.task import usual_task
 
 _TARGET, _CLIENT = "evenfed target", "evenfed client"
 
@@ -142,7 +143,7 @@ class FairClassifier(ClassifierMixin, _FairEstimator):
         rows = self._rows(X, clients)
         return self.classes_[self.run_.predict(*rows)]
 
-    @available_if(lambda self: self.model != "svm")
+    @available_if(lambda self: usual_task(has_labels=True).loss(str(self.model)).gives_probabilities)
     def predict_proba(self, X: Any, clients: Any = None) -> np.ndarray:
         """Each row's probability of each of `classes_`."""
         rows = self._rows(X, clients)

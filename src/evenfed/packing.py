@@ -1,7 +1,8 @@
 """Nested plain data to and from safetensors bytes, for checkpoints and messages. Nothing is pickled."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import fields, is_dataclass
 from hashlib import sha256
 from typing import Any, TypeVar
@@ -75,6 +76,15 @@ def unpack(payload: bytes, records: Iterable[type] = ()) -> Any:
         return build(json.loads(arrays["outline"].tobytes()))
     except (SafetensorError, KeyError, TypeError, AttributeError, OverflowError, RecursionError) as error:
         raise ValueError(f"not packed data ({error})") from error
+
+
+def digests(attributes: Mapping[str, Any]) -> dict[str, str]:
+    """Of those attributes that are plain data."""
+    found = {}
+    for name, value in attributes.items():
+        with suppress(TypeError, RecursionError):
+            found[name] = digest(value)
+    return found
 
 
 def digest(value: Any) -> str:

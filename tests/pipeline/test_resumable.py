@@ -284,6 +284,26 @@ def test_a_program_hears_of_redone_work_through_logging(data, tmp_path, monkeypa
     assert ["from round 1 on is done again" in message for message in caplog.messages] == [True]
 
 
+class Favouring(evenfed.Rule):
+    def __init__(self, favourites):
+        self.favourites = favourites
+
+    def weigh(self, state, reports):
+        weights = 1 + 9 * np.isin(reports.clients, self.favourites)
+        return weights / weights.sum(), state
+
+
+@pytest.mark.parametrize(("first", "redone"), [([0, 1], False), ([2, 3], True)])
+def test_a_rule_is_also_known_by_settings_that_are_lists(data, tmp_path, caplog, first, redone):
+    options = {"rounds": 6, "report": False}
+    with interrupted_after(4), pytest.raises(KeyboardInterrupt):
+        evenfed.train(data, algorithm=Favouring(first), out=tmp_path, **options)
+    resumed = evenfed.train(data, algorithm=Favouring([0, 1]), out=tmp_path, resume=True, **options)
+    whole = evenfed.train(data, algorithm=Favouring([0, 1]), **options)
+    assert np.array_equal(resumed.model["weight"], whole.model["weight"])
+    assert len(caplog.messages) == redone
+
+
 @pytest.mark.parametrize(("cost", "gap"), [(0.001, 2), (0.5, 25)])
 def test_checkpoints_are_two_seconds_apart_or_cost_a_fiftieth(data, tmp_path, monkeypatch, cost, gap):
     clock, written = [0.0], []

@@ -11,7 +11,7 @@ from evenfed.report.comparison.tables import Standings
 from evenfed.report.comparison.verdict import verdict
 from evenfed.studies.compare.noise import over_seeds
 from evenfed.studies.compare.runs import Outcome
-from evenfed.studies.compare.standings import judge, method_row
+from evenfed.studies.compare.standings import add_differences, method_row
 
 HOSTILE = "=a|b_<i>&$\\"
 # Each seed's mean. The seeds differ far more than the methods do, so only pairing can tell them apart.
@@ -34,7 +34,9 @@ def summary_of(means=MEANS, metric="accuracy", against=None):
     runs["shaky"] = [outcome("shaky", 0, 99, metric)] * 2
     runs["shaky"].append(Outcome({"seed": 2, "status": "diverged", "reason": "It ran away."}))
     methods = [method_row(name, outcomes) for name, outcomes in runs.items()]
-    judge(methods, metric, against, lambda name, other, key, differences: over_seeds(differences, 0))
+    add_differences(
+        methods, metric, against, lambda name, other, key, differences: over_seeds(differences, 0)
+    )
     data = {"source": "50%_of.csv", "clients": 2, "rows": 10, "task": "classification"}
     summary = {"metric": metric, "model": "logistic", "seeds": [0, 1, 2], "trials": 12, "against": against}
     summary |= {"noise": "splits", "data": data, "methods": methods, "warnings": []}

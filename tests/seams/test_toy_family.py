@@ -1,5 +1,7 @@
 """A family that the package has never heard of: boosted stumps, whose vector grows. All of it is here."""
 
+import subprocess
+import sys
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,7 +17,7 @@ from evenfed.exchange import Indexes, Vector
 from evenfed.exchange.model import Model
 from evenfed.exchange.request import CohortRequest, Summed
 from evenfed.families.family import Family
-from evenfed.packing import message
+from evenfed.packing import message, pack
 from evenfed.registry import FAMILIES
 from tests.runs.helpers import bits, interrupted_after
 
@@ -166,6 +168,15 @@ def test_sites_grow_the_same_stumps(tmp_path):
     data = evenfed.read("rows.csv", **ROLES)
     at_sites, here = rehearse(data, tmp_path / "sites", model="stumps"), evenfed.train(data, model="stumps")
     np.testing.assert_allclose(at_sites.model["stumps"], here.model["stumps"], atol=1e-6)
+
+
+def test_a_new_process_reads_the_requests_of_a_family_that_is_only_named():
+    script = (
+        "import sys; from evenfed.registry import FAMILIES; from evenfed.sites.messages import read_message;"
+        f"FAMILIES['stumps'] = '{__name__}:StumpFamily'; print(read_message(sys.stdin.buffer.read()).clients)"
+    )
+    payload, root = pack(SumLeaves(np.empty(0), np.array([3]))), Path(__file__).parents[2]
+    assert subprocess.check_output([sys.executable, "-c", script], input=payload, cwd=root).strip() == b"[3]"
 
 
 @pytest.mark.parametrize(("function", "options"), [("train", {"algorithm": "fedavg"}), ("contribute", {})])

@@ -18,6 +18,7 @@ from evenfed.options.data import FileOptions
 from evenfed.options.deploy import SiteOptions
 from evenfed.sites.messages import Deliver
 from evenfed.sites.site import Site
+from evenfed.summary import RunSummary
 
 
 def join_with_file(
@@ -59,7 +60,7 @@ def _write_run(folder: Path, say: Callable[[str], None], call: Deliver, backend:
     from evenfed.runs.storage import StoredModel
 
     name, model, personal = backend.roster.names[0], backend.model, None
-    summary = json.loads(call.summary) | {"site": name}
+    summary: RunSummary = json.loads(call.summary) | {"site": name}
     if summary["personalized"] and backend.personal is not None and len(backend.personal.clients):
         place = [entry["client"] for entry in summary["clients"]].index(name)
         personal = replace(backend.personal, clients=np.array([place]))

@@ -103,7 +103,7 @@ class Checkpoint:
     def _redo(self) -> None:
         self._written, self._under_way, self._replayed = self._calls, None, False
         self._progress.warn(
-            f"{self.folder.parent} was begun by a version of evenfed that trains in other steps, "
+            f"{self.folder.parent} was begun with other steps, as by another version of evenfed, "
             f"so the work from round {self._log.rounds + 1:,} on is done again."
         )
 

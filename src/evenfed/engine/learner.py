@@ -5,6 +5,7 @@ from typing import Any
 
 from evenfed.engine.log import Log
 from evenfed.exchange import Request, Vector
+from evenfed.packing import digests
 
 
 class Learner(ABC):
@@ -24,7 +25,7 @@ class Learner(ABC):
 
     def settings(self) -> Any:
         """What decides its course, besides its state and its requests, for a checkpoint to compare."""
-        return None
+        return digests({name: value for name, value in vars(self).items() if name not in self.saved})
 
     def state(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self.saved}

@@ -14,7 +14,8 @@ from evenfed.exchange import Evaluate, Reports, Request, Train, Vector, Work
 from evenfed.learners.optimisers import Optimiser
 from evenfed.learners.server_step import server_step
 from evenfed.metrics.tallies import Tally
-from evenfed.rules.rule import Context, Rule, settings_of
+from evenfed.packing import digests
+from evenfed.rules.rule import Context, Rule
 
 _MOST_HISTORY_ROWS = 1000
 _GOOD_LOSS_MULTIPLE = 2  # of the first round's loss
@@ -79,7 +80,7 @@ class RuleLearner(Learner):
         self.iterate_sum: Any = 0.0
 
     def settings(self) -> Any:
-        return type(self.rule).__name__, settings_of(self.rule), self.schedule, self.optimiser, self.stage
+        return type(self.rule).__name__, digests(vars(self.rule)), super().settings()
 
     def requests(self) -> list[Request]:
         draw, every = self.schedule.first_round + self.round, self.schedule.eval_every

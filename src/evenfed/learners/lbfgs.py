@@ -90,9 +90,6 @@ class LBFGS(Learner):
         self.changes: list[Vector] = []
         self.decreases: list[float] = []
 
-    def settings(self) -> Any:
-        return self._penalty, self._tolerance, self._most_rounds, self._stage
-
     def requests(self) -> list[Request]:
         uniform = self.objective.weighting == "uniform"
         return [Gradient(self.trial, self._clients, self.objective.q, uniform, self._part)]

@@ -12,7 +12,6 @@ from evenfed.exchange import Work
 from evenfed.options import TrainOptions
 
 _MOST_UPDATE_VALUES = 2**27  # held by the server in one round: 1 GiB
-_DENSE = ("logistic", "svm", "linear", "mlp")
 _ROWS_A_FIT, _DENSE_ROWS_A_FIT = 500_000, 2_000_000  # a row costs far less in dense layers
 _FEWEST_ROUNDS, _MOST_ROUNDS = 50, 200
 _FEWEST_CLIENTS, _MOST_CLIENTS = 5, 100
@@ -43,7 +42,8 @@ def plan_budget(engine: Engine, options: TrainOptions) -> Budget:
     batch_size = options.batch_size
     if batch_size is None:
         batch_size = int(np.clip(typical / _STEPS_AN_EPOCH, 10, 64))
-    visits = (_DENSE_ROWS_A_FIT if model.spec["name"] in _DENSE else _ROWS_A_FIT) / (typical * epochs)
+    is_dense = model.spec["name"] in (*engine.backend.task.losses, "mlp")
+    visits = (_DENSE_ROWS_A_FIT if is_dense else _ROWS_A_FIT) / (typical * epochs)
     per_round = options.clients_per_round
     if per_round is None:
         per_round = int(np.clip(visits / _FEWEST_ROUNDS, _FEWEST_CLIENTS, _MOST_CLIENTS))

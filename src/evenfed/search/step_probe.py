@@ -70,9 +70,6 @@ class _Pilot(Averaging):
         super().__init__(engine, clients, work)
         self._rounds, self.loss, self.limit = rounds, math.inf, math.inf
 
-    def settings(self) -> Any:
-        return self._rounds
-
     def requests(self) -> list[Request]:
         work = self.work if self.round < self._rounds else replace(self.work, epochs=0)
         return [Train(self.model, self.clients, work, self.round)]

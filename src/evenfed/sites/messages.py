@@ -9,6 +9,7 @@ from evenfed.data import sums
 from evenfed.exchange import Indexes, Request, Vector
 from evenfed.exchange.aggregator import Aggregator
 from evenfed.packing import MESSAGES, message, unpack
+from evenfed.registry import FAMILIES
 from evenfed.version import __version__
 
 OWN_MODULE = "module"
@@ -100,6 +101,7 @@ class Deliver:
 
 def read_message(payload: bytes) -> Any:
     """What the server or a site sent, or a `ValueError`."""
+    list(FAMILIES.values())  # importing a family declares its requests
     return unpack(payload, MESSAGES)
 
 

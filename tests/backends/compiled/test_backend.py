@@ -68,9 +68,9 @@ def test_the_gradient_is_the_tilted_mean_of_clients_gradients(shape, q, uniform)
     found = [twin.loss_and_gradient(shape[0], model, *twin.client_rows(backend, k)) for k in EVERYONE]
     losses, gradients = map(np.array, zip(*found, strict=True))
     weights = (losses / losses.max()) ** q * (1 if uniform else backend.roster.rows("train"))
-    slopes = backend.gradient(Gradient(model, EVERYONE, q, uniform))
-    np.testing.assert_allclose(slopes.losses, losses, rtol=1e-4)
-    np.testing.assert_allclose(slopes.gradient, weights @ gradients / weights.sum(), atol=1e-4)
+    reply = backend.gradient(Gradient(model, EVERYONE, q, uniform))
+    np.testing.assert_allclose(reply.losses, losses, rtol=1e-4)
+    np.testing.assert_allclose(reply.gradient, weights @ gradients / weights.sum(), atol=1e-4)
     np.testing.assert_allclose(backend.evaluate(Evaluate(model, "train")).losses, losses, rtol=1e-4)
 
 

@@ -41,16 +41,16 @@ def loss_and_gradient(name, model, x, y):
     """The mean loss, and its gradient as a flat vector."""
     scores = x @ model.reshape(x.shape[1], -1)
     if name == "linear":
-        slopes = scores - y[:, None]
-        losses = slopes[:, 0] ** 2 / 2
+        gradients = scores - y[:, None]
+        losses = gradients[:, 0] ** 2 / 2
     elif name == "logistic":
-        slopes = softmax(scores, axis=1) - np.eye(scores.shape[1])[y]
+        gradients = softmax(scores, axis=1) - np.eye(scores.shape[1])[y]
         losses = logsumexp(scores, axis=1) - scores[np.arange(len(y)), y]
     else:
         signs = 2.0 * (y[:, None] == (np.arange(scores.shape[1]) if scores.shape[1] > 1 else 1)) - 1
-        slopes = -signs * (signs * scores < 1)
+        gradients = -signs * (signs * scores < 1)
         losses = np.maximum(1 - signs * scores, 0).sum(axis=1)
-    return losses.mean(), (x.T @ slopes).ravel() / len(y)
+    return losses.mean(), (x.T @ gradients).ravel() / len(y)
 
 
 def mix(bits):

@@ -53,11 +53,17 @@ def test_a_parquet_bomb_is_refused(tmp_path, dictionary):
 
 
 @pytest.mark.parametrize("kind", [pl.String, pl.Binary, pl.List(pl.String)])
-def test_a_parquet_bomb_is_refused_by_its_first_rows_even_in_a_dropped_column(tmp_path, kind):
+def test_a_parquet_bomb_is_refused_by_its_first_rows(tmp_path, kind):
     frame = pl.DataFrame({"site": "a", "x": ["x" * 30_000_000] * 2, "dose": [1, 2], "sick": [0, 1]})
     frame = frame.with_columns(pl.concat_list("x") if kind == pl.List else pl.col("x").cast(kind))
     frame.write_parquet(tmp_path / "t.parquet", statistics=False)
-    assert "unpacks to more than 100 times its size" in refusal(tmp_path / "t.parquet", drop="x")
+    assert "unpacks to more than 100 times its size" in refusal(tmp_path / "t.parquet")
+
+
+def test_a_long_text_that_every_row_of_a_parquet_file_repeats_can_be_dropped(tmp_path):
+    frame = pl.select(sick=pl.int_range(200_000) % 2, site=pl.lit("a"), consent=pl.lit("I agree. " * 200))
+    frame.with_columns(dose=pl.int_range(200_000) % 7).write_parquet(tmp_path / "t.parquet")
+    assert read(tmp_path / "t.parquet", drop="consent").features.values.sum() == 599_994
 
 
 def test_parquet_of_ordinary_cells_may_pack_to_any_ratio(tmp_path):

@@ -31,17 +31,17 @@ def resolve(
     """
     files = np.zeros(len(table), np.int32) if table.file_of_row is None else table.file_of_row
     count = len(table.files) or 1
-    votes = np.bincount(files, own * fit_rows, count)
-    if not votes[files[ambiguous]].all():
+    totals = np.bincount(files, own * fit_rows, count)
+    if not totals[files[ambiguous]].all():
         others = np.zeros(count)
         rows = np.flatnonzero(fit_rows)
         rows = rows[:: len(rows) // _SAMPLE_ROWS + 1]
         for cells in _text_columns(table):
             others += np.bincount(files[rows], evidence_of(cells.gather(rows)), count)
-        votes = np.where(votes != 0, votes, others)
-        if (votes >= 0).all() or (votes <= 0).all():  # the files that can tell agree
-            votes[:] = votes.sum()
-    return np.sign(votes).astype(np.int8)[files]
+        totals = np.where(totals != 0, totals, others)
+        if (totals >= 0).all() or (totals <= 0).all():  # the files that can tell agree
+            totals[:] = totals.sum()
+    return np.sign(totals).astype(np.int8)[files]
 
 
 def _text_columns(table: Grid) -> Iterator[pl.Series]:

@@ -33,8 +33,8 @@ def read_parquet(path: Path, options: FileOptions) -> Table:
     together = max(1, _CELLS_AT_ONCE // max(height, 1))  # each read parses the whole footer
 
     @lru_cache(1 if together > 1 else 0)
-    def batch(first: int) -> pl.DataFrame:
-        columns = scan.select(pl.nth(range(first, min(first + together, len(header)))))
+    def batch(first: int, count: int) -> pl.DataFrame:
+        columns = scan.select(pl.nth(range(first, min(first + count, len(header)))))
         with _reading(path):
             # Polars does not tell a file's unpacked size, so longer and longer starts of it are measured.
             for power in range(1, height.bit_length(), 2):
@@ -44,7 +44,10 @@ def read_parquet(path: Path, options: FileOptions) -> Table:
             return columns.collect()
 
     def read(index: int) -> pl.Series:
-        cells = batch(index - index % together).to_series(index % together)
+        try:
+            cells = batch(index - index % together, together).to_series(index % together)
+        except InputError:  # the fault may lie in a column that nobody asks for
+            cells = batch(index, 1).to_series()
         if len(cells) != height:
             raise _damaged(path)
         if cells.dtype in _TEXT_TYPES:  # a dictionary's one copy of a long text is about to become many

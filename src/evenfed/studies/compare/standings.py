@@ -38,7 +38,7 @@ def method_row(name: str, outcomes: Sequence[Outcome]) -> Method:
     return row
 
 
-def judge(methods: Sequence[Method], metric: str, against: str | None, measure: Measure) -> None:
+def add_differences(methods: Sequence[Method], metric: str, against: str | None, measure: Measure) -> None:
     """Fill in each row's "best" and "differences".
 
     Shared models and personal ones are two kinds. Without `against`, a row is set against the best of its

@@ -23,7 +23,7 @@ from evenfed.search.choice import cannot_choose
 from evenfed.studies.compare.entries import Entry, train_options
 from evenfed.studies.compare.noise import measure_for, source_of_noise
 from evenfed.studies.compare.runs import Job, run
-from evenfed.studies.compare.standings import judge, method_row
+from evenfed.studies.compare.standings import add_differences, method_row
 from evenfed.studies.parallel import spread
 from evenfed.summary import ComparisonSummary
 
@@ -61,7 +61,7 @@ def compare_entries(
         found = spread(run, jobs, options.threads if options.device == "cpu" else 1, progress)
         outcomes = {entry.name: found[place :: len(entries)] for place, entry in enumerate(entries)}
         methods = [method_row(name, runs) for name, runs in outcomes.items()]
-        judge(methods, backend.metric, options.against, measure_for(noise, backend, outcomes))
+        add_differences(methods, backend.metric, options.against, measure_for(noise, backend, outcomes))
     warnings, is_tuned = list(clients.warnings), not cannot_choose(backend.roster)
     if not is_tuned:
         warnings.append("There are too few validation rows to tune by, so every method ran at its defaults.")
