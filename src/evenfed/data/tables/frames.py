@@ -44,9 +44,12 @@ def read_parquet(path: Path, options: FileOptions) -> Table:
             return columns.collect()
 
     def read(index: int) -> pl.Series:
+        nonlocal together
         try:
             cells = batch(index - index % together, together).to_series(index % together)
         except InputError:  # the fault may lie in a column that nobody asks for
+            together, cells = 1, None
+        if cells is None:  # outside the handler, whose traceback holds the rows that were measured
             cells = batch(index, 1).to_series()
         if len(cells) != height:
             raise _damaged(path)
