@@ -89,3 +89,8 @@ def test_the_public_surface_is_the_pinned_one(cli, tmp_path):
     found = {"python": python_names(), "flags": flags(), "json": json_keys(cli)}
     (tmp_path / PINNED.name).write_text(json.dumps(found, indent=1) + "\n")
     assert found == json.loads(PINNED.read_text()), f"today's surface is in {tmp_path / PINNED.name}"
+
+
+def test_a_rule_can_read_the_larger_proximal_term_by_its_released_name():
+    assert Work(0.1, pull=0.5).firmest_pull == 0.5
+    assert Work(0.1, pull=0.5, personal_pull=2.0).firmest_pull == 2.0

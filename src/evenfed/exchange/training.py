@@ -39,7 +39,7 @@ class Work:
     loss_rows: int = 0  # the loss steers nothing, so a back end may estimate it from this many rows
 
     @property
-    def proximal(self) -> float:
+    def firmest_pull(self) -> float:
         """The larger proximal term: the local model's or the personal one's. With `l2` it bounds the step."""
         return max(self.pull, self.personal_pull or 0.0)
 

@@ -73,7 +73,7 @@ class Linear(Family):
             # Gradients are divided by the loss's distance from the bound, which starts at about half of it.
             # A squared error has no largest gradient, so there the step must be safe at the least distance.
             smoothness /= (work.loss_bound if engine.backend.loss.bounded_gradient else work.loss_margin) / 2
-        return 1 / (smoothness + work.l2 + work.proximal)
+        return 1 / (smoothness + work.l2 + work.firmest_pull)
 
 
 LINEAR = Linear()

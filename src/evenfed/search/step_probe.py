@@ -26,7 +26,7 @@ _MOST_SHRINKAGE = 0.5  # in one step, by the penalty and the proximal term
 def probe_step(engine: Engine, work: Work) -> float:
     """The step that lowers a few clients' training loss most, less whatever keeps many clients stable."""
     # Pilots train no personal models, so they would not see a step overshoot those models' proximal term.
-    allowed = max(sum(step * (work.l2 + work.proximal) <= _MOST_SHRINKAGE for step in STEPS), 1)
+    allowed = max(sum(step * (work.l2 + work.firmest_pull) <= _MOST_SHRINKAGE for step in STEPS), 1)
     work = replace(work, personal_pull=None, report_accuracy=False, loss_rows=_LOSS_ROWS)
     rows, steps = _work_of_a_client(engine.roster.rows(work.part), work)
     wanted = np.clip(_ROWS_A_CLIENT / rows * steps, _FEWEST_STEPS, _WANTED_STEPS)
