@@ -64,7 +64,6 @@ def train_source(
             if options.backend == "flower":
                 from evenfed.deploy.rehearsal import rehearsed
 
-                stack.close()
                 clients = stack.enter_context(rehearsed(clients, federation, options, progress))
             progress.show_data(clients.data)
             command = command_line("train", source, reading, options)

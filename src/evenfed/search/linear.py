@@ -178,13 +178,11 @@ class LinearSearch:
         """Fit the personal models for good, and score what each client would get alone."""
         if alone_penalty is None:
             return
-        alone = Personalize(self.engine.initial(), (alone_penalty,), None, ALL_ROWS, "test", whole=True)
-        requests = [replace(alone, detail=True)]
+        start = self.engine.initial()
+        requests = [Personalize(start, (alone_penalty,), None, ALL_ROWS, "test", whole=True, detail=True)]
         if (strength := chosen.strength) and (anchor := chosen.anchor):
             requests.append(Personalize(fitted.model, (strength,), None, ALL_ROWS, keep=True, anchor=anchor))
-            fitted.personalized, fitted.settings = (
-                True,
-                {"personal_pull": strength, "personal_anchor": anchor},
-            )
+            fitted.personalized = True
+            fitted.settings = {"personal_pull": strength, "personal_anchor": anchor}
         self.engine.progress.begin("Fitting at each client")
         fitted.alone = self.engine.ask(requests)[0][0]

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from evenfed.data.encoder import Encoder
+from evenfed.data.schema import NUMBER_ROLES
 from evenfed.data.sums import Sums, merge
 from evenfed.errors import InputError, did_you_mean, some_names
 from evenfed.exchange import Roster
@@ -82,7 +83,7 @@ def _check_description(reply: Any) -> None:
     counts = [*expect_array(reply.counts, (3,), np.int64), sums.rows, sums.largest, *sums.tokens.values()]
     counts += [count for named in (*sums.levels.values(), sums.classes or {}) for count in named.values()]
     schema = sums.schema
-    numbers = len(schema.names("number", "date") if schema.kind == "table" else sums.numbers.count)
+    numbers = len(schema.names(*NUMBER_ROLES) if schema.kind == "table" else sums.numbers.count)
     for moments, width in ((sums.numbers, numbers), (sums.target, 1)):
         counts += expect_array(moments.count, (width,), np.int64).tolist()
         # Infinite squares are left for the encoder, which names the column that is too large.

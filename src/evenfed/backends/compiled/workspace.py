@@ -119,9 +119,8 @@ class WorkerPool:
 
         count = min(self.threads, len(pieces))
         self.workspaces += [self._make_workspace() for _ in range(len(self.workspaces), count)]
-        if count > 1 and self._pool is None:
-            self._pool = ThreadPoolExecutor(self.threads - 1)
-        others = [self._pool.submit(work, one) for one in self.workspaces[1:count]] if self._pool else []
+        self._pool = self._pool or ThreadPoolExecutor(max(self.threads - 1, 1))  # starts threads on demand
+        others = [self._pool.submit(work, one) for one in self.workspaces[1:count]]
         work(self.workspaces[0])
         for other in others:
             other.result()

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
-from evenfed.errors import InputError, did_you_mean
+from evenfed.errors import InputError, choose_from, did_you_mean
 from evenfed.options import TrainOptions
 from evenfed.options.compare import CompareOptions
 from evenfed.rules.registry import RULES, make_rule, setting_fields
@@ -41,7 +41,7 @@ def entries_of(options: CompareOptions) -> list[Entry]:
     if options.against is not None and options.against not in chosen:
         raise InputError(
             f'--against names "{options.against}", which is not in this comparison.'
-            f"{did_you_mean(options.against, chosen)} Choose from {', '.join(chosen)}."
+            + choose_from(options.against, chosen)
         )
     return entries
 
