@@ -29,4 +29,8 @@ METRICS = Registry(
     }
 )
 # The first family that serves a model's name and options trains it.
-FAMILIES = Registry(linear="evenfed.families.linear:LINEAR", network="evenfed.families.network:NETWORK")
+FAMILIES = Registry(
+    linear="evenfed.families.linear:LINEAR",
+    trees="evenfed.families.trees:TREES",
+    network="evenfed.families.network:NETWORK",
+)

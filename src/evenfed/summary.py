@@ -68,14 +68,21 @@ class Results(TypedDict):
 
 class CandidateEntry(TypedDict):
     kind: str
+    model: str
     q: float
     weighting: str
     l2: float
     strength: float | None
     anchor: float | None
+    settings: dict[str, Any]
     figure: Score
     validation: FairnessMetrics
     chosen: bool
+
+
+class ImportanceEntry(TypedDict):
+    column: str
+    share: float
 
 
 class FaultEntry(TypedDict):
@@ -120,6 +127,7 @@ class RunSummary(Common, Results, Origin):
     alone: FairnessMetrics | None
     candidates: list[CandidateEntry]
     reasons: list[str]
+    importance: list[ImportanceEntry] | None
     faults: list[FaultEntry]
 
 

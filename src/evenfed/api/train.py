@@ -57,8 +57,11 @@ def train_source(
     job = describe_job(options, fingerprint(federation), reading) if output else {}
 
     def run_once(checkpoint: Checkpoint | None) -> Run:
+        usual = None if options.backend == "flower" else "auto"
         validates = needs_validation(options)
-        clients = local_clients(federation, options, need_validation=validates, progress=progress)
+        clients = local_clients(
+            federation, options, need_validation=validates, progress=progress, usual=usual
+        )
         with ExitStack() as stack:
             stack.callback(clients.backend.close)
             if options.backend == "flower":

@@ -27,7 +27,7 @@ class LocalBackend(Backend):
 
     def __init__(self, data: Prepared, model: Model, metric: str, seed: int, threads: int | None) -> None:
         super().__init__(Roster(data.clients, np.diff(data.bounds, axis=1)), model, data.encoder.task, metric)
-        self.data = data
+        self.data, self.seed = data, seed
         self.personal = None
         self.keys = client_keys(data.clients, seed)
         self.spans = {part: data.spans(part) for part in get_args(Part)}

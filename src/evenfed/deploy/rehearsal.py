@@ -66,14 +66,17 @@ class _RehearsalBackend(FlowerBackend):
         kept = {site: one for site, one in found.items() if one is not None and len(one.clients)}
         if not kept:
             return None
-        entries = next(iter(kept.values())).entries
-        return Personal(entries, np.array(list(kept)), np.concatenate([one.values for one in kept.values()]))
+        first, values = next(iter(kept.values())), np.concatenate([one.values for one in kept.values()])
+        tables = {name: np.concatenate([one.tables[name] for one in kept.values()]) for name in first.tables}
+        return Personal(first.entries, np.array(list(kept)), values, tables)
 
     @personal.setter
     def personal(self, personal: Personal | None) -> None:
         assert personal is not None
-        for site, values in zip(personal.clients, personal.values, strict=True):
-            self.stores[site].keep_personal(Personal(personal.entries, np.zeros(1, np.int64), values[None]))
+        for place, site in enumerate(personal.clients):
+            tables = {name: table[[place]] for name, table in personal.tables.items()}
+            own = Personal(personal.entries, np.zeros(1, np.int64), personal.values[[place]], tables)
+            self.stores[site].keep_personal(own)
 
 
 def rehearsal_backend(

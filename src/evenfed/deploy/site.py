@@ -59,7 +59,7 @@ def _write_run(folder: Path, say: Callable[[str], None], call: Deliver, backend:
     from evenfed.runs.run import Run
     from evenfed.runs.storage import StoredModel
 
-    name, model, personal = backend.roster.names[0], backend.model, None
+    name, model, personal = backend.roster.names[0], backend.model.delivered(call.model), None
     summary: RunSummary = json.loads(call.summary) | {"site": name}
     if summary["personalized"] and backend.personal is not None and len(backend.personal.clients):
         place = [entry["client"] for entry in summary["clients"]].index(name)

@@ -5,7 +5,7 @@ from typing import Any
 
 from evenfed.exchange import Vector
 from evenfed.metrics.tallies import Tally
-from evenfed.summary import CandidateEntry
+from evenfed.summary import CandidateEntry, ImportanceEntry
 
 
 @dataclass(eq=False)
@@ -23,5 +23,7 @@ class Fitted:
     alone: Tally | None = None  # the test rows of clients that trained alone, with detail
     candidates: list[CandidateEntry] = field(default_factory=list)
     reasons: list[str] = field(default_factory=list)
+    model_reason: str | None = None  # which kind of model was chosen, and why
+    importance: list[ImportanceEntry] | None = None
     warnings: list[str] = field(default_factory=list)
     failure: str | None = None  # why training stopped early; `model` is then the last good one

@@ -32,7 +32,7 @@ class Evaluate(Request):
 
     def check(self, reply: Any, setup: Setup, client: int) -> bool:
         rows = setup.roster.rows(self.part)[client]
-        return _check_tally(reply, setup, rows, self.detail, paired=self.against is not None)
+        return check_tally(reply, setup, rows, self.detail, paired=self.against is not None)
 
     def merge(self, replies: Mapping[int, Tally], setup: Setup) -> Tally:
         return join([replies.get(client) for client in self.recipients(setup.roster)])
@@ -85,7 +85,7 @@ class Personalize(Request):
 
     def check(self, reply: Any, setup: Setup, client: int) -> bool:
         rows, tallies = setup.roster.rows(self.score_on)[client], expect_list(reply, len(self.strengths))
-        finite = [_check_tally(tally, setup, rows, self.detail, paired=False) for tally in tallies]
+        finite = [check_tally(tally, setup, rows, self.detail, paired=False) for tally in tallies]
         return all(finite)
 
     def merge(self, replies: Mapping[int, list[Tally]], setup: Setup) -> list[Tally]:
@@ -106,7 +106,7 @@ class Personalize(Request):
         return -1 if self.keep else None
 
 
-def _check_tally(reply: Any, setup: Setup, rows: int, detail: bool, paired: bool) -> bool:
+def check_tally(reply: Any, setup: Setup, rows: int, detail: bool, paired: bool) -> bool:
     expect(reply, Tally)
     if expect_array(reply.counts, (1,), np.int64)[0] != rows:
         raise InvalidReply(checks.WRONG_COUNT)

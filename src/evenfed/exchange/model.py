@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,8 @@ class Personal:
     entries: Indexes
     clients: Indexes  # rising
     values: NDArray[np.float32]  # (clients, entries)
+    # What is no entry of the vector, such as a client's own trees. Each array has a row for each client.
+    tables: dict[str, np.ndarray] = field(default_factory=dict)
 
 
 class Model(ABC):
@@ -35,6 +37,13 @@ class Model(ABC):
 
     def accepts(self, vector: Vector) -> bool:
         return vector.shape == (self.size,)
+
+    def delivered(self, vector: Vector) -> "Model":
+        """The layout that a trained vector is stored under, where training chose among several."""
+        return self
+
+    def check_personal(self, vector: Vector, personal: Personal) -> None:  # noqa: B027 (most need no check)
+        """Raise an `InputError` for personal models that `outputs` could not safely use."""
 
     @abstractmethod
     def initial(self) -> Vector:

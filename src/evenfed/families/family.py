@@ -19,6 +19,8 @@ from evenfed.progress import QUIET, Progress
 from evenfed.registry import FAMILIES
 from evenfed.tasks.task import Task
 
+_WIDEST_ARRAY = 500  # a longer row of bare numbers is most likely a flattened image
+
 
 @dataclass(frozen=True)
 class Defaults:
@@ -43,6 +45,8 @@ class Family(ABC):
     has_solver: ClassVar[bool] = False  # it answers `Gradient`, and L-BFGS finds its optimum
     has_curvature: ClassVar[bool] = False  # its step comes from a bound, and is safe with room to spare
     solves_personal: ClassVar[bool] = False  # it answers `Personalize` by proximal terms
+    tables_only: ClassVar[bool] = False
+    has_settings: ClassVar[bool] = False  # its `auto` reads --set
     scores_in_bulk: ClassVar[bool] = False  # its own threads find many models' losses in one pass
 
     @property
@@ -94,16 +98,48 @@ class Plan:
         return self.family.backend_class(progress)(data, model, metric, options.seed, options.threads)
 
 
-def plan_model(options: LearningOptions, schema: Schema, task: type[Task]) -> Plan:
-    """Fill in the defaults, and refuse a model that cannot serve this data."""
-    usual = "lstm" if schema.kind in ("characters", "words") else next(iter(task.losses))
-    model = usual if options.model is None else options.model
+def plan_model(
+    options: LearningOptions,
+    schema: Schema,
+    shape: tuple[int, ...],
+    task: type[Task],
+    usual: str | None = None,
+) -> Plan:
+    """Fill in the defaults, and refuse a model that cannot serve rows of this schema and shape.
+
+    `usual` is the model to take where none is named: "auto" if a search will choose it, else the simplest.
+    """
+    simplest = "lstm" if schema.kind in ("characters", "words") else next(iter(task.losses))
+    is_table = schema.kind == "table" or (
+        schema.kind == "array" and len(shape) == 1 and 0 < shape[0] <= _WIDEST_ARRAY
+    )
+    model = (usual or simplest) if options.model is None else options.model
+    if model == "auto" and (not (is_table and is_searched(options)) or options.for_torch()):
+        model = simplest
     name = model if isinstance(model, str) else "user:module"
     for family in FAMILIES.values():
         if family.serves(name, task, options):
+            if family.tables_only and not is_table:
+                raise _not_a_table(name, schema, shape, simplest)
             return Plan(model, family, family.form(name))
     known = [built_in for family in FAMILIES.values() for built_in in family.models]
     raise unknown_model(name, known)
+
+
+def is_searched(options: LearningOptions) -> bool:
+    return isinstance(options, TrainOptions) and options.algorithm == "auto"
+
+
+def _not_a_table(name: str, schema: Schema, shape: tuple[int, ...], simplest: str) -> InputError:
+    rows, works = (
+        ("text", "lstm")
+        if schema.kind != "array"
+        else (f"arrays of shape {shape}", f"{simplest}, mlp or cnn")
+    )
+    return InputError(
+        f"--model {name} is for tables, or rows of up to {_WIDEST_ARRAY} numbers, and these rows are {rows}. "
+        f"Use --model {works}."
+    )
 
 
 def family_of(spec: Mapping[str, Any]) -> Family:

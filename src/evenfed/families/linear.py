@@ -43,8 +43,7 @@ class Linear(Family):
                 f"{'--hidden' if options.hidden else '--glove'} is for a network, and the model is {model}. "
                 "Name one with --model, or leave the option out."
             )
-        needs_torch = options.loss is not None or options.device != "cpu" or options.backend == "torch"
-        return model in task.losses and not needs_torch
+        return model in task.losses and not options.for_torch()
 
     def build(self, model: Any, encoder: Encoder, options: LearningOptions) -> Model:
         return self.restore({"name": model}, encoder, None, options.device)
@@ -55,10 +54,10 @@ class Linear(Family):
         return LinearModel(spec["name"], encoder)
 
     def backend_class(self, progress: Progress) -> type[LocalBackend]:
-        from evenfed.backends.compiled import CompiledBackend, jit, scoring
+        from evenfed.backends import jit
+        from evenfed.backends.compiled import CompiledBackend, scoring
 
-        if not jit.is_cached(scoring.score_spans):
-            progress.note("Compiling for this processor. That takes a few seconds, and only the first time.")
+        jit.announce(scoring.score_spans, progress)
         return CompiledBackend
 
     def auto(self, engine: Engine, options: TrainOptions) -> Fitted:

@@ -14,8 +14,9 @@ class LearningOptions(Options):
 
     model: Any = option(
         None,
-        "logistic, svm or linear; with torch also mlp, cnn, lstm or package.module:factory. "
-        "By default the one that suits the data.",
+        "auto, trees, logistic, svm or linear; with torch also mlp, cnn, lstm or package.module:factory. "
+        "auto chooses among a linear model, boosted trees and a blend, and is the default for a table under "
+        "--algorithm auto in one process. Otherwise, by default the simplest that suits the data.",
         metavar="NAME",
     )
     loss: Any = option(
@@ -43,6 +44,12 @@ class LearningOptions(Options):
     device: str = option("cpu", "Where torch runs: cpu, cuda or mps.", metavar="NAME")
     seed: int = option(0, "Decides the split and every random draw.", minimum=0, maximum=2**63 - 1)
 
+    def for_torch(self) -> str | None:
+        """An option that only PyTorch can honour, if one is given."""
+        given = {"--hidden": self.hidden, "--glove": self.glove, "loss": self.loss is not None}
+        given |= {"--device": self.device != "cpu", "--backend": self.backend == "torch"}
+        return next((name for name, is_given in given.items() if is_given), None)
+
 
 @dataclass(frozen=True, kw_only=True)
 class TrainOptions(LearningOptions):
@@ -53,7 +60,9 @@ class TrainOptions(LearningOptions):
     )
     q: float | None = option(None, "How much more a client with a high loss counts.", minimum=0)
     set: dict[str, Any] | None = option(
-        None, "A setting of the method; may be repeated.", metavar="NAME=VALUE"
+        None,
+        "A setting of the method, or trees, depth or bins for trees; may be repeated.",
+        metavar="NAME=VALUE",
     )
     weighting: str | None = option(
         None, "What a client counts for. By default size; auto chooses it.", choices=("size", "uniform")

@@ -29,10 +29,21 @@ class Clients:
 
 
 def local_clients(
-    federation: Federation, options: LearningOptions, *, need_validation: bool, progress: Progress = QUIET
+    federation: Federation,
+    options: LearningOptions,
+    *,
+    need_validation: bool,
+    progress: Progress = QUIET,
+    usual: str | None = None,
 ) -> Clients:
     """Split and encode the rows, and hand them to a back end in this process. Close it when done."""
-    plan = plan_model(options, federation.schema, type(federation.learning_task))
+    plan = plan_model(
+        options,
+        federation.schema,
+        federation.features.values.shape[1:],
+        type(federation.learning_task),
+        usual,
+    )
     seed, standardize = options.seed, options.standardize
     data = prepare(federation, seed, standardize=standardize, form=plan.form, need_validation=need_validation)
     backend = plan.open(data, options, progress)

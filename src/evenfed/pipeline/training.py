@@ -19,7 +19,7 @@ from evenfed.pipeline.clients import Clients
 from evenfed.progress import QUIET, Progress
 from evenfed.report.verdict import verdict
 from evenfed.runs.run import Run
-from evenfed.runs.storage import FORMAT, StoredModel
+from evenfed.runs.storage import StoredModel, format_for
 from evenfed.summary import FairnessMetrics, Job, Origin, Results, RunSummary
 from evenfed.training.fit import fit
 from evenfed.training.named import method_name
@@ -53,15 +53,16 @@ def finish_run(
     backend, log, names = clients.backend, engine.log, engine.roster.names
     engine.progress.begin("Scoring")
     scored, others = _score(engine, fitted)
+    model = backend.model.delivered(fitted.model)
     facts: RunSummary = {
-        "format": FORMAT,
+        "format": format_for(model.spec),
         "algorithm": algorithm,
         "q": fitted.q,
         "metric": backend.metric,
         "rounds": log.rounds,
         "client_updates": log.client_updates,
         "seconds": round(perf_counter() - started, 4),
-        "model": backend.model.spec["name"],
+        "model": model.spec["name"],
         "backend": clients.backend_name,
         "seed": engine.seed,
         "weighting": fitted.weighting,
@@ -76,12 +77,13 @@ def finish_run(
         **scored,
         "candidates": fitted.candidates,
         "reasons": fitted.reasons,
+        "importance": fitted.importance,
         "faults": [{"client": names[who], "round": when, "reason": why} for who, when, why in log.faults],
         "warnings": [*clients.warnings, *fitted.warnings, *_fault_warnings(log, names), *backend.warnings()],
         "command": None,
         "verdict": [],
     }
-    said: RunSummary = {**facts, "verdict": verdict(facts)}
+    said: RunSummary = {**facts, "verdict": verdict(facts, fitted.model_reason)}
     history = [
         {key: plain(cell) if isinstance(cell, float) else cell for key, cell in row.items()}
         for row in log.history
@@ -89,7 +91,7 @@ def finish_run(
     # Sites get no command or job, which may name the server's files.
     missed = clients.deliver(said, history, fitted.model) if clients.deliver and not fitted.failure else []
     summary: RunSummary = {**said, "warnings": said["warnings"] + missed, "command": command, **origin}
-    model, personal = backend.model, backend.personal if fitted.personalized else None
+    personal = backend.personal if fitted.personalized else None
     stored = StoredModel(model.spec, clients.encoder, model.to_tensors(fitted.model), personal)
     return Run(summary, history, stored, model)
 

@@ -10,16 +10,17 @@ from evenfed.summary import ClientEntry, FairnessMetrics, RunSummary, Summary
 NAMED = 3
 
 
-def verdict(summary: Summary) -> list[str]:
+def verdict(summary: Summary, model_reason: str | None = None) -> list[str]:
     """Three sentences on who is left behind, how sure that is and what the fix did; then the details."""
-    found = Findings(summary)
+    found, model = Findings(summary), [model_reason] if model_reason else []
     if not found.scored:
         return [
             f"No client has a score, since {_unscored_reason(found)}.",
             "So nothing can be said about who is left behind.",
             "Give clients more test rows, or choose another --metric.",
+            *model,
         ]
-    return [_who(found), _how_sure(found), _fix(found), *_details(found)]
+    return [_who(found), _how_sure(found), _fix(found), *model, *_details(found)]
 
 
 def _who(found: Findings) -> str:

@@ -45,7 +45,7 @@ class Run:
 
     @cached_property
     def model(self) -> Any:
-        """The shared model: a trained copy of a module, or a linear model's `weight` and `bias`."""
+        """The shared model: a trained copy of a module, or a linear `weight` and `bias`, and any `trees`."""
         return self._layout.export(self._vector)
 
     def predict(self, X: Any, clients: Any = None, *, shared: bool = False, **reading: Any) -> np.ndarray:
@@ -151,6 +151,8 @@ def load(path: str | os.PathLike[str], model: Any = None, *, device: str = "cpu"
     try:
         layout = family_of(stored.spec).restore(stored.spec, stored.encoder, model, device)
         run = Run(summary, history, stored, layout)
+        if stored.personal is not None:
+            layout.check_personal(run._vector, stored.personal)
     except InputError as error:
         raise InputError(f"{folder / storage.MODEL}: {error}") from error
     run._folder = folder

@@ -1,4 +1,4 @@
-"""The files of a run folder, format 1."""
+"""The files of a run folder."""
 
 import csv
 import io
@@ -21,7 +21,7 @@ from evenfed.errors import InputError, some_names
 from evenfed.exchange.model import Personal
 from evenfed.summary import RunSummary
 
-FORMAT = 1
+FORMAT, NEWEST_FORMAT = 1, 2  # the second adds trees
 FILES = ("run.json", "model.safetensors", "clients.csv", "history.csv", "report.html")
 SUMMARY, MODEL, CLIENTS, HISTORY, PAGE = FILES
 CHECKPOINT = "checkpoint"
@@ -51,6 +51,11 @@ class StoredModel:
     personal: Personal | None
 
 
+def format_for(spec: Mapping[str, Any]) -> int:
+    """The oldest that holds the model, so that older releases open all that they can."""
+    return NEWEST_FORMAT if "family" in spec else FORMAT
+
+
 def summary_text(summary: Mapping[str, Any]) -> str:
     """JSON with a line for each key, and for each entry of a list of records."""
 
@@ -75,10 +80,11 @@ def model_bytes(model: StoredModel, summary: Mapping[str, Any]) -> bytes:
     """The shared model under its own names, the personal ones, and a header that says how to use them."""
     tensors = {name: np.asarray(tensor, order="C") for name, tensor in model.tensors.items()}
     if model.personal is not None:
-        for name, part in vars(model.personal).items():
+        parts = dict(vars(model.personal))
+        for name, part in (parts.pop("tables") | parts).items():
             tensors[_PERSONAL + name] = np.ascontiguousarray(part)
     header = {
-        "format": FORMAT,
+        "format": format_for(model.spec),
         "model": model.spec,
         "encoder": json.loads(model.encoder.to_json()),
         "clients": _clients_checksum(summary),
@@ -137,7 +143,8 @@ def read_model(folder: Path, summary: Mapping[str, Any]) -> StoredModel:
         names = [name for name in tensors if name.startswith(_PERSONAL)]
         own = {name.removeprefix(_PERSONAL): tensors.pop(name) for name in names}
         encoder = Encoder.from_json(json.dumps(header["encoder"]))
-        return StoredModel(header["model"], encoder, tensors, Personal(**own) if own else None)
+        personal = Personal(own.pop("entries"), own.pop("clients"), own.pop("values"), own) if own else None
+        return StoredModel(header["model"], encoder, tensors, personal)
 
 
 def _number(cell: str) -> float | None:
@@ -161,9 +168,9 @@ def _checksum(header: Mapping[str, Any], tensors: Mapping[str, np.ndarray]) -> i
 def _check_format(path: Path, found: Any) -> None:
     if not isinstance(found, int) or found < 1:
         raise ValueError(f"its format is {found!r}")
-    if found > FORMAT:
+    if found > NEWEST_FORMAT:
         raise InputError(
-            f"{path} has format {found}, and this evenfed reads up to {FORMAT}. Upgrade evenfed."
+            f"{path} has format {found}, and this evenfed reads up to {NEWEST_FORMAT}. Upgrade evenfed."
         )
 
 

@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evenfed.exchange import Indexes, Roster, Vector
+from evenfed.exchange.boosting import LocalFit
 from evenfed.learners.lbfgs import Objective
 from evenfed.metrics.fairness import plain
 from evenfed.metrics.tallies import Tally, fairness_metrics
@@ -36,6 +37,7 @@ class Candidate:
     tally: Tally
     strength: float | None = None  # of personal models on top of `model`
     anchor: float | None = None  # the share of `model` that they are shrunk toward
+    fit: LocalFit = LocalFit()  # noqa: RUF009 (frozen)
 
     @cached_property
     def _variances(self) -> tuple[float, float, float]:
@@ -81,15 +83,17 @@ class Candidate:
         }
         return replace(self, tally=replace(self.tally, **columns))
 
-    def entry(self, chosen: bool) -> CandidateEntry:
+    def entry(self, model: str, chosen: bool) -> CandidateEntry:
         """Its line in the summary."""
         return {
-            "kind": "shared" if self.strength is None else "personal",
+            "kind": "personal" if self.strength is not None or self.fit.is_personal else "shared",
+            "model": model,
             "q": self.objective.q,
             "weighting": self.objective.weighting,
             "l2": self.objective.l2,
             "strength": self.strength,
             "anchor": self.anchor,
+            "settings": self.fit.settings(),
             "figure": plain(self.criterion()),
             "validation": fairness_metrics(self.tally),
             "chosen": chosen,
@@ -175,6 +179,16 @@ def choose_personal(
         return shared
     reference = baseline if affordable(shared, baseline, max_drop) else shared
     return _surest(shared, [other for other in harmless if affordable(other, reference, max_drop)])
+
+
+def choose_blend(linear: Candidate, others: Sequence[Candidate], max_drop: float) -> Candidate:
+    """The mix of least mean loss, if some mix clearly lowers it, and not at the cost of the worst served."""
+    allowed = [
+        other for other in others if sum(gain(other, linear)) >= 0 and affordable(other, linear, max_drop)
+    ]
+    if _surest(linear, allowed) is linear:
+        return linear
+    return max(allowed, key=lambda other: gain(other, linear, EVEN)[0])
 
 
 def _surest(simpler: Candidate, others: Sequence[Candidate]) -> Candidate:

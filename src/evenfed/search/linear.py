@@ -1,13 +1,13 @@
 """auto for linear models: the penalty, then q and the weighting, then personal models, then a refit."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from evenfed.engine.fitted import Fitted
 from evenfed.engine.loop import Engine
-from evenfed.exchange import ALL_ROWS, Evaluate, Personalize
+from evenfed.exchange import ALL_ROWS, Evaluate, Indexes, Personalize
 from evenfed.learners.lbfgs import Objective
 from evenfed.options import TrainOptions
 from evenfed.options.fields import flag
@@ -33,6 +33,32 @@ FEW_CLIENTS = 12
 PANEL = 20_000  # clients enough to choose a proximal term by
 
 
+@dataclass(frozen=True)
+class LinearChoice:
+    """What validation rows chose, of models on training rows."""
+
+    baseline: Candidate
+    shared: Candidate
+    personal: Candidate  # the shared one, or one without a strength, if there are no personal models
+    alone_penalty: float | None
+
+
+def panel_of(engine: Engine) -> Indexes | None:
+    """The clients that try out personal models, if not all."""
+    if (everyone := len(engine.roster.names)) <= PANEL:
+        return None
+    return np.sort(np.random.default_rng(engine.seed).choice(everyone, PANEL, replace=False))
+
+
+def unused_options(options: TrainOptions, *more: str) -> list[str]:
+    """A warning about options for local steps."""
+    unused = [flag(name) for name in ("lr", "batch_size", "local_epochs", *more) if name in options.given()]
+    return [
+        f"auto fits this model from all clients' full gradients, so it did not use {', '.join(unused)}. "
+        "Name a method with --algorithm to train a linear model by local steps."
+    ] * bool(unused)
+
+
 class LinearSearch:
     """Chooses whatever the options leave open, and solves to the optimum."""
 
@@ -42,26 +68,33 @@ class LinearSearch:
         self.clients = int(np.count_nonzero(engine.roster.rows("train")))
         self.tried: list[Candidate] = []
         self.reasons: list[str] = []
-
-    def run(self) -> Fitted:
-        options = self.options
-        usual = Objective(l2=1 / self.solver.moments.rows if options.l2 is None else options.l2)
-        given = replace(usual, q=options.q or 0.0, weighting=options.weighting or "size")
         if self.clients == 1:
             self.reasons.append(ONE_CLIENT)
+        self._usual = Objective(l2=1 / self.solver.moments.rows if options.l2 is None else options.l2)
+        self._given = replace(self._usual, q=options.q or 0.0, weighting=options.weighting or "size")
+
+    def run(self) -> Fitted:
         if obstacle := choice.cannot_choose(self.engine.roster):
             self.reasons.append(obstacle)
-            return self._refit(given, usual, None, None)
-        baseline = self._choose_penalty(usual)
-        shared = self._choose_shared(baseline, replace(given, l2=baseline.objective.l2))
-        chosen, alone_penalty = (
-            self._choose_personal(shared, baseline) if self.clients > 1 else (shared, None)
-        )
-        fitted = self._refit(shared.objective, baseline.objective, shared, baseline)
-        self._finish_at_clients(fitted, chosen, alone_penalty)
-        fitted.candidates = [one.entry(one is shared or one is chosen) for one in self.tried]
-        if not choice.affordable(shared, baseline, options.max_drop):
-            fitted.warnings.append(too_costly(options.max_drop))
+            return self._refit(self._given, self._usual, None, None)
+        return self.finish(self.choose())
+
+    def choose(self) -> LinearChoice:
+        baseline = self._choose_penalty(self._usual)
+        shared = self._choose_shared(baseline, replace(self._given, l2=baseline.objective.l2))
+        personal = self._choose_personal(shared, baseline) if self.clients > 1 else (shared, None)
+        return LinearChoice(baseline, shared, *personal)
+
+    def refit(self, chosen: LinearChoice) -> Fitted:
+        return self._refit(chosen.shared.objective, chosen.baseline.objective, chosen.shared, chosen.baseline)
+
+    def finish(self, chosen: LinearChoice) -> Fitted:
+        fitted = self.refit(chosen)
+        name = self.engine.model.delivered(fitted.model).spec["name"]
+        self._finish_at_clients(fitted, chosen.personal, chosen.alone_penalty)
+        fitted.candidates = [one.entry(name, one in (chosen.shared, chosen.personal)) for one in self.tried]
+        if not choice.affordable(chosen.shared, chosen.baseline, self.options.max_drop):
+            fitted.warnings.append(too_costly(self.options.max_drop))
         return fitted
 
     def _choose_penalty(self, usual: Objective) -> Candidate:
@@ -135,9 +168,7 @@ class LinearSearch:
     def _choose_personal(self, shared: Candidate, baseline: Candidate) -> tuple[Candidate, float]:
         """The choice of personal models, and the penalty that serves clients best when they train alone."""
         untrained, terms = self.engine.initial(), {} if self.options.personalize is False else PROXIMAL_TERMS
-        panel, everyone = None, len(self.engine.roster.names)
-        if everyone > PANEL:
-            panel = np.sort(np.random.default_rng(self.engine.seed).choice(everyone, PANEL, replace=False))
+        panel = panel_of(self.engine)
         requests = [Personalize(shared.model, terms[anchor], anchor=anchor, panel=panel) for anchor in terms]
         self.engine.progress.begin("Trying personal models")
         by_itself = Personalize(untrained, ALONE_PENALTIES, whole=True, panel=panel)
@@ -166,12 +197,7 @@ class LinearSearch:
             fitted.warnings.append(
                 "The solver ran out of rounds before it converged. Raise --rounds, or set a larger --l2."
             )
-        unused = [flag(name) for name in ("lr", "batch_size", "local_epochs") if name in self.options.given()]
-        if unused:
-            fitted.warnings.append(
-                f"auto solves a linear model from clients' full gradients, so it did not use "
-                f"{', '.join(unused)}. Name a method with --algorithm to train by local steps."
-            )
+        fitted.warnings += unused_options(self.options)
         return fitted
 
     def _finish_at_clients(self, fitted: Fitted, chosen: Candidate, alone_penalty: float | None) -> None:

@@ -57,7 +57,8 @@ class NetworkSearch:
             return fitted
         shared, baseline = self._choose_shared()
         chosen = shared if self.options.personalize is False else self._choose_personal(shared, baseline)
-        fitted.candidates = [one.entry(one is shared or one is chosen) for one in self.tried]
+        name = self.engine.model.spec["name"]
+        fitted.candidates = [one.entry(name, one is shared or one is chosen) for one in self.tried]
         self._refit(shared.objective)
         fitted.alone = self._train_alone()
         if chosen.strength is not None:

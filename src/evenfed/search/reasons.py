@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from evenfed.errors import counted
 from evenfed.search.choice import EVEN, STRESSED, Candidate, gain, helps_the_worst
 
 ONE_CLIENT = "There is one client, so it was trained on its own: fairness needs at least two."
@@ -30,6 +31,32 @@ def explain_personal(chosen: Candidate, shared: Candidate, unit: str = "pull") -
     if chosen is shared:
         return "Kept one shared model: on validation rows, personal models were not clearly better."
     return f"Added personal models ({unit} {chosen.strength:g}): clients' {_evidence(chosen, shared, EVEN)}."
+
+
+def explain_own(chosen: Candidate, shared: Candidate) -> str:
+    """`explain_personal`, for trees."""
+    if chosen is shared:
+        return explain_personal(chosen, shared)
+    fit = chosen.fit
+    kinds = ["personal leaves" if fit.leaf_l2 else "personal intercepts"] if fit.intercept_l2 else []
+    kinds += [f"{fit.own_trees} trees of each client's own"] * bool(fit.own_trees)
+    instead = ", in place of the shared ones" * fit.alone
+    return f"Added {' and '.join(kinds)}{instead}: clients' {_evidence(chosen, shared, EVEN)}."
+
+
+def explain_model(linear_name: str, chosen: Candidate, linear: Candidate, trees: int) -> str:
+    """Which of a linear model, trees and a blend was chosen, and why."""
+    name, share = "linear" if linear_name == "linear" else f"linear ({linear_name})", chosen.fit.share
+    if not share:
+        return (
+            f"The model is {name}: on validation rows, neither boosted trees nor a blend was clearly better."
+        )
+    model = counted(trees, "boosted tree")
+    model = model if share == 1 else f"a blend, {share:.0%} from {model} and the rest from a linear model"
+    return (
+        f"The model is {model}: against the linear model, clients' {_evidence(chosen, linear, EVEN)}. "
+        f"The baseline is {'trees' if share == 1 else 'a blend'} too, so this gain is not called fairness."
+    )
 
 
 def too_costly(max_drop: float) -> str:

@@ -35,11 +35,15 @@ class Solver:
     ) -> list[Vector]:
         """Each objective's minimum, from its starting model. The problems share their rounds."""
         stages = [label, *[None] * (len(problems) - 1)]  # the history follows the first
-        make = self._adaptive if self.sampled else self._lbfgs
-        learners = [make(*problem, part, stage) for problem, stage in zip(problems, stages, strict=True)]
+        learners = [
+            self.learner(*problem, part, stage) for problem, stage in zip(problems, stages, strict=True)
+        ]
         self._engine.run(learners, label, (self._rounds or _SAMPLED_ROUNDS) if self.sampled else None)
         self.cut_short = any(isinstance(one, LBFGS) and not one.converged for one in learners)
         return [learner.model for learner in learners]
+
+    def learner(self, objective: Objective, start: Vector | None, part: Part, stage: str | None) -> Learner:
+        return (self._adaptive if self.sampled else self._lbfgs)(objective, start, part, stage)
 
     def _lbfgs(self, objective: Objective, start: Vector | None, part: Part, stage: str | None) -> Learner:
         return LBFGS(

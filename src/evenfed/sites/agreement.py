@@ -53,10 +53,16 @@ class SchemaAgreement:
         self, options: LearningOptions, kind: type[FlowerBackend] = FlowerBackend
     ) -> tuple[Any, Encoder]:
         """A back end of the given kind on these sites, and the encoder that they all use."""
-        plan = plan_model(options, self.sums.schema, self.task)
+        plan = plan_model(options, self.sums.schema, self.sums.shape, self.task)
         encoder = Encoder.fit(self.sums, self.task, standardize=options.standardize, form=plan.form)
         metric = self.task.choose_metric(options.metric)
-        agreement = Agreement(self.job, encoder.to_json(), self.job.model or plan.model, plan.family.name)
+        name = str(self.job.model if self.job.brings_code else plan.model)
+        agreement = Agreement(
+            self.job,
+            encoder.to_json(),
+            name,
+            plan.family.name,
+        )
         model = plan.family.build(plan.model, encoder, options)
         return kind(self.sites, agreement, self.roster, model, encoder.task, metric), encoder
 

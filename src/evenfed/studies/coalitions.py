@@ -88,7 +88,7 @@ def _train(trainer: Trainer, coalitions: Coalitions) -> tuple[Vector, Sequence[s
 
 
 def _reopen(data: Prepared, options: LearningOptions, fingerprint: bytes) -> Engine:
-    plan = plan_model(options, data.encoder.schema, type(data.encoder.task))
+    plan = plan_model(options, data.encoder.schema, data.encoder.source_shape, type(data.encoder.task))
     backend = plan.open(data, options)
     if _fingerprint(backend.model) != fingerprint:  # a user's factory that draws without our seed, say
         raise UnpicklingError("the model is not the same when it is built again")

@@ -5,16 +5,20 @@ from evenfed.engine.loop import Engine
 from evenfed.errors import InputError
 from evenfed.families.family import family_of
 from evenfed.options import TrainOptions
-from evenfed.training.named import chosen_rule, fit_named, runs_pilots
+from evenfed.search.growth import tree_settings
+from evenfed.training.named import chosen_rule, fit_named, method_name, runs_pilots
 
 
 def check_method(options: TrainOptions) -> None:
     """Refuse an unknown method or setting before any data is read."""
     if options.algorithm != "auto":
         chosen_rule(options)
-    elif options.set:
+    else:
+        tree_settings(options)
+    if options.algorithm != "auto" and options.model == "trees":
         raise InputError(
-            "auto has no settings for --set. Name a method with --algorithm, or leave --set out."
+            f"{method_name(options)} takes local steps, and trees have none. Leave out --algorithm to boost "
+            "trees, with --q for fairness, or leave out --model."
         )
 
 
@@ -27,4 +31,10 @@ def fit(engine: Engine, options: TrainOptions) -> Fitted:
     """Train as the options say."""
     if options.algorithm != "auto":
         return fit_named(engine, options)
-    return family_of(engine.model.spec).auto(engine, options)
+    family = family_of(engine.model.spec)
+    if options.set and not family.has_settings:
+        raise InputError(
+            f"--set {next(iter(options.set))} is for trees, and the model is {engine.model.spec['name']}. "
+            "Pass --model trees, or leave --set out."
+        )
+    return family.auto(engine, options)

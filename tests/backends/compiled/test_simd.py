@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 from numba import njit
 
-from evenfed.backends.compiled.jit import routine
 from evenfed.backends.compiled.passes import forward
 from evenfed.backends.compiled.simd import LANES, exp, load, store
+from evenfed.backends.jit import routine
 
 PROCESSORS = {
     "AVX2": ("x86_64-unknown-linux-gnu", "haswell", r"vfmadd\d+ps.*ymm"),

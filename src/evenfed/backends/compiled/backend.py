@@ -2,6 +2,7 @@
 
 from contextlib import closing
 from dataclasses import replace
+from typing import Self
 
 import numpy as np
 
@@ -113,11 +114,7 @@ class CompiledBackend(LocalBackend):
                 return panel.personalize(replace(request, panel=None))
         model, work = request.model, request.work
         clients = np.flatnonzero(self.roster.rows(request.part))
-        brief = work is None and self.data.encoder.levels > _MOST_PERSONAL_LEVELS
-        entries = np.arange((1 + self.model.numbers) * self.model.width if brief else self.model.size)
-        anchor = model.copy()
-        anchor[entries] *= request.anchor
-        personal = Personal(entries, clients, np.tile(anchor[entries].astype(np.float32), (len(clients), 1)))
+        personal, anchor = self._unfitted(model, request.anchor, clients, by_solver=work is None)
         against = None if request.whole else self.part_outputs(model, request.score_on, None)
         tallies, epochs_done = [], 0
         for strength in request.strengths:
@@ -143,11 +140,23 @@ class CompiledBackend(LocalBackend):
         fill_row_losses(self._kind, outputs, target.astype(np.float32), losses)
         return losses
 
-    def _of_panel(self, clients: Indexes) -> "CompiledBackend":
-        """Some clients, on the same rows. Its seed is idle, since the solver draws nothing."""
+    def _unfitted(
+        self, model: Vector, share: float, clients: Indexes, by_solver: bool
+    ) -> tuple[Personal, Vector]:
+        """Personal models that start at their anchor, and that anchor."""
+        brief = by_solver and self.data.encoder.levels > _MOST_PERSONAL_LEVELS
+        entries = np.arange((1 + self.model.numbers) * self.model.width if brief else self.model.size)
+        anchor = model.copy()
+        anchor[entries] *= share
+        return Personal(
+            entries, clients, np.tile(anchor[entries].astype(np.float32), (len(clients), 1))
+        ), anchor
+
+    def _of_panel(self, clients: Indexes) -> Self:
+        """Some clients, on the same rows."""
         names = tuple(self.roster.names[client] for client in clients)
         data = replace(self.data, clients=names, bounds=self.data.bounds[clients])
-        return CompiledBackend(data, self.model, self.metric, 0, self._workers.threads)
+        return type(self)(data, self.model, self.metric, self.seed, self._workers.threads)
 
     def _descend(
         self, model: Vector, clients: Indexes, work: Work, round_: int, starts: np.ndarray

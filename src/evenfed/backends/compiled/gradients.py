@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from evenfed.backends.compiled.jit import kernel, routine, section
 from evenfed.backends.compiled.layout import Array, Buffers, LossCode, Rows, clear_matrix, fill_matrix
 from evenfed.backends.compiled.passes import add_gradient
+from evenfed.backends.jit import kernel, routine, section
 from evenfed.exchange import LOSS_FLOOR
 
 _POWER_STEPS = 8

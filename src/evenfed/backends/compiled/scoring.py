@@ -3,7 +3,6 @@
 import math
 from typing import NamedTuple
 
-from evenfed.backends.compiled.jit import kernel, routine
 from evenfed.backends.compiled.layout import (
     HINGE,
     SOFTMAX,
@@ -15,6 +14,7 @@ from evenfed.backends.compiled.layout import (
     fill_matrix,
 )
 from evenfed.backends.compiled.passes import add_gradient, forward, pick_chunk
+from evenfed.backends.jit import kernel, routine
 from evenfed.tasks.losses import UNKNOWN_CLASS_LOSS
 
 

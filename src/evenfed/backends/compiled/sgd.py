@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from evenfed.backends.compiled.jit import kernel, routine, section
 from evenfed.backends.compiled.layout import (
     Array,
     Buffers,
@@ -23,6 +22,7 @@ from evenfed.backends.compiled.passes import (
     output_gradients,
 )
 from evenfed.backends.compiled.simd import LANES, add, load, store, store_doubles, subtract, times
+from evenfed.backends.jit import kernel, routine, section
 from evenfed.data.keys import GOLDEN
 from evenfed.exchange import LOSS_FLOOR, Work
 

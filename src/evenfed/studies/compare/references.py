@@ -53,7 +53,7 @@ def fit_pooled(federation: Federation, encoder: Encoder, options: TrainOptions) 
     """auto on one client that holds everybody's training and validation rows."""
     parts = assign_parts(federation, options.seed, need_validation=True)
     merged = replace(federation, clients=("everyone",), owners=np.zeros_like(federation.owners))
-    plan = plan_model(options, federation.schema, type(encoder.task))
+    plan = plan_model(options, federation.schema, encoder.source_shape, type(encoder.task))
     rounds = None if plan.family.has_solver else options.rounds  # nothing is sent: they only bound the time
     options = replace(options, rounds=rounds, weighting=None, clients_per_round=None, personalize=False)
     with closing(plan.open(arrange(merged, parts, encoder), options)) as backend:

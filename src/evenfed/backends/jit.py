@@ -7,10 +7,12 @@ from zlib import crc32
 
 from numba import njit
 
+from evenfed.progress import Progress
+
 # Kernels work in buffers that they are handed, so they need neither the GIL nor reference counts.
 _SETTINGS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 # Numba notices a change only in a kernel's own file, and kernels call routines in others.
-_SOURCES = (path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
+_SOURCES = (path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py")))
 _EDITION = crc32(b"".join(source for source in _SOURCES if b"@routine" in source or b"@intrinsic" in source))
 
 
@@ -33,7 +35,8 @@ section: Any = njit(inline="always", **_SETTINGS)
 reduction: Any = njit(no_cpython_wrapper=True, fastmath={"reassoc", "contract"}, **_SETTINGS)
 
 
-def is_cached(any_kernel: Any) -> bool:
-    """Whether some kernel has been compiled here before, going by the folder that `any_kernel` uses."""
-    folder = any_kernel.stats.cache_path
-    return folder is not None and any(Path(folder).glob(f"*_{_EDITION:x}-*.nbi"))
+def announce(typical: Any, progress: Progress) -> None:
+    """Say so if kernels must first be compiled, going by a `typical` one."""
+    folder, name = typical.stats.cache_path, typical.py_func.__qualname__
+    if folder is None or not any(Path(folder).glob(f"*{name}-*.nbi")):
+        progress.note("Compiling for this processor. That takes some seconds, and only the first time.")

@@ -1,0 +1,180 @@
+"""Clients' part in growing trees, and what they remember from one request to the next."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from evenfed.backends.compiled.workspace import WorkerPool
+from evenfed.backends.trees import histograms, routing
+from evenfed.backends.trees.gradients import fill_terms, weigh_terms
+from evenfed.exchange import LOSS_FLOOR, Indexes, Vector
+from evenfed.exchange.boosting import Grow, Histograms
+from evenfed.exchange.forest import MOST_DEPTH, Nodes, lanes_for, leaves_of
+from evenfed.metrics.scoring import Rows
+from evenfed.tasks.losses import Loss
+
+Array = np.ndarray
+_PIECE = 16_384  # rows that repay waking a thread
+_MOST_WEIGHT = 1000.0  # keeps a sum exact, and one client from being the only one
+_SAMPLE = 1000  # rows that tell which leaf is the largest
+_ROOT = np.zeros((1, 2), np.uint16)
+
+
+@dataclass(eq=False)
+class _Progress:
+    """Where rows stand under one booster. It only saves work: any request can be answered without it."""
+
+    margins: Array  # the finished trees' sum
+    trees: int = 0
+    at: dict[int, Array] = field(default_factory=dict)  # each row's leaf in a growing tree, by its number
+
+
+class Boosters:
+    """The binned training rows of all clients, and then their validation rows."""
+
+    def __init__(
+        self, binned: Array, target: Array, counts: Indexes, loss: Loss, width: int, pool: WorkerPool
+    ) -> None:
+        self._binned, self._target, self._loss, self._pool = binned, target, loss, pool
+        self._parts = Rows(np.concatenate([[0], np.cumsum(counts.T)]))
+        self._counts, self._training = counts, int(counts[:, 0].sum())
+        self._owners = self._parts.repeat(np.tile(np.arange(len(counts), dtype=np.int32), 2))
+        self._terms = np.zeros((len(target), lanes_for(width)), np.float32)
+        self._losses = np.empty(len(target), np.float32)
+        self._known: dict[str, _Progress] = {}
+        self._rooms = [histograms.room() for _ in range(pool.threads)]
+
+    def keep_only(self, keys: set[str]) -> None:
+        self._known = {key: progress for key, progress in self._known.items() if key in keys}
+
+    def grow(self, request: Grow) -> Histograms:
+        progress, clients = self._advance(request), request.clients
+        with_validation = request.part != "train"
+        sums = self._parts.sums(self._losses).reshape(2, -1)
+        rows = self._counts[:, 0] + with_validation * self._counts[:, 1]
+        losses = (sums[0] + with_validation * sums[1]) / np.maximum(rows, 1)
+        held_out = Rows(self._parts.bounds[len(rows) :] - self._training)
+        validation = np.column_stack(
+            [sums[1], held_out.sums(np.square(self._losses[self._training :], dtype=float))]
+        )
+        validation /= np.maximum(self._counts[:, 1:], 1)
+        count = int(rows.sum())
+        if request.q or request.usual_rows or len(clients) < np.count_nonzero(rows):
+            weights = np.zeros(len(rows))
+            weights[clients] = _weights(request, losses[clients], rows[clients])
+            self._in_pieces(count, lambda span: weigh_terms(weights, self._owners[span], self._terms[span]))
+        cells = self._histograms(request, progress, count)
+        return Histograms(clients, losses[clients], validation[clients], cells)
+
+    def _advance(self, request: Grow) -> _Progress:
+        """Bring rows to the request's trees, and work out their terms and losses."""
+        (before, key), forest, binned = request.keys, request.forest, self._binned
+        repeated = key in self._known
+        progress = self._known.pop(key if repeated else before, None)
+        if progress is None:
+            progress = _Progress(
+                np.zeros((len(self._target), len(forest.intercept)), np.float32), len(forest)
+            )
+            fresh, depth = progress.margins, forest.depth
+
+            def start_over(span: slice) -> None:
+                room = np.empty(routing.BLOCK, np.uint16)
+                trees = forest.nodes, forest.starts, depth, forest.values
+                routing.add_trees(binned, span.start, *trees, room, fresh[span])
+
+            self._in_pieces(len(fresh), start_over)
+        moves: list[tuple[Nodes, int, Array, Array | None]] = []
+        for tree in range(progress.trees, len(forest) + len(request.growing)):
+            nodes, values = (
+                forest.tree(tree) if tree < len(forest) else (request.growing[tree - len(forest)], None)
+            )
+            levels = 0 if repeated or len(nodes) == 1 else 1 if tree in progress.at else MOST_DEPTH
+            at = progress.at.pop(tree) if tree in progress.at else np.zeros(len(self._target), np.uint16)
+            moves.append((nodes, levels, at, values))
+            if values is None:
+                progress.at[tree] = at
+
+        def move(span: slice) -> None:
+            for nodes, levels, at, values in moves:
+                # A growing tree needs only the rows that it learns from, but they are most of them.
+                routing.descend(binned, span.start, nodes, levels, at[span])
+                if values is not None:
+                    routing.add_values(values, at[span], progress.margins[span])
+            rows = progress.margins[span], self._target[span], self._terms[span], self._losses[span]
+            fill_terms(self._loss, forest.intercept, *rows)
+
+        self._in_pieces(len(self._target), move)
+        progress.trees, self._known[key] = len(forest), progress
+        return progress
+
+    def _histograms(self, request: Grow, progress: _Progress, count: int) -> Vector:
+        """With many rows, a tree's largest leaf is found by subtraction: all rows less its other leaves."""
+        spans, sizes, terms = request.spans(), request.bins.sizes, self._terms
+        cells = _aligned_zeros(spans[-1], terms.shape[1])
+        jobs = [
+            (progress.at[tree], nodes, -1, columns, cells[spans[place] : spans[place + 1]])
+            for place, (nodes, columns) in enumerate(zip(request.growing, request.columns, strict=True))
+            for tree in [progress.trees + place]
+        ]
+        updates = count * sum(map(len, request.columns))
+        subtracts = len(jobs) > 2 and updates > 8 * len(cells)
+        if subtracts:
+            jobs = [(at, nodes, _largest(at[:count]), columns, own) for at, nodes, _, columns, own in jobs]
+            used = np.unique(np.concatenate(request.columns))
+            root = _aligned_zeros(sizes[used].sum(), terms.shape[1])
+            jobs.insert(1, (np.zeros(count, np.uint16), _ROOT, -1, used, root))
+        shares = 1 if updates < 100 * len(cells) else -(-self._pool.threads // 3)
+        tasks = [(job, share) for job in jobs for share in range(shares)]
+
+        def add(_: object, piece: slice) -> list[tuple[Array, Array]]:
+            work, apart = self._rooms.pop(), []
+            for (at, nodes, skipped, columns, own), share in tasks[piece]:
+                first, stop = count * share // shares, count * (share + 1) // shares
+                into = _aligned_zeros(*own.shape) if share else own
+                rows = first, terms[first:stop], at[first:stop]
+                histograms.add_rows(self._binned, *rows, nodes, skipped, columns, sizes, work, into)
+                apart += [(own, into)] * bool(share)
+            self._rooms.append(work)
+            return apart
+
+        each = [slice(task, task + 1) for task in range(len(tasks))]
+        for apart in self._pool.map(add, each if updates > 20 * _PIECE else [slice(None)]):
+            for own, into in apart:
+                own += into
+        if subtracts:
+            column_of = np.repeat(used, sizes[used])
+            for _, nodes, skipped, columns, own in jobs[:1] + jobs[2:]:
+                by_leaf = own.reshape((len(nodes) + 1) // 2, -1, own.shape[1])
+                wanted = np.zeros(len(sizes), bool)
+                wanted[columns] = True
+                by_leaf[np.searchsorted(leaves_of(nodes), skipped)] = root[wanted[column_of]] - by_leaf.sum(
+                    axis=0
+                )
+        return cells
+
+    def _in_pieces(self, count: int, job: Callable[[slice], None]) -> None:
+        self._pool.map(lambda _, span: job(span), pieces(count))
+
+
+def pieces(count: int) -> list[slice]:
+    edges = np.linspace(0, count, min(max(count // _PIECE, 1), 32) + 1).astype(int).tolist()
+    return list(map(slice, edges[:-1], edges[1:]))
+
+
+def _weights(request: Grow, losses: Vector, rows: Indexes) -> Vector:
+    weights = ((losses + LOSS_FLOOR) / request.usual_loss) ** request.q
+    weights *= request.usual_rows / np.maximum(rows, 1) if request.usual_rows else 1
+    # Single precision hides the last bits of a power, which may differ between machines.
+    return np.clip(weights, 1 / _MOST_WEIGHT, _MOST_WEIGHT).astype(np.float32)
+
+
+def _largest(at: Array) -> int:
+    return int(np.bincount(at[:: len(at) // _SAMPLE + 1]).argmax())
+
+
+def _aligned_zeros(cells: int, lanes: int) -> Vector:
+    """So that no cell straddles two cache lines."""
+    room = np.zeros(cells * lanes + 8)
+    skip = -room.ctypes.data // room.itemsize % 8
+    return room[skip : skip + cells * lanes].reshape(cells, lanes)

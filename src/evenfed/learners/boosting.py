@@ -1,0 +1,160 @@
+"""Gradient boosting from clients' histograms, in a pipeline.
+
+Every round starts a tree, and takes each growing tree one level further, all on the current gradients. So T
+trees of depth D take T + D rounds, and not T · D. A tree's leaves are Newton steps on its last round's sums.
+q-FFL's objective is a weight on each row, p_k F_k^q / n_k, which its client works out afresh in every round.
+"""
+
+from dataclasses import dataclass, replace
+from hashlib import blake2b
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from evenfed.backends.splitting import split_leaves, splitter
+from evenfed.engine.learner import Learner
+from evenfed.engine.log import Log
+from evenfed.engine.loop import Engine
+from evenfed.exchange import LOSS_FLOOR, Indexes, Part, Request, Vector
+from evenfed.exchange.boosting import Grow, Histograms
+from evenfed.exchange.forest import (
+    CHILD,
+    COLUMN,
+    NODE_SIZE,
+    Bins,
+    Forest,
+    Nodes,
+    lanes_for,
+    learning_rate,
+    leaves_of,
+    sampled_columns,
+)
+from evenfed.learners.lbfgs import Objective
+from evenfed.packing import digest
+
+FEWEST_ROWS = 10  # in a leaf
+L2 = 2.0
+PATH_SMOOTHING = 30  # a node of so many rows takes half of its value from its parent
+
+
+@dataclass(frozen=True)
+class Growth:
+    """How a forest grows."""
+
+    bins: Bins
+    depth: int
+    trees: int  # at most
+
+
+class Booster(Learner):
+    """A forest in training. In each round, clients also report their validation loss under it."""
+
+    saved: tuple[str, ...] = (
+        "forest", "growing", "columns", "gains", "importances", "usual_loss", "keys",
+        "validation", "curve", "round", "done",
+    )  # fmt: skip
+
+    def __init__(
+        self, engine: Engine, objective: Objective, growth: Growth, part: Part, stage: str | None
+    ) -> None:
+        self.objective, self.growth, self._part, self._stage = objective, growth, part, stage
+        self._seed, self._rows = engine.seed, engine.roster.rows(part)
+        self.held_out = engine.roster.rows("validation")
+        self._clients = np.flatnonzero(self._rows + self.held_out)
+        model: Any = engine.model
+        self._width, bins = model.tree_width, growth.bins
+        self._splitter = splitter(bins.sizes, len(bins.edges), self._width, FEWEST_ROWS, L2)
+        self.forest, self.round, self.done = Forest.empty(self._width), 0, False
+        self.growing: list[Nodes] = []
+        self.columns: list[Indexes] = []
+        self.gains: list[Vector] = []  # of each growing tree's splits
+        self.importances: list[np.ndarray] = []  # each finished tree's gain by column
+        self.usual_loss = 0.0
+        self.keys = "", digest((objective, part, growth, engine.seed))
+        # A client that misses a round keeps its last figures, or its absence could pass for progress.
+        self.validation = np.zeros((len(self._rows), 2))
+        self.curve: list[float] = []  # the validation loss over all rows, after 0, 1, 2… trees
+        self._start_tree()
+
+    def requests(self) -> list[Request]:
+        return [self._request()]
+
+    def receive(self, replies: list[Histograms], log: Log) -> None:
+        (reply,), spans = replies, self._request().spans()
+        rows, q = self._rows[reply.clients], self.objective.q
+        if q and rows.any():  # the loss at which the mean row has a weight of 1
+            weights = (rows > 0) if self.objective.weighting == "uniform" else rows
+            losses = reply.losses + LOSS_FLOOR
+            mean = np.average((losses / losses.max()) ** q, weights=weights)
+            self.usual_loss = float(np.float32(losses.max() * mean ** (1 / q)))
+        if self._stage and rows.any():
+            log.record(self._stage, train_loss=float(np.average(reply.losses, weights=rows)))
+        self.validation[reply.clients] = reply.validation
+        self.curve[len(self.forest) :] = [
+            float(self.held_out @ self.validation[:, 0] / max(self.held_out.sum(), 1))
+        ]
+        self.round += 1
+        if self.growing:
+            self._grow([reply.cells[start:stop] for start, stop in pairwise(spans)])
+        self.done = self.has_enough()
+
+    def has_enough(self) -> bool:
+        return not self.growing
+
+    def _request(self) -> Grow:
+        uniform, rows = self.objective.weighting == "uniform", self._rows
+        usual_rows = float(rows.sum() / np.count_nonzero(rows)) if uniform else None
+        q = self.objective.q if self.usual_loss else 0.0  # the first round finds the usual loss
+        trees = self.growth.bins, self.forest, self.growing, self.columns
+        return Grow(self._clients, *trees, self._part, q, self.usual_loss or 1.0, usual_rows, self.keys)
+
+    def _grow(self, histograms: list[Vector]) -> None:
+        grown = list(map(self._split, self.growing, self.columns, self.gains, histograms))
+        self.growing = [nodes for nodes, _ in grown]
+        key = blake2b(
+            b"".join([self.keys[1].encode(), *map(np.ndarray.tobytes, self.growing)]), digest_size=16
+        )
+        nodes, totals = grown[0]
+        if self.round - len(self.forest) >= self.growth.depth:
+            values = (learning_rate(len(self.forest)) * self._leaf_values(nodes, totals)).astype(np.float32)
+            self.forest, gains = self.forest.plus(nodes, values), self.gains[0][: len(nodes)]
+            self.importances.append(np.bincount(nodes[:, COLUMN], gains, len(self.growth.bins.sizes)))
+            self.growing, self.columns, self.gains = self.growing[1:], self.columns[1:], self.gains[1:]
+            key.update(values.tobytes())
+        elif not len(self.forest):  # until the first tree is finished, the intercept takes Newton steps
+            step = np.clip(self._newton(totals[leaves_of(nodes)].sum(axis=0)), -1, 1)
+            self.forest = replace(self.forest, intercept=self.forest.intercept + step.astype(np.float32))
+        self.keys = self.keys[1], key.hexdigest()
+        self._start_tree()
+
+    def _split(self, nodes: Nodes, columns: Indexes, gains: Vector, cells: Vector) -> tuple[Nodes, Vector]:
+        """The tree a level deeper, and the sums in its leaves."""
+        room = np.zeros((2 * len(nodes) + 1, NODE_SIZE), np.uint16)
+        room[: len(nodes)], totals = nodes, np.zeros((len(room), lanes_for(self._width)))
+        count = split_leaves(self._splitter, cells, columns, room, len(nodes), totals, gains)
+        return room[:count], totals[:count]
+
+    def _leaf_values(self, nodes: Nodes, totals: Vector) -> Vector:
+        """Newton steps, each shrunk toward its parent's, so that a deep tree is safe on few or noisy rows."""
+        forks = np.flatnonzero(nodes[:, CHILD] != np.arange(len(nodes)))
+        left = nodes[forks, CHILD].astype(np.intp)
+        for _ in range(self.growth.depth):
+            totals[forks] = totals[left] + totals[left + 1]
+        values, children, parents = self._newton(totals), np.append(left, left + 1), np.tile(forks, 2)
+        inherited = PATH_SMOOTHING / (totals[children, :1] + PATH_SMOOTHING)
+        own = (1 - inherited) * values[children]
+        for _ in range(self.growth.depth):
+            values[children] = own + inherited * values[parents]
+        values[forks] = 0
+        return values
+
+    def _newton(self, totals: Vector) -> Vector:
+        width = self._width
+        return -totals[..., 1 : 1 + width] / (totals[..., 1 + width : 1 + 2 * width] + L2)
+
+    def _start_tree(self) -> None:
+        if (tree := len(self.forest) + len(self.growing)) < self.growth.trees:
+            self.growing = [*self.growing, np.zeros((1, NODE_SIZE), np.uint16)]
+            self.columns = [*self.columns, sampled_columns(len(self.growth.bins.sizes), self._seed, tree)]
+            self.gains = [*self.gains, np.zeros(2 << self.growth.depth)]

@@ -1,0 +1,58 @@
+"""Boosters that validation rows stop, and those that follow them on all rows."""
+
+from typing import Any
+
+import numpy as np
+
+from evenfed.learners.boosting import Booster
+from evenfed.metrics.tallies import Tally
+from evenfed.search.choice import Candidate
+
+PATIENCE = 15  # trees
+_FIRST_LOOK, _LOOKS_APART = 10, 5  # trees
+
+
+class Stopped(Booster):
+    """It trains until its validation loss has stopped falling, unless its number of trees is `fixed`.
+
+    One that challenges a `rival` for the worst served also ends once clients are alike, or once it trails.
+    """
+
+    saved = (*Booster.saved, "trailing")
+
+    def __init__(self, *arguments: Any, fixed: bool, rival: "Stopped | None" = None) -> None:
+        super().__init__(*arguments)
+        self._fixed, self._rival, self.trailing = fixed, rival, 0
+
+    @property
+    def trees(self) -> int:
+        """How many of its trees to keep."""
+        return len(self.forest) if self._fixed else 1 + int(np.argmin(self.curve[1:] or [0]))
+
+    def has_enough(self) -> bool:
+        scored = len(self.curve) - 1
+        if self._rival and not self._rival.done and scored >= _FIRST_LOOK and scored % _LOOKS_APART == 0:
+            ours, theirs = self._candidate(), self._rival._candidate()
+            self.trailing = self.trailing + 1 if ours.criterion() >= theirs.criterion() else 0
+            if not theirs.uneven or self.trailing * _LOOKS_APART >= PATIENCE:
+                return True
+        if self._fixed:
+            return not self.growing
+        return scored == self.growth.trees or scored - self.trees >= PATIENCE
+
+    def _candidate(self) -> Candidate:
+        losses, squares = self.validation.T
+        return Candidate(
+            self.objective, np.zeros(0), Tally("loss", self.held_out, losses, losses, loss_squares=squares)
+        )
+
+
+class Follower(Booster):
+    """The refit of a `leader`, in the same rounds. It ends once it has the trees that the leader keeps."""
+
+    def __init__(self, *arguments: Any, leader: Stopped) -> None:
+        super().__init__(*arguments)
+        self._leader = leader
+
+    def has_enough(self) -> bool:
+        return not self.growing or (self._leader.done and len(self.forest) >= self._leader.trees)
