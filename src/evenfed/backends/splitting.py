@@ -1,17 +1,22 @@
 """Splitting a tree's leaves by their histograms. It needs sums alone, so the server runs it too.
 
-A split's gain is Σ G² / (H + λ) over outputs and both sides, less that of the leaf.
+A split's gain is Σ G² / (H + λ) over outputs and both sides, less that of the leaf. The best of all splits
+overfits a few rows, so a number is tried at only some thresholds, more with more rows, and each column's gain
+is discounted at random. The draws follow from a `salt`, the leaf and the column.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from evenfed.backends.jit import kernel, routine
+from evenfed.backends.cells import add_terms
+from evenfed.backends.jit import inlined, kernel, routine
 from evenfed.exchange.forest import BITS, CHILD, COLUMN, MOST_BINS, NODE_SIZE, lanes_for
 
 Array = np.ndarray
 _LEAST_GAIN = 1e-9
+_FEWEST_CUTS, _ROWS_A_CUT = 4, 250
+_MOST_DISCOUNT = 0.6
 _SMOOTHING = 30  # rows at the leaf's mean that are added to each category, to put them in order
 
 
@@ -29,13 +34,20 @@ class Splitter(NamedTuple):
 
 
 def splitter(sizes: Array, numbers: int, width: int, fewest_rows: float, l2: float) -> Splitter:
-    room = np.zeros(MOST_BINS + 1, np.int64), np.zeros(MOST_BINS), np.zeros(lanes_for(width))
+    room = np.zeros(MOST_BINS + 1, np.int64), np.zeros(MOST_BINS), np.zeros((1, lanes_for(width)))
     return Splitter(sizes, numbers, width, float(fewest_rows), float(l2), *room)
 
 
 @kernel
 def split_leaves(
-    how: Splitter, cells: Array, columns: Array, nodes: Array, count: int, totals: Array, gains: Array
+    how: Splitter,
+    salt: int,
+    cells: Array,
+    columns: Array,
+    nodes: Array,
+    count: int,
+    totals: Array,
+    gains: Array,
 ) -> int:
     """Split each leaf of the first `count` nodes where that gains, and return the new count.
 
@@ -49,27 +61,42 @@ def split_leaves(
         for lane in range(len(total)):
             total[lane] = 0
         for cell in range(first, first + how.sizes[columns[0]]):
-            for lane in range(len(total)):
-                total[lane] += cells[cell, lane]
+            add_terms(totals, leaf, cells, cell)
         unsplit = 0.0
         for output in range(1, 1 + how.width):
             unsplit += total[output] ** 2 / (total[output + how.width] + how.l2)
-        best, best_column, best_first, best_from, best_to = unsplit + _LEAST_GAIN, -1, 0, 0, 0
+        best, best_column, best_first, best_from, best_to = 0.0, -1, 0, 0, 0
+        cuts = max(_FEWEST_CUTS, int(total[0]) // _ROWS_A_CUT)
         for column in columns:
             if total[0] >= 2 * how.fewest_rows:
-                filled = _put_in_order(how, cells, first, column, total)
+                filled, draw = _put_in_order(how, cells, first, column, total), _draw(salt, leaf, column)
+                every = max(filled // cuts, 1) if column < how.numbers else 1
+                phase, kept = ((draw & 0xFFFF) * every) >> 16, 1 - _MOST_DISCOUNT * (draw >> 16) / 2**16
                 # Missing cells are listed at both ends of a number's bins, to be tried on either side.
                 for start in range(2 if column < how.numbers and cells[first, 0] > 0 else 1):
-                    score, stop = _best_cut(how, cells, first, start, filled + start - 1, total)
-                    if score > best:
-                        best, best_column, best_first, best_from, best_to = score, column, first, start, stop
+                    last, next_cut = (
+                        filled + start - 1,
+                        0 if start == 0 and cells[first, 0] > 0 else start + phase,
+                    )
+                    score, stop = _best_cut(how, cells, first, start, last, next_cut, every, total)
+                    if score - unsplit > _LEAST_GAIN and kept * (score - unsplit) > best:
+                        best, gains[leaf] = kept * (score - unsplit), score - unsplit
+                        best_column, best_first, best_from, best_to = column, first, start, stop
             first += how.sizes[column]
         if best_column >= 0:
             _put_in_order(how, cells, best_first, best_column, total)
             _branch(how, cells, best_first, best_column, best_from, best_to, nodes, leaf, grown, totals)
-            gains[leaf] = best - unsplit
             grown += 2
     return grown
+
+
+@inlined
+def _draw(salt: int, leaf: int, column: int) -> int:
+    """32 random bits, by SplitMix64's finaliser."""
+    bits = np.uint64((salt << 32) + (leaf << 20) + column) * np.uint64(0x9E3779B97F4A7C15)
+    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return int(np.int64(bits >> np.uint64(32)))
 
 
 @routine
@@ -105,36 +132,25 @@ def _put_in_order(how: Splitter, cells: Array, first: int, column: int, total: A
 
 @routine
 def _best_cut(
-    how: Splitter, cells: Array, first: int, start: int, last: int, total: Array
+    how: Splitter, cells: Array, first: int, start: int, last: int, next_cut: int, every: int, total: Array
 ) -> tuple[float, int]:
     """The best score with `order[start:stop]` on the left, and that stop, which is at most `last`."""
     order, running, width, l2 = how.order, how.running, how.width, how.l2
-    fewest, most = how.fewest_rows, total[0] - how.fewest_rows
-    best, stop, rows = -1.0, 0, 0.0
-    if width == 1:  # the usual case, with its sums in registers
-        left_g, left_h, all_g, all_h = 0.0, l2, total[1], total[2] + 2 * l2
-        for place in range(start, last):
-            cell = np.uint64(first + order[np.uint64(place)])
-            rows, left_g, left_h = rows + cells[cell, 0], left_g + cells[cell, 1], left_h + cells[cell, 2]
-            right_g, right_h = all_g - left_g, all_h - left_h
-            score = (left_g * left_g * right_h + right_g * right_g * left_h) / (left_h * right_h)
-            if (score > best) & (rows >= fewest) & (rows <= most):
-                best, stop = score, place + 1
-        return best, stop
-    for lane in range(len(running)):
-        running[lane] = 0
-    for place in range(start, last):
-        cell, score = np.uint64(first + order[place]), 0.0
-        for lane in range(len(running)):
-            running[lane] += cells[cell, lane]
-        if fewest <= running[0] <= most:
+    best, stop, added = -1.0, 0, start
+    for lane in range(running.shape[1]):
+        running[0, lane] = 0
+    for cut in range(next_cut + 1, last + 1, every):
+        for place in range(added, cut):
+            add_terms(running, 0, cells, first + order[np.uint64(place)])
+        added, score = cut, 0.0
+        if how.fewest_rows <= running[0, 0] <= total[0] - how.fewest_rows:
             for output in range(1, 1 + width):
                 at, beside = np.uint64(output), np.uint64(output + width)
-                left_g, left_h = running[at], running[beside] + l2
-                right_g, right_h = total[at] - left_g, total[beside] - running[beside] + l2
+                left_g, left_h = running[0, at], running[0, beside] + l2
+                right_g, right_h = total[at] - left_g, total[beside] - running[0, beside] + l2
                 score += (left_g * left_g * right_h + right_g * right_g * left_h) / (left_h * right_h)
             if score > best:
-                best, stop = score, place + 1
+                best, stop = score, cut
     return best, stop
 
 

@@ -121,7 +121,7 @@ class Forest:
         for marked, problem in (
             (places[stray], "has a branch that leads nowhere"),
             (
-                () if stray.any() else places[self._levels() > MOST_DEPTH],
+                places[:0] if stray.any() else places[self._levels() > MOST_DEPTH],
                 f"is deeper than {MOST_DEPTH} levels",
             ),
             (places[self.nodes[:, COLUMN] >= max(columns, 1)], "splits on a column that the model lacks"),
@@ -143,12 +143,13 @@ class Trees:
 
 def learning_rate(tree: int) -> float:
     """It rises: noisy rows stop early and need short steps, and rows that keep on gaining need long ones."""
-    return float(np.interp(tree, [0, 100], [0.07, 0.3]))
+    return float(np.interp(tree, [0, 100], [0.04, 0.28]))
 
 
-def sampled_columns(columns: int, seed: int, tree: int) -> Indexes:
-    count = max(round(COLUMN_SHARE * columns), min(columns, 3))
-    return np.sort(np.random.default_rng([seed, tree]).permutation(columns)[:count])
+def draws(columns: int, seed: int, tree: int) -> tuple[Indexes, int]:
+    """The columns that a tree may split on, and the salt of its splits' random draws."""
+    count, random = max(round(COLUMN_SHARE * columns), min(columns, 3)), np.random.default_rng([seed, tree])
+    return np.sort(random.permutation(columns)[:count]), int(random.integers(2**30))
 
 
 def leaves_of(nodes: Nodes) -> Indexes:

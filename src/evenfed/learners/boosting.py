@@ -25,17 +25,17 @@ from evenfed.exchange.forest import (
     Bins,
     Forest,
     Nodes,
+    draws,
     lanes_for,
     learning_rate,
     leaves_of,
-    sampled_columns,
 )
 from evenfed.learners.lbfgs import Objective
 from evenfed.packing import digest
 
-FEWEST_ROWS = 10  # in a leaf
-L2 = 2.0
-PATH_SMOOTHING = 30  # a node of so many rows takes half of its value from its parent
+FEWEST_ROWS = 5  # in a leaf
+L2 = 1.0
+PATH_SMOOTHING = 15  # a node of so many rows takes half of its value from its parent
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ class Booster(Learner):
     """A forest in training. In each round, clients also report their validation loss under it."""
 
     saved: tuple[str, ...] = (
-        "forest", "growing", "columns", "gains", "importances", "usual_loss", "keys",
+        "forest", "growing", "columns", "salts", "gains", "importances", "usual_loss", "keys",
         "validation", "curve", "round", "done",
     )  # fmt: skip
 
@@ -68,6 +68,7 @@ class Booster(Learner):
         self.forest, self.round, self.done = Forest.empty(self._width), 0, False
         self.growing: list[Nodes] = []
         self.columns: list[Indexes] = []
+        self.salts: list[int] = []
         self.gains: list[Vector] = []  # of each growing tree's splits
         self.importances: list[np.ndarray] = []  # each finished tree's gain by column
         self.usual_loss = 0.0
@@ -110,7 +111,7 @@ class Booster(Learner):
         return Grow(self._clients, *trees, self._part, q, self.usual_loss or 1.0, usual_rows, self.keys)
 
     def _grow(self, histograms: list[Vector]) -> None:
-        grown = list(map(self._split, self.growing, self.columns, self.gains, histograms))
+        grown = list(map(self._split, range(len(histograms)), histograms))
         self.growing = [nodes for nodes, _ in grown]
         key = blake2b(
             b"".join([self.keys[1].encode(), *map(np.ndarray.tobytes, self.growing)]), digest_size=16
@@ -120,7 +121,8 @@ class Booster(Learner):
             values = (learning_rate(len(self.forest)) * self._leaf_values(nodes, totals)).astype(np.float32)
             self.forest, gains = self.forest.plus(nodes, values), self.gains[0][: len(nodes)]
             self.importances.append(np.bincount(nodes[:, COLUMN], gains, len(self.growth.bins.sizes)))
-            self.growing, self.columns, self.gains = self.growing[1:], self.columns[1:], self.gains[1:]
+            self.growing, self.columns = self.growing[1:], self.columns[1:]
+            self.salts, self.gains = self.salts[1:], self.gains[1:]
             key.update(values.tobytes())
         elif not len(self.forest):  # until the first tree is finished, the intercept takes Newton steps
             step = np.clip(self._newton(totals[leaves_of(nodes)].sum(axis=0)), -1, 1)
@@ -128,11 +130,14 @@ class Booster(Learner):
         self.keys = self.keys[1], key.hexdigest()
         self._start_tree()
 
-    def _split(self, nodes: Nodes, columns: Indexes, gains: Vector, cells: Vector) -> tuple[Nodes, Vector]:
-        """The tree a level deeper, and the sums in its leaves."""
+    def _split(self, place: int, cells: Vector) -> tuple[Nodes, Vector]:
+        """A growing tree a level deeper, and the sums in its leaves."""
+        nodes, columns, gains = self.growing[place], self.columns[place], self.gains[place]
         room = np.zeros((2 * len(nodes) + 1, NODE_SIZE), np.uint16)
         room[: len(nodes)], totals = nodes, np.zeros((len(room), lanes_for(self._width)))
-        count = split_leaves(self._splitter, cells, columns, room, len(nodes), totals, gains)
+        count = split_leaves(
+            self._splitter, self.salts[place] + self.round, cells, columns, room, len(nodes), totals, gains
+        )
         return room[:count], totals[:count]
 
     def _leaf_values(self, nodes: Nodes, totals: Vector) -> Vector:
@@ -156,5 +161,6 @@ class Booster(Learner):
     def _start_tree(self) -> None:
         if (tree := len(self.forest) + len(self.growing)) < self.growth.trees:
             self.growing = [*self.growing, np.zeros((1, NODE_SIZE), np.uint16)]
-            self.columns = [*self.columns, sampled_columns(len(self.growth.bins.sizes), self._seed, tree)]
+            columns, salt = draws(len(self.growth.bins.sizes), self._seed, tree)
+            self.columns, self.salts = [*self.columns, columns], [*self.salts, salt]
             self.gains = [*self.gains, np.zeros(2 << self.growth.depth)]

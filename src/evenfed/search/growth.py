@@ -13,8 +13,8 @@ from evenfed.options.fields import Options, option
 
 MOST_ROUNDS = 135  # of boosting, which leaves a run's other exchanges room within 150
 DEPTHS = range(8, 2, -1)
-_FEWEST_BINS = 32
-_USUAL_BYTES, _MOST_BYTES = 16e6, 1e9  # of one booster's histograms in a round
+_FEWEST_BINS = 64
+_USUAL_BYTES, _MOST_BYTES = 40e6, 1e9  # of one booster's histograms in a round
 
 
 @dataclass(frozen=True, kw_only=True)

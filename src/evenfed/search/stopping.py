@@ -9,6 +9,7 @@ from evenfed.metrics.tallies import Tally
 from evenfed.search.choice import Candidate
 
 PATIENCE = 15  # trees
+_MORE_TREES = 1.2
 _FIRST_LOOK, _LOOKS_APART = 10, 5  # trees
 
 
@@ -28,6 +29,11 @@ class Stopped(Booster):
     def trees(self) -> int:
         """How many of its trees to keep."""
         return len(self.forest) if self._fixed else 1 + int(np.argmin(self.curve[1:] or [0]))
+
+    @property
+    def refit_trees(self) -> int:
+        """More rows bear more trees."""
+        return self.trees if self._fixed else min(round(_MORE_TREES * self.trees), self.growth.trees)
 
     def has_enough(self) -> bool:
         scored = len(self.curve) - 1
@@ -55,4 +61,4 @@ class Follower(Booster):
         self._leader = leader
 
     def has_enough(self) -> bool:
-        return not self.growing or (self._leader.done and len(self.forest) >= self._leader.trees)
+        return not self.growing or (self._leader.done and len(self.forest) >= self._leader.refit_trees)

@@ -91,7 +91,7 @@ class TreeSearch:
             }
         engine.run([*boosters, *self._refits.values(), *beside], "Boosting", growth.trees + growth.depth)
         boosters = [one for one in boosters if not fixed or one.trees == growth.trees]
-        self._counts = {one.objective: one.trees for one in boosters}
+        self._counts = {one.objective: one.refit_trees for one in boosters}
         models = [
             self.model.join(engine.initial(), Trees(1.0, growth.bins, one.forest.first(one.trees)))
             for one in boosters

@@ -54,7 +54,7 @@ class TreesModel(LinearModel):
         self._marks[list(encoder.flagged)] = count + np.arange(len(encoder.flagged))
         mean, gain = np.array(encoder.mean), np.array(encoder.gain)
         spreads = np.divide(1, gain, out=np.zeros(count), where=gain > 0)
-        self.centres: Vector = 0 * mean if encoder.standardize else mean  # of the encoded numbers
+        self.centres: Vector = np.zeros(count) if encoder.standardize else mean  # of the encoded numbers
         self.spreads: Vector = 1.0 * (gain > 0) if encoder.standardize else spreads
 
     def join(self, linear: Vector, trees: Trees) -> Vector:

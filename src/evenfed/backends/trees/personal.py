@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from evenfed.backends.cells import add_terms
 from evenfed.backends.compiled.workspace import WorkerPool, cut
 from evenfed.backends.jit import kernel
 from evenfed.backends.splitting import Splitter, split_leaves, splitter
@@ -24,10 +25,10 @@ from evenfed.exchange.forest import (
     OWN_NODES,
     Bins,
     Forest,
+    draws,
     lanes_for,
     learning_rate,
     leaves_of,
-    sampled_columns,
 )
 from evenfed.tasks.losses import Loss
 
@@ -94,8 +95,8 @@ class OwnRows:
         for tree in range(trees):
             self._fill_terms(np.zeros(self._width, np.float32))
             rows = self._binned, self._first, self._bounds, self._at, self._terms, self.margins
-            columns = sampled_columns(len(bins.sizes), seed, tree)
-            _own_tree(*rows, how, columns, OWN_STEP, room, nodes[tree], values[tree])
+            columns, salt = draws(len(bins.sizes), seed, tree)
+            _own_tree(*rows, how, salt, columns, OWN_STEP, room, nodes[tree], values[tree])
         return {"nodes": nodes.swapaxes(0, 1), "leaf_values": values.swapaxes(0, 1)}
 
     def _fill_terms(self, intercept: Array) -> None:
@@ -131,7 +132,7 @@ def _own_leaves(
             for lane in range(lanes):
                 room[node, lane] = 0
         for row in range(first, stop):
-            histograms.add_terms(room, np.int64(at[row]) if len(own) else whole, terms, row)
+            add_terms(room, np.int64(at[row]) if len(own) else whole, terms, row)
         for node in range(whole if len(own) else 0):
             for lane in range(lanes):
                 room[whole, lane] += room[node, lane]
@@ -156,6 +157,7 @@ def _own_tree(
     terms: Array,
     margins: Array,
     how: Splitter,
+    salt: int,
     columns: Array,
     step: float,
     room: _Room,
@@ -171,7 +173,7 @@ def _own_tree(
         reached, own = at[first:stop], terms[first:stop]
         for row in range(len(reached)):
             reached[row] = 0
-        for _ in range(OWN_DEPTH):
+        for level in range(OWN_DEPTH):
             for cell in range((count + 1) // 2 * stride):
                 for lane in range(cells.shape[1]):
                     cells[cell, lane] = 0
@@ -179,7 +181,7 @@ def _own_tree(
             histograms.add_rows(
                 binned, offset + first, own, reached, tree[:count], none, columns, sizes, room.rows, cells
             )
-            count = split_leaves(how, cells, columns, tree, count, totals, room.gains)
+            count = split_leaves(how, salt + level, cells, columns, tree, count, totals, room.gains)
             descend(binned, offset + first, tree, np.int64(1), reached)
         for node in range(count):
             for output in range(width if tree[node, CHILD] == node else 0):
