@@ -39,3 +39,14 @@ def add_lanes(typing: Any, cells: Any, places: Any, terms: Any, row: Any, lane: 
 def add_terms(cells: Array, cell: int, terms: Array, row: int) -> None:
     for lane in range(0, terms.shape[1], LANES):
         add_lanes(cells, (cell,), terms, row, lane)
+
+
+@intrinsic
+def clear(typing: Any, cells: Any) -> Any:
+    """Set contiguous cells to 0."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        array = context.make_array(cells)(context, builder, values[0])
+        cgutils.memset(builder, array.data, builder.mul(array.nitems, array.itemsize), 0)
+
+    return (types.void(cells), emit) if cells.layout == "C" else None

@@ -39,6 +39,11 @@ class CountCells(CohortRequest):
     def answer(self, backend: Any) -> Counts:
         return backend.count_cells(self)
 
+    def suits(self, setup: Setup) -> bool:
+        model: Any = setup.model
+        is_grid = self.grid.dtype == np.float32 and self.grid.shape[:-1] == model.centres.shape
+        return is_grid and CohortRequest.suits(self, setup)
+
     def parts(self, setup: Setup) -> dict[str, Summed]:
         model: Any = setup.model
         numbers, points = self.grid.shape

@@ -25,6 +25,7 @@ from evenfed.summary import CandidateEntry
 FEWEST_VALIDATION_ROWS = 30
 STRESSED, EVEN = 8, 1  # powers of the mean over clients
 _SURE = 2.0  # standard errors
+_LARGE_GAIN = 0.02  # of the loss
 _OUTLIER, _FEW_ROWS = 100, 4  # up to so many rows at so many times the usual loss
 
 
@@ -182,13 +183,17 @@ def choose_personal(
 
 
 def choose_blend(linear: Candidate, others: Sequence[Candidate], max_drop: float) -> Candidate:
-    """The mix of least mean loss, if some mix clearly lowers it, and not at the cost of the worst served."""
+    """The mix of least mean loss, if some mix clearly lowers it, and not at the cost of the worst served.
+
+    Two standard errors are clear. One is enough for a large gain, which a few wild errors can make unsure.
+    """
     allowed = [
         other for other in others if sum(gain(other, linear)) >= 0 and affordable(other, linear, max_drop)
     ]
-    if _surest(linear, allowed) is linear:
+    gains, large = [gain(other, linear, EVEN) for other in allowed], _LARGE_GAIN * linear.criterion(EVEN)
+    if not any(mean > _SURE * error or mean > max(error, large) for mean, error in gains):
         return linear
-    return max(allowed, key=lambda other: gain(other, linear, EVEN)[0])
+    return allowed[int(np.argmax([mean for mean, _ in gains]))]
 
 
 def _surest(simpler: Candidate, others: Sequence[Candidate]) -> Candidate:

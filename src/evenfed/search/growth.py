@@ -11,7 +11,8 @@ from evenfed.exchange.forest import COLUMN_SHARE, MOST_BINS, MOST_DEPTH, lanes_f
 from evenfed.options import TrainOptions
 from evenfed.options.fields import Options, option
 
-MOST_ROUNDS = 135  # of boosting, which leaves a run's other exchanges room within 150
+MOST_ROUNDS = 135  # of boosting under --model trees, which leaves a run's other exchanges room within 150
+_MOST_ROUNDS_OF_AUTO = 250
 DEPTHS = range(8, 2, -1)
 _FEWEST_BINS = 64
 _USUAL_BYTES, _MOST_BYTES = 40e6, 1e9  # of one booster's histograms in a round
@@ -53,7 +54,8 @@ class Sizes:
         usual = max(_USUAL_BYTES, 8 * self._rows * len(model.columns))
         self.depth = given.depth or next((one for one in DEPTHS if self._bytes(one) <= usual), DEPTHS[-1])
         self.is_heavy = not given.given() and self._bytes(self.depth) > 2 * usual
-        self.trees = given.trees or max(min(options.rounds or MOST_ROUNDS, MOST_ROUNDS) - self.depth, 1)
+        rounds = MOST_ROUNDS if model.spec["name"] == "trees" else _MOST_ROUNDS_OF_AUTO
+        self.trees = given.trees or max((options.rounds or rounds) - self.depth, 1)
 
     def check(self) -> None:
         if (needed := self._bytes(self.depth)) > _MOST_BYTES:

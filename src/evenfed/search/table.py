@@ -82,7 +82,7 @@ def fit_trees(engine: Engine, options: TrainOptions) -> Fitted:
     sizes.check()
     solver = Solver(
         engine,
-        replace(options, clients_per_round=None, rounds=min(options.rounds or MOST_ROUNDS, MOST_ROUNDS)),
+        replace(options, clients_per_round=None, rounds=options.rounds or MOST_ROUNDS),
     )
     l2 = 1 / solver.moments.rows if options.l2 is None else options.l2
     linear = solver.learner(Objective(l2=l2), None, ALL_ROWS, None)

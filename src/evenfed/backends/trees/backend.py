@@ -10,7 +10,7 @@ import numpy as np
 from evenfed.backends.compiled.backend import CompiledBackend
 from evenfed.backends.compiled.workspace import cut
 from evenfed.backends.local import Outputs
-from evenfed.backends.trees.binning import count_between, fill_bins
+from evenfed.backends.trees.binning import count_ranks, fill_bins
 from evenfed.backends.trees.boosters import Boosters, pieces
 from evenfed.backends.trees.model import TreesModel, linear_part
 from evenfed.backends.trees.personal import Tables, fit_tables
@@ -63,18 +63,15 @@ class TreesBackend(CompiledBackend):
             self._is_busy, self._worked_out = False, {}
 
     def count_cells(self, request: CountCells) -> Counts:
-        rows, cells = rows_in(self.spans["train"][request.clients]), self.model.cells(self.data.inputs)
+        rows, inputs = rows_in(self.spans["train"][request.clients]), self.data.inputs
+        shape, size = (len(request.grid), request.grid.shape[1] + 2), self.model.levels.sum() + 1
 
-        def job(_: object, piece: slice) -> list[np.ndarray]:
-            return [
-                count_between(cells, rows, column, request.grid[column])
-                for column in range(piece.start, piece.stop)
-            ]
+        def job(_: object, span: slice) -> tuple[Vector, Indexes]:
+            count_ranks(self.model.cells(inputs), rows[span], request.grid, counts := np.zeros(shape))
+            return counts[:, 1:], np.bincount(inputs.codes[rows[span]].ravel() + 1, minlength=size)[1:]
 
-        counted = self._workers.map(job, cut(np.full(len(request.grid), 10 * len(rows))))
-        numbers = np.reshape([one for some in counted for one in some], (-1, request.grid.shape[1] + 1))
-        levels = np.bincount(cells.codes[rows].ravel() + 1, minlength=self.model.levels.sum() + 1)[1:]
-        return Counts(request.clients, numbers.astype(np.float64), levels.astype(np.float64))
+        numbers, levels = zip(*self._workers.map(job, pieces(len(rows))), strict=True)
+        return Counts(request.clients, np.sum(numbers, axis=0), np.sum(levels, axis=0, dtype=np.float64))
 
     def grow(self, request: Grow) -> Histograms:
         bins = request.bins
@@ -168,10 +165,12 @@ class TreesBackend(CompiledBackend):
         return self._worked_out[key]
 
     def _bin(self, bins: Bins, rows: Indexes) -> np.ndarray:
-        binned, cells = np.empty((len(bins.sizes), len(rows)), np.uint8), self.model.cells(self.data.inputs)
+        binned = np.empty((len(bins.sizes), len(rows)), np.uint8)
 
         def job(_: object, span: slice) -> None:
-            fill_bins(cells, rows[span], bins.edges, bins.levels, binned, span.start)
+            fill_bins(
+                self.model.cells(self.data.inputs), rows[span], bins.edges, bins.levels, binned, span.start
+            )
 
         self._workers.map(job, pieces(len(rows)))
         return binned

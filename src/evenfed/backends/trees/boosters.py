@@ -10,15 +10,13 @@ from evenfed.backends.trees import histograms, routing
 from evenfed.backends.trees.gradients import fill_terms, weigh_terms
 from evenfed.exchange import LOSS_FLOOR, Indexes, Vector
 from evenfed.exchange.boosting import Grow, Histograms
-from evenfed.exchange.forest import MOST_DEPTH, Nodes, lanes_for, leaves_of
+from evenfed.exchange.forest import MOST_DEPTH, Nodes, lanes_for
 from evenfed.metrics.scoring import Rows
 from evenfed.tasks.losses import Loss
 
 Array = np.ndarray
 _PIECE = 16_384  # rows that repay waking a thread
 _MOST_WEIGHT = 1000.0  # keeps a sum exact, and one client from being the only one
-_SAMPLE = 1000  # rows that tell which leaf is the largest
-_ROOT = np.zeros((1, 2), np.uint16)
 
 
 @dataclass(eq=False)
@@ -26,7 +24,8 @@ class _Progress:
     """Where rows stand under one booster. It only saves work: any request can be answered without it."""
 
     margins: Array  # the finished trees' sum
-    trees: int = 0
+    trees: int
+    cells: Vector  # room for its histograms, since fresh memory costs more than filling it does
     at: dict[int, Array] = field(default_factory=dict)  # each row's leaf in a growing tree, by its number
 
 
@@ -41,14 +40,16 @@ class Boosters:
         self._counts, self._training = counts, int(counts[:, 0].sum())
         self._owners = self._parts.repeat(np.tile(np.arange(len(counts), dtype=np.int32), 2))
         self._terms = np.zeros((len(target), lanes_for(width)), np.float32)
+        self._no_cells = np.zeros((0, lanes_for(width)))
         self._losses = np.empty(len(target), np.float32)
         self._known: dict[str, _Progress] = {}
-        self._rooms = [histograms.room() for _ in range(pool.threads)]
+        self._builder = histograms.Builder(binned, pool)
 
     def keep_only(self, keys: set[str]) -> None:
         self._known = {key: progress for key, progress in self._known.items() if key in keys}
 
     def grow(self, request: Grow) -> Histograms:
+        """The reply's cells are overwritten by the same booster's next round."""
         progress, clients = self._advance(request), request.clients
         with_validation = request.part != "train"
         sums = self._parts.sums(self._losses).reshape(2, -1)
@@ -73,10 +74,8 @@ class Boosters:
         repeated = key in self._known
         progress = self._known.pop(key if repeated else before, None)
         if progress is None:
-            progress = _Progress(
-                np.zeros((len(self._target), len(forest.intercept)), np.float32), len(forest)
-            )
-            fresh, depth = progress.margins, forest.depth
+            fresh, depth = np.zeros((len(self._target), len(forest.intercept)), np.float32), forest.depth
+            progress = _Progress(fresh, len(forest), self._no_cells)
 
             def start_over(span: slice) -> None:
                 room = np.empty(routing.BLOCK, np.uint16)
@@ -84,6 +83,8 @@ class Boosters:
                 routing.add_trees(binned, span.start, *trees, room, fresh[span])
 
             self._in_pieces(len(fresh), start_over)
+        elif repeated:  # the first reply may still be in use
+            progress.cells = self._no_cells
         moves: list[tuple[Nodes, int, Array, Array | None]] = []
         for tree in range(progress.trees, len(forest) + len(request.growing)):
             nodes, values = (
@@ -97,7 +98,6 @@ class Boosters:
 
         def move(span: slice) -> None:
             for nodes, levels, at, values in moves:
-                # A growing tree needs only the rows that it learns from, but they are most of them.
                 routing.descend(binned, span.start, nodes, levels, at[span])
                 if values is not None:
                     routing.add_values(values, at[span], progress.margins[span])
@@ -109,48 +109,20 @@ class Boosters:
         return progress
 
     def _histograms(self, request: Grow, progress: _Progress, count: int) -> Vector:
-        """With many rows, a tree's largest leaf is found by subtraction: all rows less its other leaves."""
-        spans, sizes, terms = request.spans(), request.bins.sizes, self._terms
-        cells = _aligned_zeros(spans[-1], terms.shape[1])
-        jobs = [
-            (progress.at[tree], nodes, -1, columns, cells[spans[place] : spans[place + 1]])
+        spans, lanes = request.spans(), self._terms.shape[1]
+        if len(progress.cells) < spans[-1]:
+            progress.cells = histograms.aligned_cells(spans[-1] * 5 // 4, lanes)
+        cells = progress.cells[: spans[-1]]
+        trees = [
+            histograms.Tree(
+                progress.at[progress.trees + place][:count],
+                nodes,
+                columns,
+                cells[slice(*spans[place : place + 2])],
+            )
             for place, (nodes, columns) in enumerate(zip(request.growing, request.columns, strict=True))
-            for tree in [progress.trees + place]
         ]
-        updates = count * sum(map(len, request.columns))
-        subtracts = len(jobs) > 2 and updates > 8 * len(cells)
-        if subtracts:
-            jobs = [(at, nodes, _largest(at[:count]), columns, own) for at, nodes, _, columns, own in jobs]
-            used = np.unique(np.concatenate(request.columns))
-            root = _aligned_zeros(sizes[used].sum(), terms.shape[1])
-            jobs.insert(1, (np.zeros(count, np.uint16), _ROOT, -1, used, root))
-        shares = 1 if updates < 100 * len(cells) else -(-self._pool.threads // 3)
-        tasks = [(job, share) for job in jobs for share in range(shares)]
-
-        def add(_: object, piece: slice) -> list[tuple[Array, Array]]:
-            work, apart = self._rooms.pop(), []
-            for (at, nodes, skipped, columns, own), share in tasks[piece]:
-                first, stop = count * share // shares, count * (share + 1) // shares
-                into = _aligned_zeros(*own.shape) if share else own
-                rows = first, terms[first:stop], at[first:stop]
-                histograms.add_rows(self._binned, *rows, nodes, skipped, columns, sizes, work, into)
-                apart += [(own, into)] * bool(share)
-            self._rooms.append(work)
-            return apart
-
-        each = [slice(task, task + 1) for task in range(len(tasks))]
-        for apart in self._pool.map(add, each if updates > 20 * _PIECE else [slice(None)]):
-            for own, into in apart:
-                own += into
-        if subtracts:
-            column_of = np.repeat(used, sizes[used])
-            for _, nodes, skipped, columns, own in jobs[:1] + jobs[2:]:
-                by_leaf = own.reshape((len(nodes) + 1) // 2, -1, own.shape[1])
-                wanted = np.zeros(len(sizes), bool)
-                wanted[columns] = True
-                by_leaf[np.searchsorted(leaves_of(nodes), skipped)] = root[wanted[column_of]] - by_leaf.sum(
-                    axis=0
-                )
+        self._builder.fill(trees, request.bins.sizes, self._terms[:count])
         return cells
 
     def _in_pieces(self, count: int, job: Callable[[slice], None]) -> None:
@@ -167,14 +139,3 @@ def _weights(request: Grow, losses: Vector, rows: Indexes) -> Vector:
     weights *= request.usual_rows / np.maximum(rows, 1) if request.usual_rows else 1
     # Single precision hides the last bits of a power, which may differ between machines.
     return np.clip(weights, 1 / _MOST_WEIGHT, _MOST_WEIGHT).astype(np.float32)
-
-
-def _largest(at: Array) -> int:
-    return int(np.bincount(at[:: len(at) // _SAMPLE + 1]).argmax())
-
-
-def _aligned_zeros(cells: int, lanes: int) -> Vector:
-    """So that no cell straddles two cache lines."""
-    room = np.zeros(cells * lanes + 8)
-    skip = -room.ctypes.data // room.itemsize % 8
-    return room[skip : skip + cells * lanes].reshape(cells, lanes)

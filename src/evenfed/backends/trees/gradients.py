@@ -27,8 +27,10 @@ def fill_terms(
     width = len(intercept)
     if type(loss) is SquaredError:
         _squared_terms(intercept[0], margins, target, terms, losses)
+    elif type(loss) is CrossEntropy and width == 1:
+        _logistic_terms(intercept[0], margins.ravel(), target, terms.ravel(), losses)
     elif type(loss) is CrossEntropy:
-        (_logistic_terms if width == 1 else _softmax_terms)(intercept, margins, target, terms, losses)
+        _softmax_terms(intercept, margins, target, terms, losses)
     else:
         outputs = (intercept + margins).astype(np.float64)
         both = np.hstack([loss.gradient(outputs, target), loss.hessian(outputs, target)])
@@ -48,38 +50,59 @@ def _squared_terms(intercept: float, margins: Array, target: Array, terms: Array
         terms[row, 0], terms[row, 1], terms[row, 2], losses[row] = 1, _rounded(error), 1, error * error / 2
 
 
+@inlined
+def _exp(x: float) -> float:
+    """For x ≤ 0, to six digits: Taylor's series at x / 64, squared six times. Unlike libm's, it vectorises."""
+    r = max(x, np.float32(-30)) * (1 / 64)
+    power = 1 + r * (1 + r * (1 / 2 + r * (1 / 6 + r * (1 / 24 + r * (1 / 120 + r * (1 / 720 + r / 5040))))))
+    for _ in range(6):
+        power *= power
+    return power
+
+
+@inlined
+def _log1p(x: float) -> float:
+    """For x from 0 to 1, as 2 artanh(x / (2 + x))."""
+    z = x / (2 + x)
+    s = z * z
+    return 2 * z * (1 + s * (1 / 3 + s * (1 / 5 + s * (1 / 7 + s * (1 / 9 + s * (1 / 11 + s * (1 / 13)))))))
+
+
 @kernel
-def _logistic_terms(intercept: Array, margins: Array, target: Array, terms: Array, losses: Array) -> None:
+def _logistic_terms(intercept: float, margins: Array, target: Array, terms: Array, losses: Array) -> None:
     for row in range(len(target)):
-        sign = np.float32(2 * target[row] - 1)
-        margin = sign * (intercept[0] + margins[row, 0])
-        small = math.exp(-abs(margin))
-        wrong = (small if margin > 0 else np.float32(1)) / (np.float32(1) + small)
-        terms[row, 0], terms[row, 1], terms[row, 2] = (
-            1,
-            _rounded(-sign * wrong),
-            _rounded(wrong * (1 - wrong)),
-        )
-        losses[row] = math.log(np.float32(1) + small) + max(-margin, np.float32(0))
+        sign = 2.0 * target[row] - 1
+        margin = sign * (intercept + margins[row])
+        small = _exp(-abs(margin))
+        wrong = (small if margin > 0 else 1.0) / (1 + small)
+        terms[4 * row], terms[4 * row + 1] = 1, _rounded(-sign * wrong)
+        terms[4 * row + 2], terms[4 * row + 3] = _rounded(wrong * (1 - wrong)), 0
+        losses[row] = _log1p(small) + max(-margin, 0.0)
 
 
 @kernel
 def _softmax_terms(intercept: Array, margins: Array, target: Array, terms: Array, losses: Array) -> None:
     width = len(intercept)
     for row in range(len(target)):
-        top, mass, truth = np.float32(-np.inf), np.float32(0), target[row]
+        top, mass, truth = np.float32(-np.inf), 0.0, target[row]
+        scores, gradients, hessians = margins[row], terms[row, 1:], terms[row, 1 + width :]
         for label in range(width):
-            top = max(top, intercept[label] + margins[row, label])
+            top = max(top, intercept[label] + scores[label])
         for label in range(width):
-            terms[row, 1 + label] = math.exp(intercept[label] + margins[row, label] - top)
-            mass += terms[row, 1 + label]
+            gradients[label] = _exp(intercept[label] + scores[label] - top)
         for label in range(width):
-            chance = terms[row, 1 + label] / mass
-            terms[row, 1 + label] = _rounded(chance - (label == truth))
-            terms[row, 1 + width + label] = _rounded(chance * (1 - chance))
+            mass += gradients[label]
+        inverse = 1 / mass
+        for label in range(width):
+            chance = gradients[label] * inverse
+            gradients[label], hessians[label] = (
+                _rounded(chance - (label == truth)),
+                _rounded(chance * (1 - chance)),
+            )
         terms[row, 0] = 1
-        own = intercept[truth] + margins[row, truth]
-        losses[row] = UNKNOWN_CLASS_LOSS if truth < 0 else math.log(mass) + (top - own)
+        losses[row] = (
+            UNKNOWN_CLASS_LOSS if truth < 0 else math.log(mass) + (top - (intercept[truth] + scores[truth]))
+        )
 
 
 @kernel

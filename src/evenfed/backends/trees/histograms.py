@@ -4,12 +4,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from evenfed.backends.cells import LANES, add_lanes
+from evenfed.backends.cells import LANES, add_lanes, clear
+from evenfed.backends.compiled.workspace import PIECE_OF_WORK, WorkerPool
 from evenfed.backends.jit import inlined, kernel
-from evenfed.exchange.forest import CHILD, MOST_DEPTH
+from evenfed.exchange.forest import CHILD, MOST_DEPTH, leaves_of
 
 Array = np.ndarray
 BLOCK = 32_768  # rows that each column takes in turn, so that its cells and their terms stay in the cache
+_UPDATES_A_CELL = 20  # from which subtraction, a pass over the cells, saves more than it costs
+_SAMPLE = 1000  # rows that tell which leaf is the largest
+_ROOT = np.zeros((1, 2), np.uint16)
 
 
 class Room(NamedTuple):
@@ -22,6 +26,81 @@ class Room(NamedTuple):
 
 def room() -> Room:
     return Room(np.zeros(2 << MOST_DEPTH, np.uint32), *np.zeros((2, BLOCK), np.uint32))
+
+
+class Tree(NamedTuple):
+    """A growing tree: each row's leaf, and its histogram by leaf, column and bin."""
+
+    at: Array
+    nodes: Array
+    columns: Array
+    cells: Array
+
+
+class Builder:
+    """Fills trees' histograms, on as many threads as that repays."""
+
+    def __init__(self, binned: Array, pool: WorkerPool) -> None:
+        self._binned, self._pool = binned, pool
+        self._rooms = [room() for _ in range(pool.threads)]
+
+    def fill(self, trees: list[Tree], sizes: Array, terms: Array) -> None:
+        """With many rows, a tree's largest leaf is found by subtraction: all rows less its other leaves."""
+        updates = len(terms) * sum(len(tree.columns) for tree in trees)
+        if len(trees) < 3 or updates < _UPDATES_A_CELL * sum(len(tree.cells) for tree in trees):
+            return self._add(trees, [-1] * len(trees), sizes, terms)
+        used = np.unique(np.concatenate([tree.columns for tree in trees]))
+        root = Tree(
+            np.zeros(len(terms), np.uint16), _ROOT, used, aligned_cells(sizes[used].sum(), terms.shape[1])
+        )
+        largest = [int(np.bincount(tree.at[:: len(terms) // _SAMPLE + 1]).argmax()) for tree in trees]
+        self._add([root, *trees], [-1, *largest], sizes, terms)
+        column_of = np.repeat(used, sizes[used])
+        for tree, leaf in zip(trees, largest, strict=True):
+            leaves, wanted = leaves_of(tree.nodes), np.bincount(tree.columns, minlength=len(sizes)) > 0
+            by_leaf = tree.cells.reshape(len(leaves), -1, terms.shape[1])
+            by_leaf[np.searchsorted(leaves, leaf)] = root.cells[wanted[column_of]] - by_leaf.sum(axis=0)
+        return None
+
+    def _add(self, trees: list[Tree], skipped: list[int], sizes: Array, terms: Array) -> None:
+        """A thread takes a tree at a time. Where there are threads to spare, a tree's rows are shared out too."""
+        count, threads = len(terms), self._pool.threads
+        shares = max(min(-(-2 * threads // max(len(trees), 1)), count // (8 * BLOCK)), 1)
+        tasks = [(*each, share) for each in zip(trees, skipped, strict=True) for share in range(shares)]
+
+        def add(_: object, piece: slice) -> list[tuple[Array, Array]]:
+            work, apart = self._rooms.pop(), []
+            for (at, nodes, columns, cells), leaf, share in tasks[piece]:
+                first, stop = count * share // shares, count * (share + 1) // shares
+                into = aligned_cells(*cells.shape) if share else cells
+                add_rows(
+                    self._binned,
+                    first,
+                    terms[first:stop],
+                    at[first:stop],
+                    nodes,
+                    leaf,
+                    columns,
+                    sizes,
+                    work,
+                    into,
+                )
+                apart += [(cells, into)] * bool(share)
+            self._rooms.append(work)
+            return apart
+
+        work = sum(count * len(tree.columns) + len(tree.cells) for tree in trees) * terms.shape[1] // LANES
+        each = [slice(task, task + 1) for task in range(len(tasks))]
+        for apart in self._pool.map(add, each if work > PIECE_OF_WORK else [slice(None)]):
+            for cells, into in apart:
+                cells += into
+
+
+def aligned_cells(count: int, lanes: int) -> Array:
+    """So that no cell straddles more cache lines than it must."""
+    spare = np.empty(count * lanes + 8)
+    skip = -spare.ctypes.data // spare.itemsize % 8
+    return spare[skip : skip + count * lanes].reshape(count, lanes)
 
 
 @kernel
@@ -37,7 +116,7 @@ def add_rows(
     work: Room,
     cells: Array,
 ) -> None:
-    """Add the rows from `first` on, which are `at` the leaves of `nodes`, but for the `skipped` leaf's."""
+    """Sum the rows from `first` on, which are `at` the leaves of `nodes`, but for the `skipped` leaf's."""
     firsts, picks, bases = work
     stride = leaves = 0
     for column in columns:
@@ -45,6 +124,7 @@ def add_rows(
     for node in range(len(nodes)):
         firsts[node] = leaves * stride
         leaves += nodes[node, CHILD] == node
+    clear(cells[: leaves * stride])
     for start in range(0, len(at), BLOCK):
         count = 0
         for row in range(start, min(start + BLOCK, len(at))):

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from evenfed.backends.compiled.model import LinearModel
 from evenfed.backends.trees import routing
-from evenfed.backends.trees.binning import Cells, fill_bins
+from evenfed.backends.trees.binning import Cells, cells_of, fill_bins
 from evenfed.backends.trees.export import readable_trees
 from evenfed.backends.trees.gradients import tree_width
 from evenfed.data.encoder import Encoder
@@ -52,7 +52,7 @@ class TreesModel(LinearModel):
         self.columns = named if schema.kind == "table" else tuple(f"x{place}" for place in range(count))
         self._marks = np.full(count, -1)
         self._marks[list(encoder.flagged)] = count + np.arange(len(encoder.flagged))
-        mean, gain = np.array(encoder.mean), np.array(encoder.gain)
+        mean, gain = np.array(encoder.mean, np.float64), np.array(encoder.gain, np.float64)
         spreads = np.divide(1, gain, out=np.zeros(count), where=gain > 0)
         self.centres: Vector = np.zeros(count) if encoder.standardize else mean  # of the encoded numbers
         self.spreads: Vector = 1.0 * (gain > 0) if encoder.standardize else spreads
@@ -151,7 +151,7 @@ class TreesModel(LinearModel):
         return self.mixed(trees.share, linear, margins)
 
     def cells(self, inputs: Inputs) -> Cells:
-        return Cells(inputs.values, inputs.codes, self._marks)
+        return cells_of(inputs.values, inputs.codes, self._marks)
 
     def margins(
         self,

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from evenfed.backends.cells import add_terms
+from evenfed.backends.cells import add_terms, clear
 from evenfed.backends.compiled.workspace import WorkerPool, cut
 from evenfed.backends.jit import kernel
 from evenfed.backends.splitting import Splitter, split_leaves, splitter
@@ -90,7 +90,7 @@ class OwnRows:
         nodes[..., CHILD] = np.arange(OWN_NODES)
         values, lanes = np.zeros((*nodes.shape[:3], self._width), np.float32), self._terms.shape[1]
         how = splitter(bins.sizes, len(bins.edges), self._width, OWN_FEWEST_ROWS, OWN_L2)
-        cells = np.zeros((int(bins.sizes.sum()) << (OWN_DEPTH - 1), lanes))
+        cells = histograms.aligned_cells(int(bins.sizes.sum()) << (OWN_DEPTH - 1), lanes)
         room = _Room(histograms.room(), cells, np.zeros((OWN_NODES, lanes)), np.zeros(OWN_NODES))
         for tree in range(trees):
             self._fill_terms(np.zeros(self._width, np.float32))
@@ -125,17 +125,14 @@ def _own_leaves(
     own: Array,
 ) -> None:
     """Each client's steps for one tree: on its intercept, and then on the leaves, unless `own` is empty."""
-    width, lanes, whole = shared.shape[1], terms.shape[1], len(shared)
+    width, whole = shared.shape[1], len(shared)
     for client in range(len(bounds) - 1):
         first, stop = bounds[client], bounds[client + 1]
-        for node in range(0 if len(own) else whole, whole + 1):
-            for lane in range(lanes):
-                room[node, lane] = 0
+        clear(room[0 if len(own) else whole :])
         for row in range(first, stop):
             add_terms(room, np.int64(at[row]) if len(own) else whole, terms, row)
         for node in range(whole if len(own) else 0):
-            for lane in range(lanes):
-                room[whole, lane] += room[node, lane]
+            add_terms(room, whole, room, node)
         for output in range(width):
             shift = -step * room[whole, 1 + output] / (room[whole, 1 + width + output] + intercept_l2)
             intercepts[client, output] += shift
@@ -165,18 +162,13 @@ def _own_tree(
     values: Array,
 ) -> None:
     """Grow a tree at each client, and add it to that client's outputs."""
-    stride, cells, totals, width = 0, room.cells, room.totals, how.width
-    for column in columns:
-        stride += how.sizes[column]
+    cells, totals, width = room.cells, room.totals, how.width
     for client in range(len(bounds) - 1):
         first, stop, tree, count = bounds[client], bounds[client + 1], nodes[client], np.int64(1)
         reached, own = at[first:stop], terms[first:stop]
         for row in range(len(reached)):
             reached[row] = 0
         for level in range(OWN_DEPTH):
-            for cell in range((count + 1) // 2 * stride):
-                for lane in range(cells.shape[1]):
-                    cells[cell, lane] = 0
             sizes, none = how.sizes, np.int64(-1)
             histograms.add_rows(
                 binned, offset + first, own, reached, tree[:count], none, columns, sizes, room.rows, cells
