@@ -120,7 +120,7 @@ class LinearSearch:
         simplest, others = self._explore(given, baseline, paths, "Choosing q", STRESSED)
         chosen = choice.choose(simplest, others, options.max_drop)
         if self.clients > 1:
-            self.reasons.append(explain_shared(chosen, simplest, others, options.max_drop))
+            self.reasons.append(explain_shared(chosen, simplest, others, options.max_drop, not others))
         return chosen
 
     def _explore(

@@ -105,7 +105,7 @@ class NetworkSearch:
         simplest, baseline = self.tried[0], self.tried[objectives.index(self.plain)]
         others = [one for one in self.tried[1:] if one.objective in rivals]
         chosen = choose(simplest, others, options.max_drop)
-        self.fitted.reasons.append(explain_shared(chosen, simplest, others, options.max_drop))
+        self.fitted.reasons.append(explain_shared(chosen, simplest, others, options.max_drop, not others))
         if not affordable(chosen, baseline, options.max_drop):
             self.fitted.warnings.append(too_costly(options.max_drop))
         return chosen, baseline

@@ -9,10 +9,10 @@ ONE_CLIENT = "There is one client, so it was trained on its own: fairness needs 
 
 
 def explain_shared(
-    chosen: Candidate, simpler: Candidate, others: Sequence[Candidate], max_drop: float
+    chosen: Candidate, simpler: Candidate, others: Sequence[Candidate], max_drop: float, given: bool
 ) -> str:
     """Why the shared model has its q and weighting."""
-    if not others:
+    if given:
         return f"{_named(chosen)} was given, so nothing else was tried."
     if chosen is not simpler:
         evidence = _evidence(chosen, simpler, STRESSED)

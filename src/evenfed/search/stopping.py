@@ -10,20 +10,25 @@ from evenfed.search.choice import Candidate
 
 PATIENCE = 15  # trees
 _MORE_TREES = 1.2
-_FIRST_LOOK, _LOOKS_APART = 10, 5  # trees
+_LOOKS_APART = 5  # trees
+_MOST_TRAILING = 4  # looks in a row
 
 
 class Stopped(Booster):
     """It trains until its validation loss has stopped falling, unless its number of trees is `fixed`.
 
-    One that challenges a `rival` for the worst served also ends once clients are alike, or once it trails.
+    One that challenges a `rival` for the worst served also ends once it has long been of no use: clients
+    were alike under the rival, or its stressed loss was no lower at the same number of trees.
     """
 
-    saved = (*Booster.saved, "trailing")
+    saved = (*Booster.saved, "looks", "trailing")
 
     def __init__(self, *arguments: Any, fixed: bool, rival: "Stopped | None" = None) -> None:
         super().__init__(*arguments)
         self._fixed, self._rival, self.trailing = fixed, rival, 0
+        self.looks: dict[
+            int, tuple[float, bool]
+        ] = {}  # by trees: the stressed loss, and if clients are uneven
 
     @property
     def trees(self) -> int:
@@ -37,20 +42,20 @@ class Stopped(Booster):
 
     def has_enough(self) -> bool:
         scored = len(self.curve) - 1
-        if self._rival and not self._rival.done and scored >= _FIRST_LOOK and scored % _LOOKS_APART == 0:
-            ours, theirs = self._candidate(), self._rival._candidate()
-            self.trailing = self.trailing + 1 if ours.criterion() >= theirs.criterion() else 0
-            if not theirs.uneven or self.trailing * _LOOKS_APART >= PATIENCE:
-                return True
+        if scored and scored % _LOOKS_APART == 0:
+            losses, squares = self.validation.T
+            seen = Candidate(
+                self.objective, losses, Tally("loss", self.held_out, losses, losses, loss_squares=squares)
+            )
+            self.looks[scored] = seen.criterion(), bool(seen.uneven)
+            if self._rival and scored in self._rival.looks:
+                theirs, uneven = self._rival.looks[scored]
+                self.trailing = 0 if uneven and seen.criterion() < theirs else self.trailing + 1
+        if self.trailing == _MOST_TRAILING:
+            return True
         if self._fixed:
             return not self.growing
         return scored == self.growth.trees or scored - self.trees >= PATIENCE
-
-    def _candidate(self) -> Candidate:
-        losses, squares = self.validation.T
-        return Candidate(
-            self.objective, np.zeros(0), Tally("loss", self.held_out, losses, losses, loss_squares=squares)
-        )
 
 
 class Follower(Booster):

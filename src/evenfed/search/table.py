@@ -15,7 +15,7 @@ from evenfed.options import TrainOptions
 from evenfed.search import choice
 from evenfed.search.choice import EVEN, Candidate
 from evenfed.search.growth import MOST_ROUNDS, Sizes
-from evenfed.search.linear import LinearSearch, unused_options
+from evenfed.search.linear import LinearChoice, LinearSearch, unused_options
 from evenfed.search.reasons import ONE_CLIENT, explain_model, too_costly
 from evenfed.search.solver import Solver
 from evenfed.search.trees import TreeSearch
@@ -31,47 +31,27 @@ def choose_model(engine: Engine, options: TrainOptions) -> Fitted:
             linear.run(), model_reason=f"The model is linear, and trees were not tried: {obstacle}."
         )
     sizes.check()
-    own, trees = linear.choose(), TreeSearch(engine, options, sizes, together=False)
-    baseline, shared = trees.choose_shared()
-    personal, alone = trees.choose_personal(shared, baseline)
-    both = _with_linear(own.shared.model, shared.model)
-    start = replace(personal.fit, proximal=own.personal.strength, anchor=own.personal.anchor or 1.0)
-    simplest, *blends = _try(
-        trees, both, [replace(start, share=share) for share in (0.0, *SHARES)], shared.objective
-    )
-    chosen = choice.choose_blend(simplest, blends, options.max_drop)
-    share = chosen.fit.share
-    if not share:
+    name, own = next(iter(engine.backend.task.losses)), linear.choose()
+    trees = TreeSearch(engine, options, sizes, together=False)
+    baseline, shared = trees.boost()
+    personal, alone = trees.follow(shared, baseline), None
+    simplest, blends, chosen = _mix(trees, own, personal)
+    if chosen is not simplest:  # trees pay, so the rest of their choices are worth the time
+        shared, earlier = trees.choose_shared(), personal
+        personal, alone = trees.choose_personal(shared, baseline)
+        if personal is not earlier:
+            simplest, blends, chosen = _mix(trees, own, personal)
+    if not (share := chosen.fit.share):
         fitted = linear.finish(own)
     else:
-        fitted = linear.refit(own)
-        if share == 1:
-            fitted.reasons = [ONE_CLIENT] * (trees.clients == 1)
-        fitted = _with_trees(fitted, trees, shared.objective, share)
-        by_itself = [LocalFit(share=0.0, proximal=own.alone_penalty)] if own.alone_penalty else []
-        if alone and by_itself:
-            by_itself += [replace(alone.fit, share=one, proximal=own.alone_penalty) for one in (0.5, 1.0)]
-            by_itself = [
-                min(
-                    _try(trees, shared.model, by_itself, shared.objective),
-                    key=lambda one: one.criterion(EVEN),
-                ).fit
-            ]
-        _finish_at_clients(engine, fitted, chosen.fit, by_itself)
-    used = (
-        [own.shared, own.personal] * (share < 1)
-        + [shared, personal] * (share > 0)
-        + [chosen] * (0 < share < 1)
-    )
-    name = next(iter(engine.backend.task.losses))
+        fitted = _with_trees(linear.refit(own), trees, shared.objective, share)
+        _finish_at_clients(engine, fitted, chosen.fit, _best_alone(trees, shared, alone, own.alone_penalty))
+        parts = [(shared, baseline), *[(own.shared, own.baseline)] * (share < 1)]
+        if not all(choice.affordable(*part, options.max_drop) for part in parts):
+            fitted.warnings.append(too_costly(options.max_drop))
+    used = [chosen, *[own.shared, own.personal] * (share < 1), *[shared, personal] * (share > 0)]
     listed = (name, linear.tried), ("trees", trees.tried), ("blend", blends[:-1])
     fitted.candidates = [one.entry(model, one in used) for model, tried in listed for one in tried]
-    is_cheap = [
-        choice.affordable(own.shared, own.baseline, options.max_drop) or share == 1,
-        choice.affordable(shared, baseline, options.max_drop) or share == 0,
-    ]
-    if share and not all(is_cheap):
-        fitted.warnings.append(too_costly(options.max_drop))
     fitted.model_reason = explain_model(name, chosen, simplest, fitted.settings.get("trees", 0))
     return fitted
 
@@ -97,7 +77,8 @@ def fit_trees(engine: Engine, options: TrainOptions) -> Fitted:
     if obstacle or not is_open:
         trees.refit(trees.given, [linear])
         return _with_trees(replace(fitted, model=linear.model), trees, trees.given, 1.0)
-    baseline, shared = trees.choose_shared([linear])
+    baseline, _ = trees.boost([linear])
+    shared = trees.choose_shared()
     personal, alone = trees.choose_personal(shared, baseline)
     fitted = _with_trees(replace(fitted, model=linear.model), trees, shared.objective, 1.0)
     _finish_at_clients(engine, fitted, personal.fit, [alone.fit] if alone else [])
@@ -115,6 +96,27 @@ def _obstacle(engine: Engine, linear: LinearSearch, sizes: Sizes) -> str | None:
     if sizes.is_heavy:
         return "so many columns and classes would make them slow, though --model trees grows them"
     return None
+
+
+def _mix(
+    trees: TreeSearch, own: LinearChoice, of_trees: Candidate
+) -> tuple[Candidate, list[Candidate], Candidate]:
+    """The linear model, its mixes with the trees, and the choice among them. Each has its personal models."""
+    start = replace(of_trees.fit, proximal=own.personal.strength, anchor=own.personal.anchor or 1.0)
+    fits = [replace(start, share=share) for share in (0.0, *SHARES)]
+    both = _with_linear(own.shared.model, of_trees.model)
+    simplest, *blends = _try(trees, both, fits, of_trees.objective)
+    return simplest, blends, choice.choose_blend(simplest, blends, trees.options.max_drop)
+
+
+def _best_alone(
+    trees: TreeSearch, shared: Candidate, alone: Candidate | None, penalty: float | None
+) -> list[LocalFit]:
+    """Clients that train alone get the same choice of a linear model, trees or a blend."""
+    if penalty is None or alone is None:
+        return [LocalFit(share=0.0, proximal=penalty)] * (penalty is not None)
+    fits = [replace(alone.fit, share=share, proximal=penalty) for share in (0.0, *SHARES)]
+    return [min(_try(trees, shared.model, fits, shared.objective), key=lambda one: one.criterion(EVEN)).fit]
 
 
 def _with_linear(linear: Vector, model: Vector) -> Vector:
@@ -143,6 +145,8 @@ def _with_trees(linear: Fitted, trees: TreeSearch, objective: Objective, share: 
         settings |= {"tree_share": share}
         linear_reasons = [one if one == ONE_CLIENT else f"Linear model: {one}" for one in linear_reasons]
         reasons = [f"Trees: {one}" for one in reasons]
+    elif linear.baseline is not None:  # the linear search's reasons are about a model that is not used
+        linear_reasons = [one for one in linear_reasons if one == ONE_CLIENT]
     gains = ours.importances / max(ours.importances.sum(), 1e-300)
     baseline = linear.model if linear.baseline is None or share == 1 else linear.baseline
     return replace(

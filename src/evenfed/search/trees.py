@@ -22,12 +22,13 @@ from evenfed.search.linear import panel_of
 from evenfed.search.reasons import explain_own, explain_shared
 from evenfed.search.stopping import Follower, Stopped
 
-Q_VALUE = 1.0
+Q_VALUE = 1.0  # a larger one gained nothing on real tables
 # Each path has the fits that are always tried, and bolder ones for when the last of those did best.
 INTERCEPTS = (LocalFit(intercept_l2=300.0), LocalFit(intercept_l2=30.0)), (LocalFit(intercept_l2=3.0),)
 LEAF_L2S = (300.0, 30.0), (3.0, 0.3)
 OWN_TREES = (5, 15), (40, 100)
 MOST_PERSONAL_BYTES = 2**28
+_MORE_LEAVES = 1.5  # in a refit
 _FEWEST_OWN_ROWS = 20  # of the median client, for trees of its own
 _UNGUIDED_TREES = 50
 
@@ -53,7 +54,9 @@ class TreeSearch:
         self.given = Objective(options.q or 0.0, options.weighting or "size")
         self.tried: list[Candidate] = []
         self.reasons: list[str] = []
-        self._counts: dict[Objective, int] = {}
+        self._boosters: dict[Objective, Stopped] = {}
+        self._found: dict[Objective, Candidate] = {}
+        self._followed: dict[Candidate, list[Candidate]] = {}
         self._refits: dict[Objective, Booster] = {}
         model: Any = engine.model
         clients = np.flatnonzero(engine.roster.rows("train"))
@@ -64,89 +67,57 @@ class TreeSearch:
     def challengers(self) -> list[Objective]:
         options, rows = self.options, self.engine.roster.rows("train")
         unequal = options.weighting is None and len(np.unique(rows[rows > 0])) > 1
-        q = Q_VALUE if options.q is None else options.q
-        found = [
-            Objective(q, weighting)
-            for weighting in (("size", "uniform") if unequal else (self.given.weighting,))
-        ]
+        weightings = ("size", "uniform") if unequal else (self.given.weighting,)
+        found = [Objective(Q_VALUE if options.q is None else options.q, one) for one in weightings]
         return [objective for objective in found if objective != self.given and self.clients > 1]
 
-    def choose_shared(self, beside: Sequence[Learner] = ()) -> tuple[Candidate, Candidate]:
-        """The baseline and the chosen forest, on training rows. Other learners may run `beside` them."""
-        engine, growth, fixed = self.engine, self.growth, self.sizes.given.trees is not None
-        first = Stopped(engine, self.given, growth, "train", "Boosting", fixed=fixed)
-        boosters = [
-            first,
-            *(
-                Stopped(engine, one, growth, "train", None, fixed=fixed, rival=first)
-                for one in self.challengers()
-            ),
-        ]
-        if self.given != Objective():
-            boosters.append(Stopped(engine, Objective(), growth, "train", None, fixed=fixed))
-        if self._together:
-            self._refits = {
-                one.objective: Follower(engine, one.objective, growth, ALL_ROWS, None, leader=one)
-                for one in boosters
-            }
-        engine.run([*boosters, *self._refits.values(), *beside], "Boosting", growth.trees + growth.depth)
-        boosters = [one for one in boosters if not fixed or one.trees == growth.trees]
-        self._counts = {one.objective: one.refit_trees for one in boosters}
-        models = [
-            self.model.join(engine.initial(), Trees(1.0, growth.bins, one.forest.first(one.trees)))
-            for one in boosters
-        ]
-        tallies = engine.ask([Evaluate(model, against=models[0]) for model in models], stage="Boosting")
-        found = {
-            one.objective: Candidate(one.objective, *each)
-            for one, *each in zip(boosters, models, tallies, strict=True)
-        }
-        self.tried += found.values()
-        others = [found[objective] for objective in self.challengers() if objective in found]
-        chosen = choice.choose(found[self.given], others, self.options.max_drop)
-        if self.clients > 1 and (others or not self.challengers()):
-            self.reasons.append(explain_shared(chosen, found[self.given], others, self.options.max_drop))
-        return found[Objective()], chosen
+    def boost(self, beside: Sequence[Learner] = ()) -> tuple[Candidate, Candidate]:
+        """The baseline's forest and the given objective's, on training rows. Other learners run `beside`."""
+        self._boost([self.given, Objective(), *self.challengers() * self._together], beside)
+        return self._found[Objective()], self._found[self.given]
+
+    def choose_shared(self) -> Candidate:
+        """The forest of the best q and weighting."""
+        simplest, challengers = self._found[self.given], self.challengers()
+        if challengers and simplest.uneven and not self._together:
+            self._boost(challengers)
+        others = [self._found[objective] for objective in challengers if objective in self._found]
+        chosen = choice.choose(simplest, others, self.options.max_drop)
+        if self.clients > 1:
+            self.reasons.append(
+                explain_shared(chosen, simplest, others, self.options.max_drop, not challengers)
+            )
+        return chosen
+
+    def follow(self, shared: Candidate, baseline: Candidate) -> Candidate:
+        """The choice among personal intercepts and leaves, which are quick to try."""
+        return self._choose(shared, baseline, self._followers(shared))
 
     def choose_personal(self, shared: Candidate, baseline: Candidate) -> tuple[Candidate, Candidate | None]:
         """The choice of personal models, and the trees that serve clients best when they train alone."""
-        if self.clients == 1:
-            return shared, None
-        forest, width = self.model.trees(shared.model).forest, self.model.tree_width
-        rows, most = self.engine.roster.rows(ALL_ROWS), MOST_PERSONAL_BYTES / self.clients
-        own_bytes = OWN_TREES[-1][-1] * OWN_NODES * (2 * NODE_SIZE + 4 * width)
-        can_grow = own_bytes <= most and np.median(rows[rows > 0]) >= _FEWEST_OWN_ROWS
-        wanted, paths = self.options.personalize is not False, list[Path]()
-        if wanted:
-            paths.append(INTERCEPTS)
-        if wanted and len(forest.leaves) * width * 4 <= most:
-            paths.append(_path(LocalFit(intercept_l2=30.0), "leaf_l2", LEAF_L2S))
-        if can_grow:
-            paths.append(_path(LocalFit(alone=True), "own_trees", OWN_TREES))
-        others = self._explore(shared, paths)
-        alone = min(
-            (one for one in others if one.fit.alone), key=lambda one: one.criterion(EVEN), default=None
-        )
-        if not wanted:
-            return shared, alone
-        sampled, reference = shared.among(self.panel), baseline.among(self.panel)
-
-        def best() -> Candidate:
-            return choice.choose_personal(sampled, others, reference, self.options.max_drop)
-
-        if can_grow:
-            followed = [one for one in others if not one.fit.alone]
-            start = choice.choose_personal(sampled, followed, reference, self.options.max_drop).fit
-            others += self._explore(shared, [_path(start, "own_trees", OWN_TREES)])
-        self.tried += others
-        chosen = best()
-        self.reasons.append(explain_own(chosen, sampled))
-        return shared if chosen is sampled else chosen, alone
+        rows, others, alone = self.engine.roster.rows(ALL_ROWS), self._followers(shared), None
+        own_bytes = OWN_TREES[-1][-1] * OWN_NODES * (2 * NODE_SIZE + 4 * self.model.tree_width)
+        if (
+            1 < self.clients <= MOST_PERSONAL_BYTES / own_bytes
+            and np.median(rows[rows > 0]) >= _FEWEST_OWN_ROWS
+        ):
+            starts = [LocalFit(alone=True), *[self.follow(shared, baseline).fit] * bool(others)]
+            grown = self._explore(shared, [_path(start, "own_trees", OWN_TREES) for start in starts])
+            alone = min((one for one in grown if one.fit.alone), key=lambda one: one.criterion(EVEN))
+            others += grown * bool(others)
+        chosen = self._choose(shared, baseline, others)
+        if others:
+            self.tried += others
+            self.reasons.append(explain_own(chosen, chosen if chosen is shared else shared.among(self.panel)))
+        return chosen, alone
 
     def refit(self, objective: Objective, beside: Sequence[Learner] = ()) -> tuple[Refit, Refit]:
         """This objective's forest and the baseline's, on all rows that may be learned from."""
         usual = self.sizes.given.trees or min(_UNGUIDED_TREES, self.growth.trees)
-        counts = {one: self._counts.get(one, usual) for one in (objective, Objective())}
+        counts = {
+            one: self._boosters[one].refit_trees if self._boosters else usual
+            for one in (objective, Objective())
+        }
         if not self._refits:
             for place, (one, count) in enumerate(counts.items()):
                 stage = None if place else "Refitting the trees"
@@ -164,6 +135,45 @@ class TreeSearch:
             )
 
         return kept(objective), kept(Objective())
+
+    def _boost(self, objectives: Sequence[Objective], beside: Sequence[Learner] = ()) -> None:
+        engine, growth, fixed = self.engine, self.growth, self.sizes.given.trees is not None
+        label, boosters = "Choosing q for trees" if self._found else "Boosting", list[Stopped]()
+        for objective in dict.fromkeys(objectives):
+            rival = self._boosters[self.given] if objective in self.challengers() else None
+            stage = None if boosters else label
+            boosters.append(Stopped(engine, objective, growth, "train", stage, fixed=fixed, rival=rival))
+            self._boosters[objective] = boosters[-1]
+        if self._together:
+            self._refits = {
+                one.objective: Follower(engine, one.objective, growth, ALL_ROWS, None, leader=one)
+                for one in boosters
+            }
+        engine.run([*boosters, *self._refits.values(), *beside], label)
+        if not (boosters := [one for one in boosters if not fixed or one.trees == growth.trees]):
+            return
+        forests = (Trees(1.0, growth.bins, one.forest.first(one.trees)) for one in boosters)
+        models = [self.model.join(engine.initial(), trees) for trees in forests]
+        against = self._found[self.given].model if self._found else models[0]
+        tallies = engine.ask([Evaluate(model, against=against) for model in models], stage=label)
+        for booster, model, tally in zip(boosters, models, tallies, strict=True):
+            self._found[booster.objective] = Candidate(booster.objective, model, tally)
+            self.tried.append(self._found[booster.objective])
+
+    def _followers(self, shared: Candidate) -> list[Candidate]:
+        if self.clients == 1 or self.options.personalize is False:
+            return []
+        if shared not in self._followed:
+            leaves = len(self.model.trees(shared.model).forest.leaves) * _MORE_LEAVES
+            fit_in_memory = self.clients * leaves * self.model.tree_width * 4 <= MOST_PERSONAL_BYTES
+            paths = [INTERCEPTS, *[_path(INTERCEPTS[0][-1], "leaf_l2", LEAF_L2S)] * fit_in_memory]
+            self._followed[shared] = self._explore(shared, paths)
+        return list(self._followed[shared])
+
+    def _choose(self, shared: Candidate, baseline: Candidate, others: Sequence[Candidate]) -> Candidate:
+        sampled = shared.among(self.panel)
+        chosen = choice.choose_personal(sampled, others, baseline.among(self.panel), self.options.max_drop)
+        return shared if chosen is sampled else chosen
 
     def _explore(self, shared: Candidate, paths: Sequence[Path]) -> list[Candidate]:
         found = self._try(shared, [fit for first, _ in paths for fit in first])

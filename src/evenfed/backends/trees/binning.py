@@ -37,7 +37,7 @@ def _rank(cells: Cells, rows: Array, column: int, points: Array) -> None:
         half = np.uint32(max(span >> 1, 1))
         for place in range(len(rows)):
             ranks[place] += half * np.uint32(points[np.uint32(ranks[place] + half - 1)] < block[place])
-        span -= half
+        span -= int(half)
     for place in range(len(rows)):
         ranks[place] = 0 if mark >= 0 and cells.values[rows[place], mark] != 0 else ranks[place] + 1
 

@@ -52,8 +52,8 @@ def _squared_terms(intercept: float, margins: Array, target: Array, terms: Array
 
 @inlined
 def _exp(x: float) -> float:
-    """For x ≤ 0, to six digits: Taylor's series at x / 64, squared six times. Unlike libm's, it vectorises."""
-    r = max(x, np.float32(-30)) * (1 / 64)
+    """For x ≤ 0, to six digits: Taylor's series at x / 64, squared six times. It vectorises."""
+    r = max(x, -30.0) * (1 / 64)
     power = 1 + r * (1 + r * (1 / 2 + r * (1 / 6 + r * (1 / 24 + r * (1 / 120 + r * (1 / 720 + r / 5040))))))
     for _ in range(6):
         power *= power

@@ -10,7 +10,9 @@ from evenfed.backends.jit import inlined, kernel
 from evenfed.exchange.forest import CHILD, MOST_DEPTH, leaves_of
 
 Array = np.ndarray
-BLOCK = 32_768  # rows that each column takes in turn, so that its cells and their terms stay in the cache
+# Each pair of columns takes a block of rows in turn. Its cells must repay being fetched, and the rows' terms
+# should stay in the cache.
+_ROWS_A_LEAF, _SMALLEST_BLOCK, _LARGEST_BLOCK = 2048, 16_384, 262_144
 _UPDATES_A_CELL = 20  # from which subtraction, a pass over the cells, saves more than it costs
 _SAMPLE = 1000  # rows that tell which leaf is the largest
 _ROOT = np.zeros((1, 2), np.uint16)
@@ -25,7 +27,7 @@ class Room(NamedTuple):
 
 
 def room() -> Room:
-    return Room(np.zeros(2 << MOST_DEPTH, np.uint32), *np.zeros((2, BLOCK), np.uint32))
+    return Room(np.zeros(2 << MOST_DEPTH, np.uint32), *np.empty((2, _LARGEST_BLOCK), np.uint32))
 
 
 class Tree(NamedTuple):
@@ -63,9 +65,9 @@ class Builder:
         return None
 
     def _add(self, trees: list[Tree], skipped: list[int], sizes: Array, terms: Array) -> None:
-        """A thread takes a tree at a time. Where there are threads to spare, a tree's rows are shared out too."""
+        """A thread takes a tree at a time, or a share of its rows where threads are to spare."""
         count, threads = len(terms), self._pool.threads
-        shares = max(min(-(-2 * threads // max(len(trees), 1)), count // (8 * BLOCK)), 1)
+        shares = max(min(-(-2 * threads // max(len(trees), 1)), count // _LARGEST_BLOCK), 1)
         tasks = [(*each, share) for each in zip(trees, skipped, strict=True) for share in range(shares)]
 
         def add(_: object, piece: slice) -> list[tuple[Array, Array]]:
@@ -125,9 +127,10 @@ def add_rows(
         firsts[node] = leaves * stride
         leaves += nodes[node, CHILD] == node
     clear(cells[: leaves * stride])
-    for start in range(0, len(at), BLOCK):
+    block = min(max(_ROWS_A_LEAF * leaves, _SMALLEST_BLOCK), _LARGEST_BLOCK)
+    for start in range(0, len(at), block):
         count = 0
-        for row in range(start, min(start + BLOCK, len(at))):
+        for row in range(start, min(start + block, len(at))):
             node = at[np.uint64(row)]
             picks[np.uint64(count)], bases[np.uint64(count)] = row, firsts[node]
             count += node != skipped

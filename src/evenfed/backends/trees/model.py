@@ -52,10 +52,11 @@ class TreesModel(LinearModel):
         self.columns = named if schema.kind == "table" else tuple(f"x{place}" for place in range(count))
         self._marks = np.full(count, -1)
         self._marks[list(encoder.flagged)] = count + np.arange(len(encoder.flagged))
-        mean, gain = np.array(encoder.mean, np.float64), np.array(encoder.gain, np.float64)
-        spreads = np.divide(1, gain, out=np.zeros(count), where=gain > 0)
-        self.centres: Vector = np.zeros(count) if encoder.standardize else mean  # of the encoded numbers
-        self.spreads: Vector = 1.0 * (gain > 0) if encoder.standardize else spreads
+        gain = np.array(encoder.gain)
+        scales = np.where(gain > 0, gain, np.inf)
+        # Of the encoded numbers.
+        self.centres: np.ndarray = np.zeros(count) if encoder.standardize else np.array(encoder.mean)
+        self.spreads: np.ndarray = 1.0 * (gain > 0) if encoder.standardize else 1 / scales
 
     def join(self, linear: Vector, trees: Trees) -> Vector:
         arrays = _arrays(trees)
