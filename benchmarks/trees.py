@@ -56,7 +56,8 @@ def errors(data: evenfed.Federation, said: np.ndarray) -> np.ndarray:
 
 def pooled(data: evenfed.Federation, seed: int) -> np.ndarray:
     """LightGBM's predictions for the test rows, with the client as a category."""
-    x = np.column_stack([data.features.values, data.features.codes, data.owners])
+    codes = np.where(data.features.codes < 0, np.nan, data.features.codes)
+    x = np.column_stack([data.features.values, codes, data.owners])
     categories = list(range(data.features.values.shape[1], x.shape[1]))
     classes = len(data.classes or ())
     goal = {0: {"objective": "l2"}, 2: {"objective": "binary"}}

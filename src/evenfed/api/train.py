@@ -57,7 +57,9 @@ def train_source(
     job = describe_job(options, fingerprint(federation), reading) if output else {}
 
     def run_once(checkpoint: Checkpoint | None) -> Run:
-        usual = None if options.backend == "flower" else "auto"
+        # A job of format 1 was begun when a table's default model was linear.
+        stays_linear = options.backend == "flower" or (checkpoint and checkpoint.job_format == 1)
+        usual = None if stays_linear else "auto"
         validates = needs_validation(options)
         clients = local_clients(
             federation, options, need_validation=validates, progress=progress, usual=usual

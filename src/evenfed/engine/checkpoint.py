@@ -32,6 +32,7 @@ class Checkpoint:
 
     def __init__(self, folder: Path, seconds_apart: float | None = None) -> None:
         self.folder = folder
+        self.job_format: int | None = None  # of the job that is carried on, whose defaults may be older
         self.has_personal = False  # the call under way has changed clients' personal models
         self._seconds_apart = SECONDS_APART if seconds_apart is None else seconds_apart
         self._next = monotonic() + self._seconds_apart

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from evenfed.exchange.checks import NEGATIVE_LOSS, WRONG_COUNT, InvalidReply, expect_list
 from evenfed.exchange.evaluation import check_tally
-from evenfed.exchange.forest import Bins, Forest, Nodes, lanes_for, leaves_of
+from evenfed.exchange.forest import MOST_DEPTH, Bins, Forest, Nodes, lanes_for, leaves_of
 from evenfed.exchange.request import CohortRequest, Listed, Request, Setup, Summed
 from evenfed.exchange.roster import ALL_ROWS, Indexes, Part, Roster, Vector
 from evenfed.metrics.tallies import Tally, join
@@ -128,7 +128,7 @@ class Grow(CohortRequest):
         return (
             self.part in ("train", ALL_ROWS)
             and model.damage(self.bins, saplings) is None
-            and all(2 * len(leaves_of(nodes)) == len(nodes) + 1 for nodes in self.growing)
+            and all(2 * len(leaves_of(nodes)) == len(nodes) + 1 <= 2 << MOST_DEPTH for nodes in self.growing)
             and all(columns.dtype == np.int64 and np.isin(columns, every).all() for columns in self.columns)
         )
 

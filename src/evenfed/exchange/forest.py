@@ -1,13 +1,13 @@
 """Boosted trees as plain arrays, and the bins that they split on."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from evenfed.exchange.roster import Indexes
+from evenfed.exchange.roster import Indexes, Vector
 from evenfed.packing import message
 
 MOST_BINS, MOST_DEPTH = 256, 10
@@ -58,11 +58,12 @@ class Forest:
     nodes: Nodes  # tree after tree; children are counted from their tree's root
     values: NDArray[np.float32]  # (nodes, outputs)
     starts: Indexes  # each tree's root, and the end
+    rates: Vector  # the learning rate that each tree's values include
 
     @classmethod
     def empty(cls, width: int) -> "Forest":
         nodes, values = np.zeros((0, NODE_SIZE), np.uint16), np.zeros((0, width), np.float32)
-        return cls(np.zeros(width, np.float32), nodes, values, np.zeros(1, np.int64))
+        return cls(np.zeros(width, np.float32), nodes, values, np.zeros(1, np.int64), np.zeros(0))
 
     def __len__(self) -> int:
         return len(self.starts) - 1
@@ -73,11 +74,15 @@ class Forest:
 
     def first(self, trees: int) -> "Forest":
         end = self.starts[trees]
-        return Forest(self.intercept, self.nodes[:end], self.values[:end], self.starts[: trees + 1])
+        return Forest(
+            self.intercept, self.nodes[:end], self.values[:end], self.starts[: trees + 1], self.rates[:trees]
+        )
 
-    def plus(self, nodes: Nodes, values: NDArray[np.float32]) -> "Forest":
+    def plus(self, nodes: Nodes, values: NDArray[np.float32], rate: float = 1.0) -> "Forest":
         nodes, values = np.concatenate([self.nodes, nodes]), np.concatenate([self.values, values])
-        return replace(self, nodes=nodes, values=values, starts=np.append(self.starts, len(nodes)))
+        return Forest(
+            self.intercept, nodes, values, np.append(self.starts, len(nodes)), np.append(self.rates, rate)
+        )
 
     @cached_property
     def leaves(self) -> Indexes:
@@ -106,6 +111,7 @@ class Forest:
             and _is(self.nodes, np.uint16, None, NODE_SIZE)
             and _is(self.values, np.float32, len(self.nodes), width)
             and _is(self.starts, np.int64, None)
+            and _is(self.rates, np.float64, len(self.starts) - 1)
             and self.starts[:1].tolist() + self.starts[-1:].tolist() == [0, len(self.nodes)]
             and (self.starts[1:] > self.starts[:-1]).all()
         ):
@@ -141,15 +147,10 @@ class Trees:
     forest: Forest
 
 
-def learning_rate(tree: int) -> float:
-    """It rises: noisy rows stop early and need short steps, and rows that keep on gaining need long ones."""
-    return float(np.interp(tree, [0, 100], [0.04, 0.28]))
-
-
-def draws(columns: int, seed: int, tree: int) -> tuple[Indexes, int]:
+def draws(columns: int, seed: int, tree: int, most: int | None = None) -> tuple[Indexes, int]:
     """The columns that a tree may split on, and the salt of its splits' random draws."""
     count, random = max(round(COLUMN_SHARE * columns), min(columns, 3)), np.random.default_rng([seed, tree])
-    return np.sort(random.permutation(columns)[:count]), int(random.integers(2**30))
+    return np.sort(random.permutation(columns)[:count][:most]), int(random.integers(2**30))
 
 
 def leaves_of(nodes: Nodes) -> Indexes:

@@ -18,7 +18,7 @@ from evenfed.tasks.task import Task
 
 class Trees(Family):
     name, backend = "trees", "compiled"
-    solves_personal = tables_only = has_settings = True
+    has_solver = solves_personal = tables_only = has_settings = True
 
     @property
     def models(self) -> Sequence[str]:
@@ -52,6 +52,11 @@ class Trees(Family):
         return (table.fit_trees if engine.model.spec["name"] == "trees" else table.choose_model)(
             engine, options
         )
+
+    def alone(self, engine: Engine, options: TrainOptions, penalty: float) -> Fitted | None:
+        from evenfed.search.table import fit_alone
+
+        return fit_alone(engine, options, penalty)
 
 
 TREES = Trees()

@@ -10,8 +10,8 @@ from evenfed.exchange import Indexes, Request, Vector
 from evenfed.exchange.boosting import CountCells, Counts
 from evenfed.exchange.forest import NO_EDGE, Bins
 
-ROUNDS = 3
-_POINTS = 512
+ROUNDS = 4
+_POINTS = 1024
 _FEWEST_ROWS = 3  # in a bin, and in a cell of the grid that is refined
 
 
@@ -38,12 +38,12 @@ class BinEdges(Learner):
         if self.round < ROUNDS and columns:
             self.grid = _single(np.array([_refined(*column, self._most) for column in columns]))
             return
-        edges = [np.unique(_single(_edges(*column, self._most - 1))) for column in columns]
+        edges = [np.unique(_single(_gaps(*column, self._most).mean(axis=0))) for column in columns]
         padded = np.full((len(edges), max([1, *map(len, edges)])), NO_EDGE)
         for row, own in zip(padded, edges, strict=True):
             row[: len(own)] = own
         by_column = np.split(counts.levels, np.cumsum(self._levels))[:-1]
-        levels = [_level_bins(rows, self._most - 1) for rows in by_column]
+        levels = [_level_bins(rows, self._most) for rows in by_column]
         sizes = [len(own) + 2 for own in edges] + [int(own.max(initial=0)) + 1 for own in levels]
         self.bins = Bins(padded, np.concatenate([np.zeros(0, np.uint8), *levels]), np.array(sizes, np.int64))
         self.done = True
@@ -56,7 +56,7 @@ def _single(points: Vector) -> np.ndarray:
 def _refined(points: Vector, counts: Vector, bins: int) -> Vector:
     """As many points again: the ends of runs of light cells, and the rest inside the heavy cells."""
     heavy = np.flatnonzero(counts[1:-1] > max(counts.sum() / bins / 2, _FEWEST_ROWS))
-    kept = np.unique(np.concatenate([_edges(points, counts, _POINTS // 2), points[heavy], points[heavy + 1]]))
+    kept = np.unique(np.concatenate([*_gaps(points, counts, _POINTS // 3), points[heavy], points[heavy + 1]]))
     if len(kept) >= _POINTS or not len(heavy):
         return points
     shares = counts[1:-1][heavy] / counts[1:-1][heavy].sum()
@@ -67,11 +67,11 @@ def _refined(points: Vector, counts: Vector, bins: int) -> Vector:
     return np.pad(found, (0, _POINTS - len(found)), mode="edge")
 
 
-def _edges(points: Vector, counts: Vector, bins: int) -> Vector:
-    """Between runs of cells, midway in any gap. A cell with a bin's worth of rows gets one of its own."""
+def _gaps(points: Vector, counts: Vector, bins: int) -> Vector:
+    """Where runs of cells end, and where the next begin. A cell with a bin's worth of rows is a run."""
     filled = np.flatnonzero(counts)
     if len(filled) < 2:
-        return np.zeros(0)
+        return np.zeros((2, 0))
     rows = counts[filled]
     share = max(rows.sum() / bins, _FEWEST_ROWS)
     for _ in range(8):  # what is left for the other cells, once the large ones have theirs
@@ -80,7 +80,7 @@ def _edges(points: Vector, counts: Vector, bins: int) -> Vector:
     share = max(share, capped.sum() / bins)
     runs = ((np.cumsum(capped) - capped / 2) // share).astype(int)
     cuts = np.flatnonzero(np.diff(runs))[: bins - 1]
-    return (points[filled[cuts]] + points[filled[cuts + 1] - 1]) / 2
+    return points[[filled[cuts], filled[cuts + 1] - 1]]
 
 
 def _level_bins(rows: Vector, bins: int) -> np.ndarray:

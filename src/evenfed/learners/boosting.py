@@ -27,7 +27,6 @@ from evenfed.exchange.forest import (
     Nodes,
     draws,
     lanes_for,
-    learning_rate,
     leaves_of,
 )
 from evenfed.learners.lbfgs import Objective
@@ -45,6 +44,11 @@ class Growth:
     bins: Bins
     depth: int
     trees: int  # at most
+    fineness: int = 1  # so many trees share each step
+
+    def rate(self, tree: int) -> float:
+        """It rises: noisy rows stop early and need short steps, and rows that keep gaining need long ones."""
+        return float(np.interp(tree / self.fineness, [0, 100], [0.04, 0.28])) / self.fineness
 
 
 class Booster(Learner):
@@ -118,8 +122,9 @@ class Booster(Learner):
         )
         nodes, totals = grown[0]
         if self.round - len(self.forest) >= self.growth.depth:
-            values = (learning_rate(len(self.forest)) * self._leaf_values(nodes, totals)).astype(np.float32)
-            self.forest, gains = self.forest.plus(nodes, values), self.gains[0][: len(nodes)]
+            rate = self.growth.rate(len(self.forest))
+            values = (rate * self._leaf_values(nodes, totals)).astype(np.float32)
+            self.forest, gains = self.forest.plus(nodes, values, rate), self.gains[0][: len(nodes)]
             self.importances.append(np.bincount(nodes[:, COLUMN], gains, len(self.growth.bins.sizes)))
             self.growing, self.columns = self.growing[1:], self.columns[1:]
             self.salts, self.gains = self.salts[1:], self.gains[1:]

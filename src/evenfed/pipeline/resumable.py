@@ -16,7 +16,7 @@ from evenfed.runs.job import checked_job, differences
 from evenfed.runs.run import Run, load
 from evenfed.summary import Job
 
-_JOB, _JOB_FORMAT = "job.json", 1
+_JOB, _JOB_FORMAT = "job.json", 2
 
 
 def run_in_folder(
@@ -29,8 +29,10 @@ def run_in_folder(
         working = folder / storage.CHECKPOINT
         unfinished = (working / _JOB).exists()
         carrying_on = unfinished and output.resume
+        checkpoint = Checkpoint(working)
         if carrying_on:
-            _check_same_job(folder, _read_job(working / _JOB), job)
+            checkpoint.job_format, begun = _read_job(working / _JOB)
+            _check_same_job(folder, begun, job)
         elif not output.overwrite:
             if unfinished:
                 raise InputError(
@@ -45,7 +47,7 @@ def run_in_folder(
             if not carrying_on:
                 _clear(working)
                 write_results(working, {_JOB: json.dumps({"format": _JOB_FORMAT, **job})})
-            run = train(Checkpoint(working))
+            run = train(checkpoint)
             run._write(folder, output.report)
             _clear(working)
         except InputError:
@@ -67,11 +69,12 @@ def raise_if_stopped(run: Run) -> Run:
     return run
 
 
-def _read_job(path: Path) -> Job:
+def _read_job(path: Path) -> tuple[int, Job]:
+    """Its format, and the job."""
     try:
         stored = json.loads(path.read_bytes())
         if stored["format"] <= _JOB_FORMAT:
-            return checked_job(stored)
+            return stored["format"], checked_job(stored)
     except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:
         raise InputError(f"{path} is damaged. Start again with --overwrite instead of --resume.") from error
     raise InputError(f"{path} has format {stored['format']}, from a newer evenfed. Upgrade to resume it.")
@@ -99,7 +102,7 @@ def _latest_unfinished(source: str, job: Job) -> Path:
 
     def rank(path: Path) -> tuple[bool, float]:
         with suppress(InputError):
-            return not differences(_read_job(path), job), path.stat().st_mtime
+            return not differences(_read_job(path)[1], job), path.stat().st_mtime
         return False, 0.0
 
     found = list(RUNS.glob(f"{folder_stem(source)}-*/{storage.CHECKPOINT}/{_JOB}"))

@@ -100,6 +100,9 @@ def tradeoff(found: Findings) -> Chart | None:
         return None
     shared = [entry for entry in run.get("candidates") or () if entry["kind"] == "shared"]
     chosen_q, weighting = run.get("q"), run.get("weighting")
+    # Of a blend's two parts, the one whose q the summary gives.
+    model = next((one.get("model") for one in shared if one["chosen"] and one["q"] == chosen_q), None)
+    shared = [entry for entry in shared if entry.get("model") == model]
 
     def preference(entry: Mapping[str, Any]) -> tuple[bool, ...]:
         return entry["chosen"], entry["weighting"] == weighting, entry["l2"] == run.get("l2")
@@ -122,6 +125,20 @@ def tradeoff(found: Findings) -> Chart | None:
     caption = "The shared model on validation rows. Pass --q to take another point."
     ticks = {float(place): f"{q:g}" for place, q in enumerate(values)}
     return Chart("The trade-off over q", "q", found.scale.axis, series, caption, x_ticks=ticks)
+
+
+def importance(found: Findings, most: int = 15) -> Chart | None:
+    """The columns that the trees gain most from."""
+    if not (listed := found.run and found.run.get("importance")):
+        return None
+    shown = listed[:most][::-1]
+    names, shares = [one["column"] for one in shown], [100 * one["share"] for one in shown]
+    series = [Series("bars", [0.0] * len(shown), range(len(shown)), ends=shares, names=names)]
+    caption = (
+        "A column's share of all that the shared trees' splits gained on the rows that they learned from. "
+        "Columns with many values get some by chance, and it says nothing of cause."
+    )
+    return Chart("Which columns matter", "percent of the gain", "", series, caption, y_ticks=row_ticks(names))
 
 
 def training_loss(history: History) -> Chart | None:

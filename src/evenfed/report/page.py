@@ -11,7 +11,7 @@ from evenfed.errors import counted
 from evenfed.report import charts, svg
 from evenfed.report.charts import History
 from evenfed.report.findings import Findings
-from evenfed.report.tables import candidates_table, clients_rows, metrics_table
+from evenfed.report.tables import candidates_table, clients_rows, importance_table, metrics_table
 from evenfed.report.words import INTERVAL, columns_by_role, data_line, interval, printable, requirement_line
 from evenfed.summary import Summary, by_name
 
@@ -52,6 +52,7 @@ def render(summary: Summary, history: History = (), most_clients: int = MOST_CLI
     listed += islice(unscored, most_clients - len(listed))
     required = by_name(summary)["requirements"] if found.is_audit else ()
     tried = found.run and found.run.get("candidates")
+    gains = found.run and found.run.get("importance")
     return fill(
         "report.html",
         summary=summary,
@@ -62,6 +63,8 @@ def render(summary: Summary, history: History = (), most_clients: int = MOST_CLI
         figures=metrics_table(found, full=True),
         clients=clients_rows(found, listed, full=True),
         candidates=candidates_table(found, tried) if tried else None,
+        importance=charts.importance(found),
+        columns=importance_table(gains) if gains else None,
         scores=charts.scores(found),
         changes=charts.changes(found),
         sizes=charts.sizes(found),

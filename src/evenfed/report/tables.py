@@ -7,7 +7,7 @@ from functools import partial
 from evenfed.metrics.fairness import KEYS
 from evenfed.report.findings import METRIC_LABELS, Findings
 from evenfed.report.words import INTERVAL, MISSING, Scale, interval, number
-from evenfed.summary import CandidateEntry, ClientEntry, Summary, by_name
+from evenfed.summary import CandidateEntry, ClientEntry, ImportanceEntry, Summary, by_name
 
 
 @dataclass(frozen=True)
@@ -100,7 +100,7 @@ def clients_rows(found: Findings, clients: Sequence[ClientEntry], *, full: bool)
 
 def candidates_table(found: Findings, candidates: Sequence[CandidateEntry]) -> Table:
     """What auto tried, on the validation rows."""
-    keys = ("mean", "worst10", "variance")
+    keys, has_settings = ("mean", "worst10", "variance"), any(one.get("settings") for one in candidates)
 
     def setting(value: float | None) -> Cell:
         return Cell(MISSING if value is None else f"{float(f'{value:.3g}'):g}", value)
@@ -108,18 +108,35 @@ def candidates_table(found: Findings, candidates: Sequence[CandidateEntry]) -> T
     def row(candidate: CandidateEntry) -> Row:
         validation = candidate["validation"]
         return [
-            candidate["kind"],
+            " ".join(filter(None, [candidate["kind"], candidate.get("model")])),
             setting(candidate["q"]),
             candidate["weighting"],
             *(setting(by_name(candidate).get(key)) for key in ("l2", "strength", "anchor")),
+            *[", ".join(f"{key} {value:g}" for key, value in candidate.get("settings", {}).items())]
+            * has_settings,
             Cell(number(candidate["figure"], digits=4), candidate["figure"]),
             *(number_cell(validation[key], found.scale.like_for(key, validation[key])) for key in keys),
             "chosen" if candidate["chosen"] else "",
         ]
 
-    headings = ["model", "q", "weighting", "l2", "strength", "anchor", "stressed loss"]
+    headings = [
+        "model",
+        "q",
+        "weighting",
+        "l2",
+        "strength",
+        "anchor",
+        *["settings"] * has_settings,
+        "stressed loss",
+    ]
     headings += [*(METRIC_LABELS[key] for key in keys), "choice"]
-    return Table(headings, map(row, candidates), words=["weighting", "choice"])
+    return Table(headings, map(row, candidates), words=["weighting", "settings", "choice"])
+
+
+def importance_table(importance: Sequence[ImportanceEntry]) -> Table:
+    """Each column's share of the trees' gain."""
+    rows = ([Cell(one["column"]), Cell(f"{100 * one['share']:.1f}", one["share"])] for one in importance)
+    return Table(["column", "percent of the gain"], rows)
 
 
 def _other_models(summary: Summary) -> list[tuple[str, str]]:

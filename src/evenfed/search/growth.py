@@ -1,6 +1,6 @@
 """How large trees are: what `--set` fixes, and what otherwise follows from the table's size."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any
 
 import numpy as np
@@ -30,13 +30,15 @@ class TreeSettings(Options):
         return f"--set {name}"
 
 
+TREE_SETTINGS = tuple(entry.name for entry in fields(TreeSettings))
+
+
 def tree_settings(options: TrainOptions) -> TreeSettings:
-    known = ("trees", "depth", "bins")
     for name in options.set or ():
-        if name not in known:
+        if name not in TREE_SETTINGS:
             raise InputError(
-                f'auto has no setting "{name}".{did_you_mean(str(name), known)} Its trees take '
-                f"{', '.join(known)}; for another, name a method with --algorithm."
+                f'auto has no setting "{name}".{did_you_mean(str(name), TREE_SETTINGS)} Its trees take '
+                f"{', '.join(TREE_SETTINGS)}; for another, name a method with --algorithm."
             )
     return TreeSettings(**options.set or {})
 

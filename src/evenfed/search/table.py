@@ -88,6 +88,24 @@ def fit_trees(engine: Engine, options: TrainOptions) -> Fitted:
     return fitted
 
 
+def fit_alone(engine: Engine, options: TrainOptions, penalty: float) -> Fitted | None:
+    """Each client's own trees, or their best mix with its linear model of this penalty, if either wins."""
+    sizes = Sizes(engine, options)
+    if choice.cannot_choose(engine.roster) or sizes.is_heavy:
+        return None
+    sizes.check()
+    trees = TreeSearch(engine, options, sizes, together=False)
+    untrained, alone = trees.alone()
+    if alone is None:
+        return None
+    (fit,) = [alone.fit] if options.model == "trees" else _best_alone(trees, untrained, alone, penalty)
+    if not fit.share:
+        return None
+    model = trees.model.join(engine.initial(), replace(trees.model.trees(untrained.model), share=fit.share))
+    engine.ask([PersonalizeTrees(model, (fit,), ALL_ROWS, keep=True)])
+    return Fitted(model, settings=fit.settings(), personalized=True)
+
+
 def _obstacle(engine: Engine, linear: LinearSearch, sizes: Sizes) -> str | None:
     if choice.cannot_choose(engine.roster):
         return "there are too few validation rows to judge them by"

@@ -10,7 +10,7 @@ from evenfed.engine.learner import Learner
 from evenfed.engine.loop import Engine
 from evenfed.exchange import ALL_ROWS, Evaluate, Vector
 from evenfed.exchange.boosting import LocalFit, PersonalizeTrees
-from evenfed.exchange.forest import NODE_SIZE, OWN_NODES, Trees
+from evenfed.exchange.forest import NODE_SIZE, OWN_NODES, Forest, Trees
 from evenfed.learners.bin_edges import ROUNDS, BinEdges
 from evenfed.learners.boosting import Booster, Growth
 from evenfed.learners.lbfgs import Objective
@@ -28,7 +28,8 @@ INTERCEPTS = (LocalFit(intercept_l2=300.0), LocalFit(intercept_l2=30.0)), (Local
 LEAF_L2S = (300.0, 30.0), (3.0, 0.3)
 OWN_TREES = (5, 15), (40, 100)
 MOST_PERSONAL_BYTES = 2**28
-_MORE_LEAVES = 1.5  # in a refit
+FINENESS = 2
+_MORE_LEAVES = 3  # in a refit
 _FEWEST_OWN_ROWS = 20  # of the median client, for trees of its own
 _UNGUIDED_TREES = 50
 
@@ -95,12 +96,8 @@ class TreeSearch:
 
     def choose_personal(self, shared: Candidate, baseline: Candidate) -> tuple[Candidate, Candidate | None]:
         """The choice of personal models, and the trees that serve clients best when they train alone."""
-        rows, others, alone = self.engine.roster.rows(ALL_ROWS), self._followers(shared), None
-        own_bytes = OWN_TREES[-1][-1] * OWN_NODES * (2 * NODE_SIZE + 4 * self.model.tree_width)
-        if (
-            1 < self.clients <= MOST_PERSONAL_BYTES / own_bytes
-            and np.median(rows[rows > 0]) >= _FEWEST_OWN_ROWS
-        ):
+        others, alone = self._followers(shared), None
+        if self._clients_can_grow():
             starts = [LocalFit(alone=True), *[self.follow(shared, baseline).fit] * bool(others)]
             grown = self._explore(shared, [_path(start, "own_trees", OWN_TREES) for start in starts])
             alone = min((one for one in grown if one.fit.alone), key=lambda one: one.criterion(EVEN))
@@ -111,6 +108,17 @@ class TreeSearch:
             self.reasons.append(explain_own(chosen, chosen if chosen is shared else shared.among(self.panel)))
         return chosen, alone
 
+    def alone(self) -> tuple[Candidate, Candidate | None]:
+        """A model of no trees, and the trees that serve clients best when they train alone."""
+        model = self.model.join(
+            self.engine.initial(), Trees(1.0, self.growth.bins, Forest.empty(self.model.tree_width))
+        )
+        untrained = Candidate(Objective(), model, self.engine.ask([Evaluate(model)])[0])
+        paths = [_path(LocalFit(alone=True), "own_trees", OWN_TREES)] * self._clients_can_grow()
+        return untrained, min(
+            self._explore(untrained, paths), key=lambda one: one.criterion(EVEN), default=None
+        )
+
     def refit(self, objective: Objective, beside: Sequence[Learner] = ()) -> tuple[Refit, Refit]:
         """This objective's forest and the baseline's, on all rows that may be learned from."""
         usual = self.sizes.given.trees or min(_UNGUIDED_TREES, self.growth.trees)
@@ -119,10 +127,15 @@ class TreeSearch:
             for one in (objective, Objective())
         }
         if not self._refits:
+            # With rounds of its own, a refit takes the same steps in halves, which averages out trees' luck.
+            fineness = (
+                FINENESS if self._boosters and not (self.sizes.given.trees or self.options.rounds) else 1
+            )
+            counts = {one: count * fineness for one, count in counts.items()}
             for place, (one, count) in enumerate(counts.items()):
-                stage = None if place else "Refitting the trees"
+                growth = replace(self.growth, trees=count, fineness=fineness)
                 self._refits[one] = Booster(
-                    self.engine, one, replace(self.growth, trees=count), ALL_ROWS, stage
+                    self.engine, one, growth, ALL_ROWS, None if place else "Refitting the trees"
                 )
             rounds = max(counts.values()) + self.growth.depth - 1
             self.engine.run([*self._refits.values(), *beside], "Refitting the trees", rounds)
@@ -159,6 +172,13 @@ class TreeSearch:
         for booster, model, tally in zip(boosters, models, tallies, strict=True):
             self._found[booster.objective] = Candidate(booster.objective, model, tally)
             self.tried.append(self._found[booster.objective])
+
+    def _clients_can_grow(self) -> bool:
+        rows = self.engine.roster.rows(ALL_ROWS)
+        own_bytes = OWN_TREES[-1][-1] * OWN_NODES * (2 * NODE_SIZE + 4 * self.model.tree_width)
+        return 1 < self.clients <= MOST_PERSONAL_BYTES / own_bytes and bool(
+            np.median(rows[rows > 0]) >= _FEWEST_OWN_ROWS
+        )
 
     def _followers(self, shared: Candidate) -> list[Candidate]:
         if self.clients == 1 or self.options.personalize is False:
@@ -198,7 +218,7 @@ class TreeSearch:
                 tally=tally,
                 fit=fit,
                 anchor=float(not fit.alone),
-                strength=fit.leaf_l2 or fit.intercept_l2 or 0.0,
+                strength=fit.leaf_l2 or fit.intercept_l2,
             )
             for fit, tally in zip(fits, tallies[1:], strict=True)
         ]

@@ -26,7 +26,8 @@ class _Progress:
     margins: Array  # the finished trees' sum
     trees: int
     cells: Vector  # room for its histograms, since fresh memory costs more than filling it does
-    at: dict[int, Array] = field(default_factory=dict)  # each row's leaf in a growing tree, by its number
+    # By a growing tree's number: each row's leaf, and how many nodes the tree had.
+    at: dict[int, tuple[Array, int]] = field(default_factory=dict)
 
 
 class Boosters:
@@ -90,11 +91,14 @@ class Boosters:
             nodes, values = (
                 forest.tree(tree) if tree < len(forest) else (request.growing[tree - len(forest)], None)
             )
-            levels = 0 if repeated or len(nodes) == 1 else 1 if tree in progress.at else MOST_DEPTH
-            at = progress.at.pop(tree) if tree in progress.at else np.zeros(len(self._target), np.uint16)
+            at, size = progress.at.pop(tree, (None, 0))
+            if at is None or size > len(nodes):  # kernels trust that a row is at a node of the tree
+                at, levels = np.zeros(len(self._target), np.uint16), MOST_DEPTH * (len(nodes) > 1)
+            else:
+                levels = int(len(nodes) > size)
             moves.append((nodes, levels, at, values))
             if values is None:
-                progress.at[tree] = at
+                progress.at[tree] = at, len(nodes)
 
         def move(span: slice) -> None:
             for nodes, levels, at, values in moves:
@@ -115,7 +119,7 @@ class Boosters:
         cells = progress.cells[: spans[-1]]
         trees = [
             histograms.Tree(
-                progress.at[progress.trees + place][:count],
+                progress.at[progress.trees + place][0][:count],
                 nodes,
                 columns,
                 cells[slice(*spans[place : place + 2])],

@@ -15,6 +15,8 @@ Array = np.ndarray
 _ROWS_A_LEAF, _SMALLEST_BLOCK, _LARGEST_BLOCK = 2048, 16_384, 262_144
 _UPDATES_A_CELL = 20  # from which subtraction, a pass over the cells, saves more than it costs
 _SAMPLE = 1000  # rows that tell which leaf is the largest
+_ROWS_A_SHARE = 250_000  # that repay a thread its own copy of the cells
+_NOWHERE = 2**32 - 1
 _ROOT = np.zeros((1, 2), np.uint16)
 
 
@@ -67,7 +69,7 @@ class Builder:
     def _add(self, trees: list[Tree], skipped: list[int], sizes: Array, terms: Array) -> None:
         """A thread takes a tree at a time, or a share of its rows where threads are to spare."""
         count, threads = len(terms), self._pool.threads
-        shares = max(min(-(-2 * threads // max(len(trees), 1)), count // _LARGEST_BLOCK), 1)
+        shares = max(min(-(-2 * threads // max(len(trees), 1)), count // _ROWS_A_SHARE), 1)
         tasks = [(*each, share) for each in zip(trees, skipped, strict=True) for share in range(shares)]
 
         def add(_: object, piece: slice) -> list[tuple[Array, Array]]:
@@ -124,16 +126,17 @@ def add_rows(
     for column in columns:
         stride += sizes[column]
     for node in range(len(nodes)):
-        firsts[node] = leaves * stride
-        leaves += nodes[node, CHILD] == node
+        is_leaf = nodes[node, CHILD] == node
+        firsts[node] = leaves * stride if is_leaf and node != skipped else _NOWHERE
+        leaves += is_leaf
     clear(cells[: leaves * stride])
     block = min(max(_ROWS_A_LEAF * leaves, _SMALLEST_BLOCK), _LARGEST_BLOCK)
     for start in range(0, len(at), block):
         count = 0
         for row in range(start, min(start + block, len(at))):
-            node = at[np.uint64(row)]
-            picks[np.uint64(count)], bases[np.uint64(count)] = row, firsts[node]
-            count += node != skipped
+            base = firsts[at[np.uint64(row)]]
+            picks[np.uint64(count)], bases[np.uint64(count)] = row, base
+            count += base != _NOWHERE
         if cells.shape[1] == LANES:  # the usual case, with a constant for the compiler
             _add_block(binned, first, terms, picks[:count], bases, columns, sizes, cells, LANES)
         else:

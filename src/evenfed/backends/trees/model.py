@@ -33,6 +33,7 @@ _ARRAYS = {
     "nodes": np.uint16,
     "values": np.float32,
     "starts": np.int64,
+    "rates": np.float64,
 }
 _PREFIX = "trees."
 
@@ -67,11 +68,13 @@ class TreesModel(LinearModel):
             return None
         start = self.size + len(_ARRAYS)
         parts = np.split(vector[start:], np.cumsum(vector[self.size : start], dtype=np.int64)[:-1])
-        share, edges, levels, sizes, intercept, nodes, values, starts = map(
+        share, edges, levels, sizes, intercept, nodes, values, starts, rates = map(
             np.asarray, parts, _ARRAYS.values()
         )
         bins = Bins(edges.reshape(len(self._marks), -1 if len(self._marks) else 1), levels, sizes)
-        forest = Forest(intercept, nodes.reshape(-1, NODE_SIZE), values.reshape(-1, self.tree_width), starts)
+        forest = Forest(
+            intercept, nodes.reshape(-1, NODE_SIZE), values.reshape(-1, self.tree_width), starts, rates
+        )
         return Trees(share.item(), bins, forest)
 
     def damage(self, bins: Bins, forest: Forest) -> str | None:
@@ -201,7 +204,7 @@ class TreesModel(LinearModel):
     def _own_forest(self, nodes: np.ndarray, values: np.ndarray) -> Forest:
         nodes, values = nodes.reshape(-1, NODE_SIZE), values.reshape(-1, self.tree_width)
         starts = np.arange(0, len(nodes) + 1, OWN_NODES)
-        return Forest(np.zeros(self.tree_width, np.float32), nodes, values, starts)
+        return Forest(np.zeros(self.tree_width, np.float32), nodes, values, starts, np.ones(len(starts) - 1))
 
 
 def linear_part(personal: Personal | None) -> Personal | None:
@@ -210,7 +213,7 @@ def linear_part(personal: Personal | None) -> Personal | None:
 
 def _arrays(trees: Trees) -> list[np.ndarray]:
     bins, forest = trees.bins, trees.forest
-    of_forest = forest.intercept, forest.nodes, forest.values, forest.starts
+    of_forest = forest.intercept, forest.nodes, forest.values, forest.starts, forest.rates
     return [np.array([trees.share]), bins.edges, bins.levels, bins.sizes, *of_forest]
 
 

@@ -27,7 +27,6 @@ from evenfed.exchange.forest import (
     Forest,
     draws,
     lanes_for,
-    learning_rate,
     leaves_of,
 )
 from evenfed.tasks.losses import Loss
@@ -35,6 +34,7 @@ from evenfed.tasks.losses import Loss
 Array = np.ndarray
 Tables = dict[str, Array]
 OWN_STEP, OWN_L2, OWN_FEWEST_ROWS = 0.15, 1.0, 3
+_MOST_OWN_COLUMNS = 14  # a tree's: a small client's time goes on empty cells, and not on rows
 _NEWTON_STEPS = 8
 
 
@@ -78,7 +78,7 @@ class OwnRows:
             own = np.empty((0 if leaf_l2 is None else self._clients, *values.shape), np.float32)
             room = np.zeros((len(nodes) + 1, self._terms.shape[1]))
             rows = self._bounds, self._at, self._terms, self.margins
-            _own_leaves(*rows, values, learning_rate(tree), *shrinkage, room, intercepts, own)
+            _own_leaves(*rows, values, forest.rates[tree], *shrinkage, room, intercepts, own)
             leaves.append(own[:, leaves_of(nodes)])
         return {"intercepts": intercepts} | (
             {} if leaf_l2 is None else {"leaves": np.concatenate(leaves, axis=1)}
@@ -95,7 +95,7 @@ class OwnRows:
         for tree in range(trees):
             self._fill_terms(np.zeros(self._width, np.float32))
             rows = self._binned, self._first, self._bounds, self._at, self._terms, self.margins
-            columns, salt = draws(len(bins.sizes), seed, tree)
+            columns, salt = draws(len(bins.sizes), seed, tree, _MOST_OWN_COLUMNS)
             _own_tree(*rows, how, salt, columns, OWN_STEP, room, nodes[tree], values[tree])
         return {"nodes": nodes.swapaxes(0, 1), "leaf_values": values.swapaxes(0, 1)}
 

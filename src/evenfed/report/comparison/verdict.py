@@ -23,7 +23,22 @@ def verdict(summary: ComparisonSummary) -> list[str]:
         sentences.append(
             f"With under {_ENOUGH_SEEDS} seeds even a large gap can be within noise. Raise --seeds."
         )
-    return sentences
+    return sentences + _unlike_models(summary)
+
+
+def _unlike_models(summary: ComparisonSummary) -> list[str]:
+    """Named methods train a linear model, so a lead over them may be the trees' and not the method's."""
+    models = {
+        one["algorithm"]: {run.get("model") for run in one["runs"]}
+        for one in summary["methods"]
+        if one["test"]
+    }
+    with_trees = [name for name, used in models.items() if used & {"trees", "blend"}]
+    named = models.keys() - {"auto", "auto-shared", "alone", "pooled"}
+    return [
+        f"{_listed(with_trees)} used boosted trees on some seeds or all, and named methods cannot, so a "
+        f"lead over them may be the model's. Pass --model {summary['model']} to compare the methods alone."
+    ] * bool(with_trees and named)
 
 
 def _leaders(standings: Standings, key: str) -> Iterator[str]:

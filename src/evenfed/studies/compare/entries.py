@@ -9,6 +9,7 @@ from evenfed.options import TrainOptions
 from evenfed.options.compare import CompareOptions
 from evenfed.rules.registry import RULES, make_rule, setting_fields
 from evenfed.rules.rule import Rule
+from evenfed.search.growth import TREE_SETTINGS, tree_settings
 
 AUTO, AUTO_SHARED, ALONE, POOLED = "auto", "auto-shared", "alone", "pooled"
 _NAMES = (AUTO, AUTO_SHARED, *RULES, ALONE, POOLED)
@@ -27,7 +28,9 @@ def entries_of(options: CompareOptions) -> list[Entry]:
     """The chosen methods, then training alone and the pooled model. Bad names and settings are refused."""
     if options.backend == "flower":
         raise InputError("compare needs all rows in one place, to pool them. Leave out --backend flower.")
-    chosen = _labelled(options.algorithms, options.personalize)
+    tree_settings(TrainOptions(set=settings_of_trees(options)))
+    algorithms = AUTO if options.algorithms is None and options.model == "trees" else options.algorithms
+    chosen = _labelled(algorithms, options.personalize)
     settings = _settings_by_method(options, [method for method in chosen.values() if method in _NAMES])
     entries = []
     for label, method in chosen.items():
@@ -44,6 +47,10 @@ def entries_of(options: CompareOptions) -> list[Entry]:
             + choose_from(options.against, chosen)
         )
     return entries
+
+
+def settings_of_trees(options: CompareOptions) -> dict[str, Any]:
+    return {name: value for name, value in (options.set or {}).items() if name in TREE_SETTINGS}
 
 
 def train_options(options: CompareOptions, seed: int) -> TrainOptions:
@@ -105,6 +112,7 @@ def _settings_by_method(options: CompareOptions, names: list[str]) -> dict[str, 
     valid = {name: setting_fields(name) for name in names if name in RULES}
     settings: dict[str, dict[str, Any]] = {name: {} for name in valid}
     given = {**({} if options.q is None else {"q": options.q}), **(options.set or {})}
+    given = {key: value for key, value in given.items() if key not in TREE_SETTINGS}
     for key, value in sorted(given.items(), key=lambda pair: "." in str(pair[0])):
         method, _, setting = str(key).rpartition(".")
         targets = [name for name in valid if setting in valid[name] and method in ("", name)]

@@ -26,8 +26,8 @@ EPOCHS = (1, 2, 5, 10, 20, 50, 100, 200)
 
 def fit_alone(engine: Engine, options: TrainOptions, trials: int) -> Fitted:
     """Each client trains on its own rows from the untrained model, with one tuned setting for all."""
-    untrained, work = engine.initial(), None
-    if family_of(engine.model.spec).solves_personal:
+    untrained, work, family = engine.initial(), None, family_of(engine.model.spec)
+    if family.solves_personal:
         space = {"strength": ladder(1.0, 5, 7)}
     else:
         work = named_learner(engine, FedAvg(), options, stage=None).work
@@ -44,6 +44,8 @@ def fit_alone(engine: Engine, options: TrainOptions, trials: int) -> Fitted:
         return criterion_of(engine.ask([request(setting)])[0][0]) if trials > 1 else 0.0
 
     best, _ = search(space, trial, trials)[0]
+    if better := family.alone(engine, options, best["strength"]):
+        return better
     engine.ask([replace(request(best), part=ALL_ROWS, keep=True)])
     settings = {"epochs" if work else "pull": best["strength"]}
     return Fitted(untrained, lr=best.get("lr"), settings=settings, personalized=True)
@@ -53,7 +55,7 @@ def fit_pooled(federation: Federation, encoder: Encoder, options: TrainOptions) 
     """auto on one client that holds everybody's training and validation rows."""
     parts = assign_parts(federation, options.seed, need_validation=True)
     merged = replace(federation, clients=("everyone",), owners=np.zeros_like(federation.owners))
-    plan = plan_model(options, federation.schema, encoder.source_shape, type(encoder.task))
+    plan = plan_model(options, federation.schema, encoder.source_shape, type(encoder.task), "auto")
     rounds = None if plan.family.has_solver else options.rounds  # nothing is sent: they only bound the time
     options = replace(options, rounds=rounds, weighting=None, clients_per_round=None, personalize=False)
     with closing(plan.open(arrange(merged, parts, encoder), options)) as backend:

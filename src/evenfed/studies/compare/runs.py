@@ -38,6 +38,7 @@ class Job:
     trials: int
     q: float | None  # for auto
     keeps_outputs: bool
+    tree_settings: dict[str, Any] = field(default_factory=dict)
 
 
 @dataclass(eq=False)
@@ -53,7 +54,10 @@ class Outcome:
 def run(job: Job) -> Outcome:
     """Tune, refit and score. Whatever goes wrong is this run's result, and stops no other."""
     try:
-        clients = local_clients(job.federation, job.options, need_validation=True)  # as `train` does for auto
+        options = replace(job.options, algorithm=job.entry.rule or AUTO)
+        clients = local_clients(
+            job.federation, options, need_validation=True, usual="auto"
+        )  # as `train` does
         with closing(cast(LocalBackend, clients.backend)) as backend, threadpool_limits(1):
             return _run(job, backend)  # one thread, so that sums keep their bits on any number of cores
     except InputError as error:
@@ -90,6 +94,7 @@ def _run(job: Job, backend: LocalBackend) -> Outcome:
     record = {
         "seed": job.options.seed,
         "status": DONE,
+        "model": backend.model.delivered(fitted.model).spec["name"],
         "test": fairness_metrics(tally),
         "test_loss": loss_metrics(tally),
         "rounds": engine.log.rounds if is_federated else None,
@@ -108,6 +113,7 @@ def _fit(job: Job, engine: Engine, backend: LocalBackend) -> Fitted:
     trials = 1 if cannot_choose(engine.roster) else job.trials
     if entry.rule is not None:
         return fit_rival(engine, entry, options, trials)
+    options = replace(options, set=job.tree_settings or None)
     if entry.name == ALONE:
         return fit_alone(engine, options, trials)
     if entry.name == POOLED:

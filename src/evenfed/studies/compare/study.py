@@ -1,6 +1,7 @@
 """A whole comparison, from the data to its summary."""
 
 from contextlib import closing
+from dataclasses import replace
 from time import perf_counter
 from typing import Any, cast
 
@@ -20,7 +21,7 @@ from evenfed.progress import Progress
 from evenfed.report.comparison.verdict import verdict
 from evenfed.runs.storage import FORMAT
 from evenfed.search.choice import cannot_choose
-from evenfed.studies.compare.entries import Entry, train_options
+from evenfed.studies.compare.entries import Entry, settings_of_trees, train_options
 from evenfed.studies.compare.noise import measure_for, source_of_noise
 from evenfed.studies.compare.runs import Job, run
 from evenfed.studies.compare.standings import add_differences, method_row
@@ -49,15 +50,19 @@ def compare_entries(
 ) -> ComparisonSummary:
     """The summary of every entry on every seed."""
     started = perf_counter()
-    clients = local_clients(data[options.seed], train_options(options, options.seed), need_validation=True)
+    named = replace(train_options(options, options.seed), algorithm="fedavg")  # whose model the summary names
+    clients = local_clients(data[options.seed], named, need_validation=True)
     with closing(cast(LocalBackend, clients.backend)) as backend:
         _check_test_rows(backend, clients.data["source"])
         progress.show_data(clients.data)
         noise = source_of_noise(data)
-        jobs = []
+        jobs, of_trees = [], settings_of_trees(options)
         for seed, federation in data.items():
             shared, is_paired = train_options(options, seed), noise == "rows" and seed == options.seed
-            jobs += [Job(federation, one, shared, options.trials, options.q, is_paired) for one in entries]
+            jobs += [
+                Job(federation, one, shared, options.trials, options.q, is_paired, of_trees)
+                for one in entries
+            ]
         found = spread(run, jobs, options.threads if options.device == "cpu" else 1, progress)
         outcomes = {entry.name: found[place :: len(entries)] for place, entry in enumerate(entries)}
         methods = [method_row(name, runs) for name, runs in outcomes.items()]
