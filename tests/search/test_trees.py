@@ -117,6 +117,25 @@ def test_all_candidates_of_trees_take_at_most_150_exchanges(monkeypatch):
     assert 140 < summary["rounds"] + 4 <= 150
 
 
+def test_a_fixed_number_of_trees_is_the_same_model_once_its_challengers_have_lost():
+    data, fixed = read(frame()), {"trees": 40, "depth": 3}
+    contested = evenfed.train(data, model="trees", personalize=False, set=fixed)
+    given = evenfed.train(data, set=fixed, **PLAIN)
+    assert contested.model["trees"] == given.model["trees"]
+    assert (
+        given.summary["client_updates"]
+        < contested.summary["client_updates"]
+        < 4 * given.summary["client_updates"]
+    )
+
+
+def test_a_panel_chooses_personal_trees_for_everyone(monkeypatch):
+    monkeypatch.setattr(tree_search, "PANEL", 4)
+    run = evenfed.train(read(with_own_effects(2400, clients=8), "amount"))
+    assert len(run._stored.personal.clients) == 8
+    assert run.summary["test"]["worst"] < 0.75 * run.summary["baseline"]["mean"]
+
+
 def minority(seed=0):
     """One small client in ten follows a rule of its own, in a range where the others have few rows."""
     random = np.random.default_rng(seed)

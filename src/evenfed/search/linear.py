@@ -43,11 +43,11 @@ class LinearChoice:
     alone_penalty: float | None
 
 
-def panel_of(engine: Engine) -> Indexes | None:
+def panel_of(engine: Engine, size: int) -> Indexes | None:
     """The clients that try out personal models, if not all."""
-    if (everyone := len(engine.roster.names)) <= PANEL:
+    if (everyone := len(engine.roster.names)) <= size:
         return None
-    return np.sort(np.random.default_rng(engine.seed).choice(everyone, PANEL, replace=False))
+    return np.sort(np.random.default_rng(engine.seed).choice(everyone, size, replace=False))
 
 
 def unused_options(options: TrainOptions, *more: str) -> list[str]:
@@ -168,7 +168,7 @@ class LinearSearch:
     def _choose_personal(self, shared: Candidate, baseline: Candidate) -> tuple[Candidate, float]:
         """The choice of personal models, and the penalty that serves clients best when they train alone."""
         untrained, terms = self.engine.initial(), {} if self.options.personalize is False else PROXIMAL_TERMS
-        panel = panel_of(self.engine)
+        panel = panel_of(self.engine, PANEL)
         requests = [Personalize(shared.model, terms[anchor], anchor=anchor, panel=panel) for anchor in terms]
         self.engine.progress.begin("Trying personal models")
         by_itself = Personalize(untrained, ALONE_PENALTIES, whole=True, panel=panel)

@@ -26,9 +26,13 @@ class Stopped(Booster):
     def __init__(self, *arguments: Any, fixed: bool, rival: "Stopped | None" = None) -> None:
         super().__init__(*arguments)
         self._fixed, self._rival, self.trailing = fixed, rival, 0
-        self.looks: dict[
-            int, tuple[float, bool]
-        ] = {}  # by trees: the stressed loss, and if clients are uneven
+        # By the number of trees: the stressed loss, and whether clients are uneven.
+        self.looks: dict[int, tuple[float, bool]] = {}
+        self.only_for: list[Stopped] = []  # challengers, if it is of no use once they have lost
+
+    @property
+    def has_lost(self) -> bool:
+        return self.trailing == _MOST_TRAILING
 
     @property
     def trees(self) -> int:
@@ -38,7 +42,9 @@ class Stopped(Booster):
     @property
     def refit_trees(self) -> int:
         """More rows bear more trees."""
-        return self.trees if self._fixed else min(round(_MORE_TREES * self.trees), self.growth.trees)
+        if self._fixed:
+            return 0 if self.has_lost else self.growth.trees
+        return min(round(_MORE_TREES * self.trees), self.growth.trees)
 
     def has_enough(self) -> bool:
         scored = len(self.curve) - 1
@@ -51,7 +57,7 @@ class Stopped(Booster):
             if self._rival and scored in self._rival.looks:
                 theirs, uneven = self._rival.looks[scored]
                 self.trailing = 0 if uneven and seen.criterion() < theirs else self.trailing + 1
-        if self.trailing == _MOST_TRAILING:
+        if self.has_lost or (self.only_for and all(one.has_lost for one in self.only_for)):
             return True
         if self._fixed:
             return not self.growing

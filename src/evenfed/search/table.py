@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -33,7 +33,7 @@ def choose_model(engine: Engine, options: TrainOptions) -> Fitted:
     sizes.check()
     name, own = next(iter(engine.backend.task.losses)), linear.choose()
     trees = TreeSearch(engine, options, sizes, together=False)
-    baseline, shared = trees.boost()
+    baseline, shared = cast(tuple[Candidate, Candidate], trees.boost())
     personal, alone = trees.follow(shared, baseline), None
     simplest, blends, chosen = _mix(trees, own, personal)
     if chosen is not simplest:  # trees pay, so the rest of their choices are worth the time
@@ -74,11 +74,10 @@ def fit_trees(engine: Engine, options: TrainOptions) -> Fitted:
         or trees.challengers()
         or (options.personalize is not False and trees.clients > 1)
     )
-    if obstacle or not is_open:
+    if obstacle or not is_open or not (found := trees.boost([linear])):
         trees.refit(trees.given, [linear])
         return _with_trees(replace(fitted, model=linear.model), trees, trees.given, 1.0)
-    baseline, _ = trees.boost([linear])
-    shared = trees.choose_shared()
+    baseline, shared = found[0], trees.choose_shared()
     personal, alone = trees.choose_personal(shared, baseline)
     fitted = _with_trees(replace(fitted, model=linear.model), trees, shared.objective, 1.0)
     _finish_at_clients(engine, fitted, personal.fit, [alone.fit] if alone else [])

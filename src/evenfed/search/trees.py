@@ -8,7 +8,7 @@ import numpy as np
 
 from evenfed.engine.learner import Learner
 from evenfed.engine.loop import Engine
-from evenfed.exchange import ALL_ROWS, Evaluate, Vector
+from evenfed.exchange import ALL_ROWS, Evaluate, Indexes, Vector
 from evenfed.exchange.boosting import LocalFit, PersonalizeTrees
 from evenfed.exchange.forest import NODE_SIZE, OWN_NODES, Forest, Trees
 from evenfed.learners.bin_edges import ROUNDS, BinEdges
@@ -18,7 +18,7 @@ from evenfed.options import TrainOptions
 from evenfed.search import choice
 from evenfed.search.choice import EVEN, Candidate
 from evenfed.search.growth import Sizes
-from evenfed.search.linear import panel_of
+from evenfed.search.linear import PANEL, panel_of
 from evenfed.search.reasons import explain_own, explain_shared
 from evenfed.search.stopping import Follower, Stopped
 
@@ -31,6 +31,7 @@ MOST_PERSONAL_BYTES = 2**28
 FINENESS = 2
 _MORE_LEAVES = 3  # in a refit
 _FEWEST_OWN_ROWS = 20  # of the median client, for trees of its own
+_PANEL_ROWS, _FEWEST_ON_PANEL = 200_000, 30  # enough to choose personal models by
 _UNGUIDED_TREES = 50
 
 Path = tuple[Sequence[LocalFit], Sequence[LocalFit]]
@@ -51,7 +52,7 @@ class TreeSearch:
         self.engine, self.options, self.sizes, self._together = engine, options, sizes, together
         self.model: Any = engine.model
         self.clients = int(np.count_nonzero(engine.roster.rows("train")))
-        self.panel = panel_of(engine)
+        self.panel = panel_of(engine, _panel_size(engine.roster.rows("train")))
         self.given = Objective(options.q or 0.0, options.weighting or "size")
         self.tried: list[Candidate] = []
         self.reasons: list[str] = []
@@ -72,10 +73,13 @@ class TreeSearch:
         found = [Objective(Q_VALUE if options.q is None else options.q, one) for one in weightings]
         return [objective for objective in found if objective != self.given and self.clients > 1]
 
-    def boost(self, beside: Sequence[Learner] = ()) -> tuple[Candidate, Candidate]:
-        """The baseline's forest and the given objective's, on training rows. Other learners run `beside`."""
+    def boost(self, beside: Sequence[Learner] = ()) -> tuple[Candidate, Candidate] | None:
+        """The baseline's forest and the given objective's, on training rows. Other learners run `beside`.
+
+        They are left unfinished, and the result is None, if there turns out to be nothing to choose by them.
+        """
         self._boost([self.given, Objective(), *self.challengers() * self._together], beside)
-        return self._found[Objective()], self._found[self.given]
+        return (self._found[Objective()], self._found[self.given]) if self._found else None
 
     def choose_shared(self) -> Candidate:
         """The forest of the best q and weighting."""
@@ -157,13 +161,21 @@ class TreeSearch:
             stage = None if boosters else label
             boosters.append(Stopped(engine, objective, growth, "train", stage, fixed=fixed, rival=rival))
             self._boosters[objective] = boosters[-1]
+        if self._together and fixed and self.options.personalize is False:
+            challengers = [self._boosters[objective] for objective in self.challengers()]
+            for booster in set(boosters).difference(challengers):
+                booster.only_for = challengers
         if self._together:
             self._refits = {
                 one.objective: Follower(engine, one.objective, growth, ALL_ROWS, None, leader=one)
                 for one in boosters
             }
         engine.run([*boosters, *self._refits.values(), *beside], label)
-        if not (boosters := [one for one in boosters if not fixed or one.trees == growth.trees]):
+        if not (
+            boosters := [
+                one for one in boosters if not fixed or (one.trees == growth.trees and not one.has_lost)
+            ]
+        ):
             return
         forests = (Trees(1.0, growth.bins, one.forest.first(one.trees)) for one in boosters)
         models = [self.model.join(engine.initial(), trees) for trees in forests]
@@ -222,6 +234,10 @@ class TreeSearch:
             )
             for fit, tally in zip(fits, tallies[1:], strict=True)
         ]
+
+
+def _panel_size(rows: Indexes) -> int:
+    return int(np.clip(_PANEL_ROWS / rows.mean(), _FEWEST_ON_PANEL, PANEL))
 
 
 def _path(start: LocalFit, name: str, stages: tuple[Sequence[Any], Sequence[Any]]) -> Path:
