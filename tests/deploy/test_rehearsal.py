@@ -27,7 +27,14 @@ def assert_rehearsal_agrees(data, rows, clients=None, **options):
 @pytest.mark.parametrize("algorithm", ["qfedavg", "afl", "auto"])
 def test_the_rehearsal_gives_the_probabilities_of_one_process(shared, algorithm):
     file, rounds = shared / "heart" / "heart.csv", None if algorithm == "auto" else 10
-    assert_rehearsal_agrees(evenfed.read(file, **HEART), file, algorithm=algorithm, rounds=rounds)
+    assert_rehearsal_agrees(
+        evenfed.read(file, **HEART), file, model="logistic", algorithm=algorithm, rounds=rounds
+    )
+
+
+def test_the_rehearsal_grows_the_trees_of_one_process(shared):
+    file = shared / "heart" / "heart.csv"
+    assert_rehearsal_agrees(evenfed.read(file, **HEART), file, model="trees")
 
 
 def test_the_rehearsal_trains_a_batchnorm_network_of_the_users_own(shared):

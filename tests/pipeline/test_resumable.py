@@ -211,7 +211,7 @@ def test_a_damaged_or_newer_checkpoint_is_refused_by_name(cli, unfinished, name)
     path = unfinished / name
     whole = path.read_bytes()
     newer = (
-        json.dumps(json.loads(whole) | {"format": 2}).encode()
+        json.dumps(json.loads(whole) | {"format": 3}).encode()
         if name == "job.json"
         else pack(unpack(whole) | {"format": checkpoint.FORMAT + 1})
     )

@@ -18,7 +18,7 @@ from evenfed.pipeline.training import train_clients
 from tests.runs.helpers import CLINICS
 
 UNIT = 2.0**-32
-OPTIONS = {"q": 2, "l2": 0.01, "weighting": "size", "personalize": False}
+OPTIONS = {"model": "logistic", "q": 2, "l2": 0.01, "weighting": "size", "personalize": False}
 
 
 @message
@@ -67,6 +67,13 @@ def test_one_process_finds_the_plain_model_and_does_depend_on_the_aggregator(dat
     )
     assert gap_from_plain(data, right) < 1e-4
     assert gap_from_plain(data, wrong) > 1e-2
+
+
+def test_trees_grow_from_sums_that_the_aggregator_hides(data):
+    settings = {"model": "trees", "set": {"trees": 5, "depth": 3}}
+    options = TrainOptions(**OPTIONS | settings)
+    run = through(Offsets(), local_clients(data, options, need_validation=True), options)
+    assert run.model["trees"] == evenfed.train(data, **OPTIONS | settings).model["trees"]
 
 
 def test_sites_find_the_plain_model_and_send_only_encoded_terms(data, tmp_path, monkeypatch):

@@ -132,7 +132,7 @@ ROLES = {"client": "site", "target": "ill", "drop": "dose"}
 
 
 def test_it_learns_what_a_line_cannot_for_both_tasks(table):
-    stumps, line = (evenfed.train("rows.csv", model=model, **ROLES) for model in ("stumps", None))
+    stumps, line = (evenfed.train("rows.csv", model=model, **ROLES) for model in ("stumps", "logistic"))
     assert stumps.summary["test"]["pooled"] > 95 > 70 > line.summary["test"]["pooled"]
     assert stumps.model["stumps"].shape == (20, 6)
     doses = evenfed.train("rows.csv", model="stumps", client="site", target="dose", drop="ill")

@@ -77,7 +77,7 @@ def assert_is_least_squares(run, names):
 def test_one_process_and_sites_give_the_same_reply(data, tmp_path):
     from tests.sites.fakes import rehearse
 
-    here, at_sites = evenfed.train(data), rehearse(data, tmp_path)
+    here, at_sites = evenfed.train(data, model="linear"), rehearse(data, tmp_path)
     assert_is_least_squares(here, "abcd")
     assert_is_least_squares(at_sites, "abcd")
     assert at_sites.summary["settings"] == pytest.approx(here.summary["settings"])

@@ -112,6 +112,13 @@ def test_it_is_saved_loaded_and_reported(cli, options):
     assert "Deviance averages" in Path("run/report.html").read_text(encoding="utf-8")
 
 
+def test_trees_boost_on_its_loss(table):
+    data = evenfed.read("visits.csv", client="site", target="n", split_column="part", task="visits")
+    trees = evenfed.train(data, model="trees")
+    assert np.corrcoef(trees.predict("visits.csv"), train().predict("visits.csv"))[0, 1] > 0.85
+    assert trees.predict("visits.csv").mean() == pytest.approx(table["n"].mean(), rel=0.05)
+
+
 def test_sites_train_the_same_model(tmp_path):
     from tests.sites.fakes import rehearse
 

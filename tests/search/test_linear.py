@@ -76,7 +76,8 @@ def test_max_drop_decides_how_far_the_shared_model_leans_to_the_outsider():
         return chosen["validation"]["mean"], summary["candidates"][0]["validation"]["mean"]
 
     runs = {
-        drop: evenfed.train(with_outsider(), personalize=False, max_drop=drop).summary for drop in (0, 5, 50)
+        drop: evenfed.train(with_outsider(), model="linear", personalize=False, max_drop=drop).summary
+        for drop in (0, 5, 50)
     }
     for drop, summary in runs.items():
         ours, plain = validation_means(summary)
@@ -85,7 +86,9 @@ def test_max_drop_decides_how_far_the_shared_model_leans_to_the_outsider():
 
 
 def test_given_options_are_fixed_and_not_searched():
-    summary = evenfed.train(with_outsider(), q=2, weighting="size", l2=0.05, personalize=False).summary
+    summary = evenfed.train(
+        with_outsider(), model="linear", q=2, weighting="size", l2=0.05, personalize=False
+    ).summary
     assert (summary["q"], summary["weighting"], summary["l2"]) == (2, "size", 0.05)
     assert [(one["q"], one["l2"]) for one in summary["candidates"]] == [(0, 0.05), (2, 0.05)]
     assert any("--max-drop" in warning for warning in summary["warnings"])
@@ -130,7 +133,7 @@ def test_a_client_without_validation_rows_gets_the_federations_choice():
 
 def test_heart_needs_at_most_sixty_rounds(shared):
     data = evenfed.read(shared / "heart/heart.csv", client="hospital", target="disease")
-    assert max(evenfed.train(data, seed=seed).summary["rounds"] for seed in range(3)) <= 55
+    assert max(evenfed.train(data, model="logistic", seed=seed).summary["rounds"] for seed in range(3)) <= 55
 
 
 def test_synthetic_is_evened_out_within_its_budget():

@@ -66,7 +66,7 @@ def test_the_solver_reaches_the_same_optimum_when_sites_come_and_go(hospitals, m
         gone = solving and round_ in missed and round_ < 16 and name == hospitals.names[round_ // 3 % 4]
         return Error(8) if gone else None
 
-    options = {"q": 1, "l2": 0.01, "weighting": "size", "personalize": False}
+    options = {"model": "logistic", "q": 1, "l2": 0.01, "weighting": "size", "personalize": False}
     steady = evenfed.train(hospitals.whole, client="site", target="ill", **options)
     run = hospitals.train(hospitals.connect(meddle), **options)
     assert {reason for _, _, reason in faults(run)} == {"crashed"}

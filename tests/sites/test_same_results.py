@@ -25,7 +25,7 @@ def assert_same(ours, theirs, rows, clients=None):
 def test_every_method_gives_the_probabilities_of_one_process(hospitals, algorithm):
     data, options = read(hospitals), {"algorithm": algorithm, "rounds": None if algorithm == "auto" else 4}
     run = rehearse(data, hospitals.folder / "sites", **options)
-    assert_same(run, evenfed.train(data, threads=1, **options), hospitals.whole)
+    assert_same(run, evenfed.train(data, model="logistic", threads=1, **options), hospitals.whole)
     assert run.summary["personalized"] == (algorithm in ("auto", "ditto"))
 
 
@@ -41,7 +41,7 @@ def test_every_method_gives_the_probabilities_of_one_process(hospitals, algorith
 def test_other_tasks_splits_and_metrics_agree_too(hospitals, reading, options):
     data = read(hospitals, **reading)
     run = rehearse(data, hospitals.folder / "sites", **options)
-    assert_same(run, evenfed.train(data, threads=1, **options), hospitals.whole)
+    assert_same(run, evenfed.train(data, model=run.summary["model"], threads=1, **options), hospitals.whole)
 
 
 def test_the_order_of_replies_changes_no_bit(hospitals):
@@ -86,7 +86,7 @@ def test_a_rehearsal_resumes_with_the_personal_models_of_its_checkpoint(hospital
     with pytest.raises(KeyboardInterrupt):
         rehearse(data, hospitals.folder / "first", Checkpoint(hospitals.folder, 0), interrupt, **options)
     run = rehearse(data, hospitals.folder / "second", Checkpoint(hospitals.folder), **options)
-    assert_same(run, evenfed.train(data, threads=1, **options), hospitals.whole)
+    assert_same(run, evenfed.train(data, model=run.summary["model"], threads=1, **options), hospitals.whole)
 
 
 def test_sites_with_their_own_files_keep_their_personal_models(hospitals, cli):

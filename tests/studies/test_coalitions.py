@@ -46,7 +46,7 @@ def pools(monkeypatch):
 
 @pytest.fixture
 def any_job_is_long(monkeypatch):
-    for family in FAMILIES.values():
+    for family in (FAMILIES["linear"], FAMILIES["network"]):
         monkeypatch.setattr(type(family), "local_steps", replace(family.local_steps, process_work=1))
     monkeypatch.setattr(coalitions, "_JOBS_FOR_A_PROCESS", 2)
 

@@ -56,7 +56,7 @@ class Booster(Learner):
 
     saved: tuple[str, ...] = (
         "forest", "growing", "columns", "salts", "gains", "importances", "usual_loss", "keys",
-        "validation", "curve", "round", "done",
+        "validation", "round", "done",
     )  # fmt: skip
 
     def __init__(
@@ -79,7 +79,6 @@ class Booster(Learner):
         self.keys = "", digest((objective, part, growth, engine.seed))
         # A client that misses a round keeps its last figures, or its absence could pass for progress.
         self.validation = np.zeros((len(self._rows), 2))
-        self.curve: list[float] = []  # the validation loss over all rows, after 0, 1, 2… trees
         self._start_tree()
 
     def requests(self) -> list[Request]:
@@ -96,13 +95,14 @@ class Booster(Learner):
         if self._stage and rows.any():
             log.record(self._stage, train_loss=float(np.average(reply.losses, weights=rows)))
         self.validation[reply.clients] = reply.validation
-        self.curve[len(self.forest) :] = [
-            float(self.held_out @ self.validation[:, 0] / max(self.held_out.sum(), 1))
-        ]
+        self.on_validation()
         self.round += 1
         if self.growing:
             self._grow([reply.cells[start:stop] for start, stop in pairwise(spans)])
         self.done = self.has_enough()
+
+    def on_validation(self) -> None:
+        """Called once `validation` has the figures of `forest`."""
 
     def has_enough(self) -> bool:
         return not self.growing

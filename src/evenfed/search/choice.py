@@ -75,6 +75,16 @@ class Candidate:
         found, _ = _power_mean(self.tally.losses[seen], self.reliabilities[seen], power)
         return found if np.isfinite(found) else np.inf
 
+    def objective_value(self) -> float:
+        """Its own q-FFL objective. Where that leans on single clients, their losses are shrunk."""
+        rows, losses, power = self.tally.counts, self.tally.losses, self.objective.q + 1
+        pooled, by_size = float(rows @ losses / max(rows.sum(), 1)), self.objective.weighting == "size"
+        if (power == 1 and by_size) or not 0 < pooled < np.inf:
+            return pooled
+        shrunk = (pooled + self.reliabilities * (losses - pooled))[rows > 0]
+        mean = np.average((shrunk / shrunk.max()) ** power, weights=rows[rows > 0] if by_size else None)
+        return float(shrunk.max() * mean ** (1 / power))
+
     def among(self, clients: Indexes | None) -> "Candidate":
         """As only these clients see it."""
         if clients is None:

@@ -21,11 +21,12 @@ class Stopped(Booster):
     were alike under the rival, or its stressed loss was no lower at the same number of trees.
     """
 
-    saved = (*Booster.saved, "looks", "trailing")
+    saved = (*Booster.saved, "curve", "looks", "trailing")
 
     def __init__(self, *arguments: Any, fixed: bool, rival: "Stopped | None" = None) -> None:
         super().__init__(*arguments)
         self._fixed, self._rival, self.trailing = fixed, rival, 0
+        self.curve: list[float] = []  # its objective on validation rows, after 0, 1, 2… trees
         # By the number of trees: the stressed loss, and whether clients are uneven.
         self.looks: dict[int, tuple[float, bool]] = {}
         self.only_for: list[Stopped] = []  # challengers, if it is of no use once they have lost
@@ -46,17 +47,20 @@ class Stopped(Booster):
             return 0 if self.has_lost else self.growth.trees
         return min(round(_MORE_TREES * self.trees), self.growth.trees)
 
+    def on_validation(self) -> None:
+        (losses, squares), trees = self.validation.T, len(self.forest)
+        seen = Candidate(
+            self.objective, losses, Tally("loss", self.held_out, losses, losses, loss_squares=squares)
+        )
+        self.curve[trees:] = [seen.objective_value()]
+        if trees and trees % _LOOKS_APART == 0:
+            self.looks[trees] = seen.criterion(), bool(seen.uneven)
+            if self._rival and trees in self._rival.looks:
+                theirs, uneven = self._rival.looks[trees]
+                self.trailing = 0 if uneven and seen.criterion() < theirs else self.trailing + 1
+
     def has_enough(self) -> bool:
         scored = len(self.curve) - 1
-        if scored and scored % _LOOKS_APART == 0:
-            losses, squares = self.validation.T
-            seen = Candidate(
-                self.objective, losses, Tally("loss", self.held_out, losses, losses, loss_squares=squares)
-            )
-            self.looks[scored] = seen.criterion(), bool(seen.uneven)
-            if self._rival and scored in self._rival.looks:
-                theirs, uneven = self._rival.looks[scored]
-                self.trailing = 0 if uneven and seen.criterion() < theirs else self.trailing + 1
         if self.has_lost or (self.only_for and all(one.has_lost for one in self.only_for)):
             return True
         if self._fixed:
