@@ -127,8 +127,9 @@ def test_a_fixed_number_of_trees_is_the_same_model_once_its_challengers_have_los
     assert contested.summary["client_updates"] <= given.summary["client_updates"] + 5 * 24 * 4
 
 
-def test_a_panel_chooses_personal_trees_for_everyone(monkeypatch):
-    monkeypatch.setattr(tree_search, "PANEL", 4)
+def test_panels_choose_trees_and_personal_models_for_everyone(monkeypatch):
+    for name, value in {"_SHARED_ROWS": 1100, "_PERSONAL_ROWS": 800, "_FEWEST_ON_PANEL": 2}.items():
+        monkeypatch.setattr(tree_search, name, value)
     run = evenfed.train(read(with_own_effects(2400, clients=8), "amount"))
     assert len(run._stored.personal.clients) == 8
     assert run.summary["test"]["worst"] < 0.75 * run.summary["baseline"]["mean"]

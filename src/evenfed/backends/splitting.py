@@ -5,7 +5,7 @@ overfits a few rows, so a number is tried at only some thresholds, more with mor
 is discounted at random. The draws follow from a `salt`, the leaf and the column.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -53,7 +53,8 @@ def split_leaves(
 
     `totals` gets the sums of every leaf, old or new, and `gains` the gain of each split made.
     """
-    first, grown = 0, count
+    zero: Any = np.int64(0)  # a literal would have the routines compiled for it too
+    first, grown = zero, count
     for leaf in range(count):
         if nodes[leaf, CHILD] != leaf:
             continue
@@ -65,7 +66,7 @@ def split_leaves(
         unsplit = 0.0
         for output in range(1, 1 + how.width):
             unsplit += total[output] ** 2 / (total[output + how.width] + how.l2)
-        best, best_column, best_first, best_from, best_to = 0.0, -1, 0, 0, 0
+        best, best_column, best_first, best_from, best_to = 0.0, zero - 1, zero, zero, zero
         cuts = max(_FEWEST_CUTS, int(total[0]) // _ROWS_A_CUT)
         for column in columns:
             if total[0] >= 2 * how.fewest_rows:
@@ -73,11 +74,9 @@ def split_leaves(
                 every = max(filled // cuts, 1) if column < how.numbers else 1
                 phase, kept = ((draw & 0xFFFF) * every) >> 16, 1 - _MOST_DISCOUNT * (draw >> 16) / 2**16
                 # Missing cells are listed at both ends of a number's bins, to be tried on either side.
-                for start in range(2 if column < how.numbers and cells[first, 0] > 0 else 1):
-                    last, next_cut = (
-                        filled + start - 1,
-                        0 if start == 0 and cells[first, 0] > 0 else start + phase,
-                    )
+                has_missing = column < how.numbers and cells[first, 0] > 0
+                for start in range(1 + has_missing):
+                    last, next_cut = filled + start - 1, 0 if has_missing and start == 0 else start + phase
                     score, stop = _best_cut(how, cells, first, start, last, next_cut, every, total)
                     if score - unsplit > _LEAST_GAIN and kept * (score - unsplit) > best:
                         best, gains[leaf] = kept * (score - unsplit), score - unsplit

@@ -45,6 +45,7 @@ class Growth:
     depth: int
     trees: int  # at most
     fineness: int = 1  # so many trees share each step
+    panel: Indexes | None = None  # the only clients that take part
 
     def rate(self, tree: int) -> float:
         """It rises: noisy rows stop early and need short steps, and rows that keep gaining need long ones."""
@@ -63,8 +64,9 @@ class Booster(Learner):
         self, engine: Engine, objective: Objective, growth: Growth, part: Part, stage: str | None
     ) -> None:
         self.objective, self.growth, self._part, self._stage = objective, growth, part, stage
-        self._seed, self._rows = engine.seed, engine.roster.rows(part)
-        self.held_out = engine.roster.rows("validation")
+        roster, self._seed = engine.roster, engine.seed
+        takes_part = True if growth.panel is None else np.isin(roster.everyone, growth.panel)
+        self._rows, self.held_out = roster.rows(part) * takes_part, roster.rows("validation") * takes_part
         self._clients = np.flatnonzero(self._rows + self.held_out)
         model: Any = engine.model
         self._width, bins = model.tree_width, growth.bins

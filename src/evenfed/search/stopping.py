@@ -9,6 +9,7 @@ from evenfed.metrics.tallies import Tally
 from evenfed.search.choice import Candidate
 
 PATIENCE = 15  # trees
+_LEAST_GAIN = 3e-4  # of the loss, in so many trees
 _MORE_TREES = 1.2
 _LOOKS_APART = 5  # trees
 _MOST_TRAILING = 4  # looks in a row
@@ -65,7 +66,11 @@ class Stopped(Booster):
             return True
         if self._fixed:
             return not self.growing
-        return scored == self.growth.trees or scored - self.trees >= PATIENCE
+        # On very many rows the loss keeps falling long after that has stopped mattering.
+        is_flat = scored > PATIENCE and min(self.curve[-PATIENCE:]) >= (1 - _LEAST_GAIN) * min(
+            self.curve[1:-PATIENCE]
+        )
+        return scored == self.growth.trees or is_flat
 
 
 class Follower(Booster):

@@ -28,10 +28,11 @@ INTERCEPTS = (LocalFit(intercept_l2=300.0), LocalFit(intercept_l2=30.0)), (Local
 LEAF_L2S = (300.0, 30.0), (3.0, 0.3)
 OWN_TREES = (5, 15), (40, 100)
 MOST_PERSONAL_BYTES = 2**28
-FINENESS = 2
+FINENESS, _MOST_FINE_ROWS = 2, 100_000
 _MORE_LEAVES = 3  # in a refit
 _FEWEST_OWN_ROWS = 20  # of the median client, for trees of its own
-_PANEL_ROWS, _FEWEST_ON_PANEL = 200_000, 30  # enough to choose personal models by
+_SHARED_ROWS, _PERSONAL_ROWS = 1_000_000, 200_000  # enough to try out trees, and personal models
+_FEWEST_ON_PANEL = 30
 _UNGUIDED_TREES = 50
 
 Path = tuple[Sequence[LocalFit], Sequence[LocalFit]]
@@ -52,7 +53,7 @@ class TreeSearch:
         self.engine, self.options, self.sizes, self._together = engine, options, sizes, together
         self.model: Any = engine.model
         self.clients = int(np.count_nonzero(engine.roster.rows("train")))
-        self.panel = panel_of(engine, _panel_size(engine.roster.rows("train")))
+        self.panel = _panel(engine, _PERSONAL_ROWS, PANEL)
         self.given = Objective(options.q or 0.0, options.weighting or "size")
         self.tried: list[Candidate] = []
         self.reasons: list[str] = []
@@ -64,7 +65,8 @@ class TreeSearch:
         clients = np.flatnonzero(engine.roster.rows("train"))
         edges = BinEdges(clients, model.centres, model.spreads, model.levels, sizes.bins)
         engine.run([edges], "Agreeing on bins", ROUNDS)
-        self.growth = Growth(edges.bins, sizes.depth, sizes.trees)
+        panel = None if together else _panel(engine, _SHARED_ROWS, _SHARED_ROWS)
+        self.growth = Growth(edges.bins, sizes.depth, sizes.trees, panel=panel)
 
     def challengers(self) -> list[Objective]:
         options, rows = self.options, self.engine.roster.rows("train")
@@ -132,12 +134,13 @@ class TreeSearch:
         }
         if not self._refits:
             # With rounds of its own, a refit takes the same steps in halves, which averages out trees' luck.
+            is_free = self._boosters and not (self.sizes.given.trees or self.options.rounds)
             fineness = (
-                FINENESS if self._boosters and not (self.sizes.given.trees or self.options.rounds) else 1
+                FINENESS if is_free and self.engine.roster.rows("train").sum() <= _MOST_FINE_ROWS else 1
             )
             counts = {one: count * fineness for one, count in counts.items()}
             for place, (one, count) in enumerate(counts.items()):
-                growth = replace(self.growth, trees=count, fineness=fineness)
+                growth = replace(self.growth, trees=count, fineness=fineness, panel=None)
                 self._refits[one] = Booster(
                     self.engine, one, growth, ALL_ROWS, None if place else "Refitting the trees"
                 )
@@ -236,8 +239,9 @@ class TreeSearch:
         ]
 
 
-def _panel_size(rows: Indexes) -> int:
-    return int(np.clip(_PANEL_ROWS / rows.mean(), _FEWEST_ON_PANEL, PANEL))
+def _panel(engine: Engine, rows: int, most: int) -> Indexes | None:
+    """Clients with about so many training rows, if the federation has more."""
+    return panel_of(engine, int(np.clip(rows / engine.roster.rows("train").mean(), _FEWEST_ON_PANEL, most)))
 
 
 def _path(start: LocalFit, name: str, stages: tuple[Sequence[Any], Sequence[Any]]) -> Path:

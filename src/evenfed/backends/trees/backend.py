@@ -1,7 +1,7 @@
 """Requests about trees, turned into calls of the kernels. Those about the linear model are inherited."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import replace
 from typing import Any
 
@@ -33,34 +33,27 @@ class TreesBackend(CompiledBackend):
         self, data: Prepared, model: TreesModel, metric: str, seed: int, threads: int | None
     ) -> None:
         super().__init__(data, model, metric, seed, threads)
-        self._boosters: tuple[Bins, Boosters] | None = None
+        self._boosters: dict[bytes, tuple[Bins, Boosters]] = {}  # by the clients whose rows they hold
         self._worked_out: dict[Any, np.ndarray] = {}  # within one exchange: binned rows, and trees' outputs
 
     def exchange(self, requests: Sequence[Request]) -> list[Any]:
-        with self._remembering(requests):
-            return super().exchange(requests)
+        self._forget(requests)
+        return super().exchange(requests)
 
     def answer(self, orders: Sequence[tuple[Request, Aggregator]]) -> list[Any]:
-        if self._is_busy:
-            return super().answer(orders)
-        with self._remembering([request for request, _ in orders]):
-            return super().answer(orders)
+        if len(self.roster.names) == 1:  # at a site, this is the whole exchange
+            self._forget([request for request, _ in orders])
+        return super().answer(orders)
 
-    _is_busy = False
-
-    @contextmanager
-    def _remembering(self, requests: Sequence[Request]) -> Iterator[None]:
-        """Free the rows of boosters that have ended, and afterwards whatever this exchange worked out."""
+    def _forget(self, requests: Sequence[Request]) -> None:
+        """Free what the last exchange worked out, and the rows of boosters that have ended."""
         keys = {key for request in requests if isinstance(request, Grow) for key in request.keys}
-        if not keys:
-            self._boosters = None
-        elif self._boosters:
-            self._boosters[1].keep_only(keys)
-        self._is_busy = True
-        try:
-            yield
-        finally:
-            self._is_busy, self._worked_out = False, {}
+        self._boosters = {name: kept for name, kept in self._boosters.items() if kept[1].keep_only(keys)}
+        self._worked_out = {}
+
+    def close(self) -> None:
+        self._forget([])
+        super().close()
 
     def count_cells(self, request: CountCells) -> Counts:
         rows, inputs = rows_in(self.spans["train"][request.clients]), self.data.inputs
@@ -74,14 +67,13 @@ class TreesBackend(CompiledBackend):
         return Counts(request.clients, np.sum(numbers, axis=0), np.sum(levels, axis=0, dtype=np.float64))
 
     def grow(self, request: Grow) -> Histograms:
-        bins = request.bins
-        if self._boosters is None or (
-            self._boosters[0] is not bins and digest(self._boosters[0]) != digest(bins)
-        ):
-            rows = np.concatenate([self.data.index("train"), self.data.index("validation")])
-            data = self._bin(bins, rows), self.data.target[rows], self.roster.counts[:, :2]
-            self._boosters = bins, Boosters(*data, self.loss, self.model.tree_width, self._workers)
-        return self._boosters[1].grow(request)
+        bins, clients = request.bins, request.clients
+        known = self._boosters.get(name := clients.tobytes())
+        if known is None or (known[0] is not bins and digest(known[0]) != digest(bins)):
+            rows = np.concatenate([rows_in(self.spans[part][clients]) for part in ("train", "validation")])
+            data = self._bin(bins, rows), self.data.target[rows], self.roster.counts[clients, :2]
+            self._boosters[name] = bins, Boosters(*data, self.loss, self.model.tree_width, self._workers)
+        return self._boosters[name][1].grow(request)
 
     def personalize_trees(self, request: PersonalizeTrees) -> list[Tally]:
         if request.panel is not None:

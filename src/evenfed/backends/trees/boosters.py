@@ -31,14 +31,14 @@ class _Progress:
 
 
 class Boosters:
-    """The binned training rows of all clients, and then their validation rows."""
+    """The binned training rows of some clients, and then their validation rows."""
 
     def __init__(
         self, binned: Array, target: Array, counts: Indexes, loss: Loss, width: int, pool: WorkerPool
     ) -> None:
         self._binned, self._target, self._loss, self._pool = binned, target, loss, pool
         self._parts = Rows(np.concatenate([[0], np.cumsum(counts.T)]))
-        self._counts, self._training = counts, int(counts[:, 0].sum())
+        self._counts, self._held_out = counts, Rows(np.concatenate([[0], np.cumsum(counts[:, 1])]))
         self._owners = self._parts.repeat(np.tile(np.arange(len(counts), dtype=np.int32), 2))
         self._terms = np.zeros((len(target), lanes_for(width)), np.float32)
         self._no_cells = np.zeros((0, lanes_for(width)))
@@ -46,28 +46,23 @@ class Boosters:
         self._known: dict[str, _Progress] = {}
         self._builder = histograms.Builder(binned, pool)
 
-    def keep_only(self, keys: set[str]) -> None:
+    def keep_only(self, keys: set[str]) -> bool:
+        """Forget other boosters, and say whether any is left."""
         self._known = {key: progress for key, progress in self._known.items() if key in keys}
+        return bool(self._known)
 
     def grow(self, request: Grow) -> Histograms:
         """The reply's cells are overwritten by the same booster's next round."""
-        progress, clients = self._advance(request), request.clients
-        with_validation = request.part != "train"
-        sums = self._parts.sums(self._losses).reshape(2, -1)
-        rows = self._counts[:, 0] + with_validation * self._counts[:, 1]
-        losses = (sums[0] + with_validation * sums[1]) / np.maximum(rows, 1)
-        held_out = Rows(self._parts.bounds[len(rows) :] - self._training)
-        validation = np.column_stack(
-            [sums[1], held_out.sums(np.square(self._losses[self._training :], dtype=float))]
-        )
-        validation /= np.maximum(self._counts[:, 1:], 1)
-        count = int(rows.sum())
-        if request.q or request.usual_rows or len(clients) < np.count_nonzero(rows):
-            weights = np.zeros(len(rows))
-            weights[clients] = _weights(request, losses[clients], rows[clients])
+        progress, (training, held_out) = self._advance(request), self._counts.T
+        sums, with_validation = self._parts.sums(self._losses).reshape(2, -1), request.part != "train"
+        rows = training + with_validation * held_out
+        losses, count = (sums[0] + with_validation * sums[1]) / np.maximum(rows, 1), int(rows.sum())
+        squares = self._held_out.sums(np.square(self._losses[training.sum() :], dtype=np.float64))
+        if request.q or request.usual_rows:
+            weights = _weights(request, losses, rows)
             self._in_pieces(count, lambda span: weigh_terms(weights, self._owners[span], self._terms[span]))
-        cells = self._histograms(request, progress, count)
-        return Histograms(clients, losses[clients], validation[clients], cells)
+        validation = np.column_stack([sums[1], squares]) / np.maximum(held_out, 1)[:, None]
+        return Histograms(request.clients, losses, validation, self._histograms(request, progress, count))
 
     def _advance(self, request: Grow) -> _Progress:
         """Bring rows to the request's trees, and work out their terms and losses."""
@@ -142,4 +137,4 @@ def _weights(request: Grow, losses: Vector, rows: Indexes) -> Vector:
     weights = ((losses + LOSS_FLOOR) / request.usual_loss) ** request.q
     weights *= request.usual_rows / np.maximum(rows, 1) if request.usual_rows else 1
     # Single precision hides the last bits of a power, which may differ between machines.
-    return np.clip(weights, 1 / _MOST_WEIGHT, _MOST_WEIGHT).astype(np.float32)
+    return np.clip(weights, 1 / _MOST_WEIGHT, _MOST_WEIGHT).astype(np.float32).astype(np.float64)

@@ -107,9 +107,8 @@ def _softmax_terms(intercept: Array, margins: Array, target: Array, terms: Array
 
 @kernel
 def weigh_terms(weights: Array, owners: Array, terms: Array) -> None:
-    """Scale each row's derivatives by its client's weight. A weight of 0 takes the row out of the counts."""
+    """Scale each row's derivatives by its client's weight."""
     for row in range(len(owners)):
         weight = weights[owners[row]]
-        terms[row, 0] = weight > 0
         for lane in range(1, terms.shape[1]):
             terms[row, lane] = _rounded(weight * terms[row, lane])
