@@ -34,8 +34,8 @@ def main() -> None:
     parser.add_argument("--data-dir", type=Path, default=Path("../shared/data"))
     arguments = parser.parse_args()
     for name in arguments.sets:
-        file, columns = SETS[name]
-        summary = evenfed.compare(file and arguments.data_dir / file, **columns).summary
+        (file, columns), model = SETS[name], "linear" if name == "parkinsons" else "logistic"
+        summary = evenfed.compare(file and arguments.data_dir / file, model=model, **columns).summary
         print(f"\n{name}, in {summary['seconds']:.0f} s\n", table(summary), "", *summary["verdict"], sep="\n")
 
 

@@ -2,8 +2,9 @@
 
 python benchmarks/unchanged.py COMMIT [--keep FOLDER] [--only TEXT]
 
-Each job runs under both, through the public interface alone. Summaries must be equal but for their seconds,
-and predictions within 1e-9, or 1e-5 for a network. With --keep, the commit's results are recorded once.
+Each job runs under both, through the public interface alone. Summaries must be equal but for their seconds
+and any new keys, and predictions within 1e-9, or 1e-5 for a network.
+With --keep, the commit's results are recorded once.
 """
 
 import argparse
@@ -20,7 +21,10 @@ import numpy as np
 from measure import ROOT, header, row, source_of
 
 CLINICS = {"data": str(ROOT / "examples/clinics.csv"), "client": "clinic", "drop": "patient"}
-TASKS = {"classes": CLINICS | {"target": "readmitted"}, "numbers": CLINICS | {"target": "age"}}
+TASKS = {
+    "classes": CLINICS | {"target": "readmitted", "model": "logistic"},
+    "numbers": CLINICS | {"target": "age", "model": "linear"},
+}
 METHODS = (
     "auto fedavg fedsgd qfedavg qfedsgd qmaml afl drfl alpha-fedavg term propfair fedmgda fedfv "
     "superquantile aaggff fedprox ditto"
@@ -54,7 +58,11 @@ def jobs() -> Iterator[tuple[str, str, dict[str, Any]]]:
         yield f"{task}, network compare", "compare", data | NETWORK | rivals | {"rounds": 4, "seeds": 1}
     for name, options in (("svm", {"model": "svm"}), ("auc", {"metric": "auc"})):
         yield f"classes, {name}", "train", TASKS["classes"] | options
-    yield "synthetic, auto", "train", {"data": "synthetic", "metric": "balanced-accuracy"}
+    yield (
+        "synthetic, auto",
+        "train",
+        {"data": "synthetic", "metric": "balanced-accuracy", "model": "logistic"},
+    )
 
 
 def record(folder: Path, only: str) -> None:
@@ -83,6 +91,15 @@ def read(path: Path) -> dict[str, Any]:
     return json.loads(path.read_text(), object_hook=lambda entry: entry | {"seconds": None})
 
 
+def like(new: Any, old: Any) -> Any:
+    """Without the keys that have been added since."""
+    if isinstance(new, dict) and isinstance(old, dict):
+        return {key: like(value, old[key]) for key, value in new.items() if key in old}
+    if isinstance(new, list) and isinstance(old, list) and len(new) == len(old):
+        return list(map(like, new, old))
+    return new
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("commit")
@@ -104,6 +121,7 @@ def main() -> None:
         for path in sorted(after.iterdir()):
             old, new = read(before / path.name), read(path)
             gap = np.abs(np.subtract(old.pop("predictions"), new.pop("predictions"))).max()
+            new = like(new, old)
             failed += old != new or not gap <= (1e-5 if "network" in path.name else 1e-9)
             row(path.stem, old == new, f"{gap:.2g}")
     sys.exit(f"{failed} jobs differ." if failed else None)
