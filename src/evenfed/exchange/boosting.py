@@ -1,18 +1,17 @@
 """The requests that boosted trees learn from. Each holds all that a client needs, so a site can rejoin."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from evenfed.exchange.checks import NEGATIVE_LOSS, WRONG_COUNT, InvalidReply, expect_list
-from evenfed.exchange.evaluation import check_tally
+from evenfed.exchange.checks import NEGATIVE_LOSS, WRONG_COUNT, InvalidReply
+from evenfed.exchange.evaluation import FitAtClients
 from evenfed.exchange.forest import MOST_DEPTH, Bins, Forest, Nodes, lanes_for, leaves_of
-from evenfed.exchange.request import CohortRequest, Listed, Request, Setup, Summed
+from evenfed.exchange.request import CohortRequest, Listed, Setup, Summed
 from evenfed.exchange.roster import ALL_ROWS, Indexes, Part, Roster, Vector
-from evenfed.metrics.tallies import Tally, join
+from evenfed.metrics.tallies import Tally
 from evenfed.packing import message
 
 
@@ -177,7 +176,7 @@ class LocalFit:
 
 @message
 @dataclass(slots=True, eq=False)
-class PersonalizeTrees(Request):
+class PersonalizeTrees(FitAtClients):
     """Make each of `fits` at every client. The reply is a `Tally` for each, paired with the first's rows."""
 
     model: Vector
@@ -188,28 +187,14 @@ class PersonalizeTrees(Request):
     detail: bool = False
     panel: Indexes | None = None  # only these clients fit, and are in the tallies
 
+    paired = True
+
     def answer(self, backend: Any) -> list[Tally]:
         return backend.personalize_trees(self)
 
-    def check(self, reply: Any, setup: Setup, client: int) -> bool:
-        rows, tallies = setup.roster.rows(self.score_on)[client], expect_list(reply, len(self.fits))
-        finite = [check_tally(tally, setup, rows, self.detail, paired=True) for tally in tallies]
-        return all(finite)
-
-    def merge(self, replies: Mapping[int, list[Tally]], setup: Setup) -> list[Tally]:
-        each = [replies.get(client) for client in self.recipients(setup.roster)]
-        return [join([own[place] if own else None for own in each]) for place in range(len(self.fits))]
-
-    def recipients(self, roster: Roster) -> Indexes:
-        return roster.everyone if self.panel is None else self.panel
-
-    def addressed_to(self, client: int) -> Self:
-        return self if self.panel is None else replace(self, panel=np.array([client]))
+    def tried(self) -> int:
+        return len(self.fits)
 
     def client_updates(self, reply: list[Tally], roster: Roster) -> int:
         fitted = sum(fit.is_personal for fit in self.fits)
         return int(np.count_nonzero(roster.rows(self.part)[self.recipients(roster)])) * fitted
-
-    @property
-    def personal_round(self) -> int | None:
-        return -1 if self.keep else None

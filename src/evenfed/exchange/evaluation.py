@@ -1,8 +1,9 @@
 """The requests that score models. Their replies list every client, with NaN for one that did not answer."""
 
+from abc import abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -32,7 +33,7 @@ class Evaluate(Request):
 
     def check(self, reply: Any, setup: Setup, client: int) -> bool:
         rows = setup.roster.rows(self.part)[client]
-        return check_tally(reply, setup, rows, self.detail, paired=self.against is not None)
+        return _check_tally(reply, setup, rows, self.detail, paired=self.against is not None)
 
     def merge(self, replies: Mapping[int, Tally], setup: Setup) -> Tally:
         return join([replies.get(client) for client in self.recipients(setup.roster)])
@@ -59,9 +60,44 @@ class ScoreModels(Request):
         return np.hstack([replies.get(client, absent) for client in self.recipients(setup.roster)])
 
 
+class FitAtClients(Request):
+    """Several fits at each client, or at those of a `panel`. The reply is a `Tally` for each fit."""
+
+    __slots__ = ()
+
+    paired: ClassVar[bool] = False  # every tally must be
+    score_on: Part
+    keep: bool
+    detail: bool
+    panel: Indexes | None
+
+    @abstractmethod
+    def tried(self) -> int:
+        """How many fits."""
+
+    def check(self, reply: Any, setup: Setup, client: int) -> bool:
+        rows, tallies = setup.roster.rows(self.score_on)[client], expect_list(reply, self.tried())
+        finite = [_check_tally(tally, setup, rows, self.detail, paired=self.paired) for tally in tallies]
+        return all(finite)
+
+    def merge(self, replies: Mapping[int, list[Tally]], setup: Setup) -> list[Tally]:
+        each = [replies.get(client) for client in self.recipients(setup.roster)]
+        return [join([own[place] if own else None for own in each]) for place in range(self.tried())]
+
+    def recipients(self, roster: Roster) -> Indexes:
+        return roster.everyone if self.panel is None else self.panel
+
+    def addressed_to(self, client: int) -> Self:
+        return self if self.panel is None else replace(self, panel=np.array([client]))  # type: ignore[type-var]
+
+    @property
+    def personal_round(self) -> int | None:
+        return -1 if self.keep else None
+
+
 @message
 @dataclass(slots=True, eq=False)
-class Personalize(Request):
+class Personalize(FitAtClients):
     """Fit a model at each client from `model`, at each strength in turn. The reply is a `Tally` for each.
 
     Without `work` a strength is a proximal term λ: the client minimises its summed loss plus
@@ -83,30 +119,14 @@ class Personalize(Request):
     def answer(self, backend: Any) -> list[Tally]:
         return backend.personalize(self)
 
-    def check(self, reply: Any, setup: Setup, client: int) -> bool:
-        rows, tallies = setup.roster.rows(self.score_on)[client], expect_list(reply, len(self.strengths))
-        finite = [check_tally(tally, setup, rows, self.detail, paired=False) for tally in tallies]
-        return all(finite)
-
-    def merge(self, replies: Mapping[int, list[Tally]], setup: Setup) -> list[Tally]:
-        each = [replies.get(client) for client in self.recipients(setup.roster)]
-        return [join([own[place] if own else None for own in each]) for place in range(len(self.strengths))]
-
-    def recipients(self, roster: Roster) -> Indexes:
-        return roster.everyone if self.panel is None else self.panel
-
-    def addressed_to(self, client: int) -> Self:
-        return self if self.panel is None else replace(self, panel=np.array([client]))
+    def tried(self) -> int:
+        return len(self.strengths)
 
     def client_updates(self, reply: list[Tally], roster: Roster) -> int:
         return int(np.count_nonzero(roster.rows(self.part)[self.recipients(roster)])) * len(self.strengths)
 
-    @property
-    def personal_round(self) -> int | None:
-        return -1 if self.keep else None
 
-
-def check_tally(reply: Any, setup: Setup, rows: int, detail: bool, paired: bool) -> bool:
+def _check_tally(reply: Any, setup: Setup, rows: int, detail: bool, paired: bool) -> bool:
     expect(reply, Tally)
     if expect_array(reply.counts, (1,), np.int64)[0] != rows:
         raise InvalidReply(checks.WRONG_COUNT)

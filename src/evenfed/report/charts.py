@@ -101,7 +101,7 @@ def tradeoff(found: Findings) -> Chart | None:
     shared = [entry for entry in run.get("candidates") or () if entry["kind"] == "shared"]
     chosen_q, weighting = run.get("q"), run.get("weighting")
     # Of a blend's two parts, the one whose q the summary gives.
-    model = next((one.get("model") for one in shared if one["chosen"] and one["q"] == chosen_q), None)
+    model = next((one.get("model") for one in shared[::-1] if one["chosen"] and one["q"] == chosen_q), None)
     shared = [entry for entry in shared if entry.get("model") == model]
 
     def preference(entry: Mapping[str, Any]) -> tuple[bool, ...]:
@@ -122,7 +122,8 @@ def tradeoff(found: Findings) -> Chart | None:
     if chosen_q in by_q:
         place = values.index(chosen_q)
         series.append(Series("choice", [place] * 2, [mean[place], worst[place]], "chosen", "green"))
-    caption = "The shared model on validation rows. Pass --q to take another point."
+    what = f"blend's {model} part" if run.get("model") == "blend" else "shared model"
+    caption = f"The {what} on validation rows. Pass --q to take another point."
     ticks = {float(place): f"{q:g}" for place, q in enumerate(values)}
     return Chart("The trade-off over q", "q", found.scale.axis, series, caption, x_ticks=ticks)
 
