@@ -7,7 +7,12 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import evenfed
 from evenfed import Federation, InputError
+from evenfed.exchange.boosting import LocalFit
+from evenfed.learners.lbfgs import Objective
+from evenfed.metrics.tallies import Tally
 from evenfed.search import trees as tree_search
+from evenfed.search.choice import Candidate, choose_blend
+from evenfed.search.reasons import explain_model
 from tests.backends.trees.tables import TARGETS, frame, read, with_own_effects
 
 PLAIN = {"model": "trees", "q": 0, "weighting": "size", "personalize": False}
@@ -294,6 +299,35 @@ def test_images_are_refused_by_name_and_stay_linear_by_default(shape):
     with pytest.raises(InputError, match=r"--model trees is for tables.*Use --model logistic, mlp or cnn"):
         evenfed.train(data, model="trees")
     assert {entry["model"] for entry in evenfed.train(data, rounds=3).summary["candidates"]} == {"logistic"}
+
+
+def test_rounds_only_cap_a_forest_and_a_cap_that_bites_is_a_warning():
+    data = read(frame(), "amount")
+    free, roomy, tight = (evenfed.train(data, rounds=rounds).summary for rounds in (None, 1000, 12))
+    assert (roomy["test"], roomy["settings"], roomy["warnings"]) == (free["test"], free["settings"], [])
+    assert "--rounds ended boosting at 9 trees, while it still gained. Raise it." in tight["warnings"]
+
+
+def test_settings_of_trees_that_were_not_grown_are_not_dropped_in_silence():
+    data = read(frame(300))
+    summary = evenfed.train(data, set={"depth": 3}, clients_per_round=2, rounds=5).summary
+    assert any(warning.startswith("--set was not used") for warning in summary["warnings"])
+    with pytest.raises(InputError, match="--set depth is for trees"):
+        evenfed.compare(data, model="logistic", set={"depth": 3})
+
+
+@pytest.mark.parametrize(("rows", "share"), [(2, 1.0), (200, 0.0)])
+def test_only_clients_with_enough_rows_can_show_that_trees_hurt_the_worst(rows, share):
+    def candidate(losses, share):
+        shifts, squares = (losses - 0.69) ** 2, losses**2 + 0.01
+        tally = Tally("loss", np.full(200, rows), losses, losses, loss_shifts=shifts, loss_squares=squares)
+        return Candidate(Objective(), np.zeros(1), tally, fit=LocalFit(share=share))
+
+    linear = candidate(np.resize([0.5, 0.88], 200), 0.0)
+    trees = candidate(np.where(np.arange(200) % 20 == 1, 3.0, 0.1), 1.0)
+    chosen = choose_blend(linear, [trees], 1.0)
+    assert chosen.fit.share == share
+    assert ("but hurt the worst served" in explain_model("logistic", chosen, linear, [trees], 9)) == (not share)
 
 
 def test_histograms_past_the_limit_are_refused_before_any_work():

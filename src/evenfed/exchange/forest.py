@@ -116,8 +116,8 @@ class Forest:
             and (self.starts[1:] > self.starts[:-1]).all()
         ):
             return "the trees' arrays do not match one another"
-        if not np.isfinite(self.intercept).all():
-            return "the trees' intercept is not a finite number"
+        if not is_usable(self.intercept).all():
+            return "the trees' intercept is too large, or not a number"
         places, children = np.arange(len(self.nodes)), self._children()
         ends = np.repeat(self.starts[1:], np.diff(self.starts))
         leaves = children == places
@@ -131,7 +131,7 @@ class Forest:
                 f"is deeper than {MOST_DEPTH} levels",
             ),
             (places[self.nodes[:, COLUMN] >= max(columns, 1)], "splits on a column that the model lacks"),
-            (places[~np.isfinite(self.values).all(axis=1)], "has a value that is not a finite number"),
+            (places[~is_usable(self.values).all(axis=1)], "has a value that is too large, or not a number"),
         ):
             if len(marked):
                 return f"tree {np.searchsorted(self.starts, marked[0], side='right')} {problem}"
@@ -160,6 +160,11 @@ def leaves_of(nodes: Nodes) -> Indexes:
 def lanes_for(width: int) -> int:
     """The length of a histogram's cell: rows, gradients and second derivatives, padded to whole vectors."""
     return (2 * width + 4) // 4 * 4
+
+
+def is_usable(values: np.ndarray) -> NDArray[np.bool_]:
+    """Whether each is so small that a forest's worth of them adds up to a finite float32."""
+    return np.abs(values) < 1e30
 
 
 def _is(array: Any, dtype: type, *shape: int | None) -> bool:

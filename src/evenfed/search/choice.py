@@ -193,17 +193,21 @@ def choose_personal(
 
 
 def choose_blend(linear: Candidate, others: Sequence[Candidate], max_drop: float) -> Candidate:
-    """The mix of least mean loss, if some mix clearly lowers it, and not at the cost of the worst served.
-
-    Two standard errors are clear. One is enough for a large gain, which a few wild errors can make unsure.
-    """
-    allowed = [
-        other for other in others if sum(gain(other, linear)) >= 0 and affordable(other, linear, max_drop)
-    ]
-    gains, large = [gain(other, linear, EVEN) for other in allowed], _LARGE_GAIN * linear.criterion(EVEN)
-    if not any(mean > _SURE * error or mean > max(error, large) for mean, error in gains):
+    """The mix of least mean loss, if some mix clearly lowers it, and not at the cost of the worst served."""
+    # On a few rows, the worst served are those with a wrong label, whom a coin flip serves best.
+    rows = linear.tally.counts
+    unknown = np.median(rows[rows > 0]) <= _FEW_ROWS
+    harmless = [other for other in others if unknown or sum(gain(other, linear)) >= 0]
+    allowed = [other for other in harmless if affordable(other, linear, max_drop)]
+    if not any(lowers_the_mean(other, linear) for other in allowed):
         return linear
-    return allowed[int(np.argmax([mean for mean, _ in gains]))]
+    return max(allowed, key=lambda other: gain(other, linear, EVEN)[0])
+
+
+def lowers_the_mean(blend: Candidate, linear: Candidate) -> bool:
+    """Two standard errors are clear. One is enough for a large gain, which wild errors can make unsure."""
+    mean, error = gain(blend, linear, EVEN)
+    return mean > _SURE * error or mean > max(error, _LARGE_GAIN * linear.criterion(EVEN))
 
 
 def _surest(simpler: Candidate, others: Sequence[Candidate]) -> Candidate:

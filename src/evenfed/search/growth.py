@@ -57,7 +57,10 @@ class Sizes:
         self.depth = given.depth or next((one for one in DEPTHS if self._bytes(one) <= usual), DEPTHS[-1])
         self.is_heavy = not given.given() and self._bytes(self.depth) > 2 * usual
         rounds = MOST_ROUNDS if model.spec["name"] == "trees" else _MOST_ROUNDS_OF_AUTO
-        self.trees = given.trees or max((options.rounds or rounds) - self.depth, 1)
+        self.is_capped = not given.trees and (options.rounds or rounds) < rounds
+        if options.rounds and self.is_capped:  # the first tree takes a round for each level
+            rounds, self.depth = options.rounds, given.depth or min(self.depth, max(options.rounds // 4, 2))
+        self.trees = given.trees or max(rounds - self.depth, 1)
 
     def check(self) -> None:
         if (needed := self._bytes(self.depth)) > _MOST_BYTES:

@@ -50,9 +50,9 @@ def panel_of(engine: Engine, size: int) -> Indexes | None:
     return np.sort(np.random.default_rng(engine.seed).choice(everyone, size, replace=False))
 
 
-def unused_options(options: TrainOptions, *more: str) -> list[str]:
+def unused_options(options: TrainOptions) -> list[str]:
     """A warning about options for local steps."""
-    unused = [flag(name) for name in ("lr", "batch_size", "local_epochs", *more) if name in options.given()]
+    unused = [flag(name) for name in ("lr", "batch_size", "local_epochs") if name in options.given()]
     return [
         f"auto fits this model from all clients' full gradients, so it did not use {', '.join(unused)}. "
         "Name a method with --algorithm to train a linear model by local steps."

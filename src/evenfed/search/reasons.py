@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from evenfed.errors import counted
-from evenfed.search.choice import EVEN, STRESSED, Candidate, gain, helps_the_worst
+from evenfed.search.choice import EVEN, STRESSED, Candidate, gain, helps_the_worst, lowers_the_mean
 
 ONE_CLIENT = "There is one client, so it was trained on its own: fairness needs at least two."
 
@@ -44,13 +44,16 @@ def explain_own(chosen: Candidate, shared: Candidate) -> str:
     return f"Added {' and '.join(kinds)}{instead}: clients' {_evidence(chosen, shared, EVEN)}."
 
 
-def explain_model(linear_name: str, chosen: Candidate, linear: Candidate, trees: int) -> str:
+def explain_model(
+    linear_name: str, chosen: Candidate, linear: Candidate, blends: Sequence[Candidate], trees: int
+) -> str:
     """Which of a linear model, trees and a blend was chosen, and why."""
     name, share = "linear" if linear_name == "linear" else f"linear ({linear_name})", chosen.fit.share
     if not share:
-        return (
-            f"The model is {name}: on validation rows, neither boosted trees nor a blend was clearly better."
-        )
+        why = "neither boosted trees nor a blend was clearly better"
+        if any(lowers_the_mean(blend, linear) for blend in blends):
+            why = "trees lowered the mean loss, but hurt the worst served or cost more than --max-drop"
+        return f"The model is {name}: on validation rows, {why}."
     model = counted(trees, "boosted tree")
     model = model if share == 1 else f"a blend, {share:.0%} from {model} and the rest from a linear model"
     return (

@@ -27,9 +27,10 @@ def choose_model(engine: Engine, options: TrainOptions) -> Fitted:
     """`--model auto`. Each family makes its own choices, and then validation rows mix the two."""
     linear, sizes = LinearSearch(engine, options), Sizes(engine, options)
     if obstacle := _obstacle(engine, linear, sizes):
-        return replace(
-            linear.run(), model_reason=f"The model is linear, and trees were not tried: {obstacle}."
-        )
+        fitted = linear.run()
+        fitted.model_reason = f"The model is linear, and trees were not tried: {obstacle}."
+        fitted.warnings += [f"--set was not used, as trees were not tried: {obstacle}."] * bool(options.set)
+        return fitted
     sizes.check()
     name, own = next(iter(engine.backend.task.losses)), linear.choose()
     trees = TreeSearch(engine, options, sizes, together=False)
@@ -49,10 +50,11 @@ def choose_model(engine: Engine, options: TrainOptions) -> Fitted:
         parts = [(shared, baseline), *[(own.shared, own.baseline)] * (share < 1)]
         if not all(choice.affordable(*part, options.max_drop) for part in parts):
             fitted.warnings.append(too_costly(options.max_drop))
+    fitted.warnings += trees.warnings()
     used = [chosen, *[own.shared, own.personal] * (share < 1), *[shared, personal] * (share > 0)]
     listed = (name, linear.tried), ("trees", trees.tried), ("blend", blends[:-1])
     fitted.candidates = [one.entry(model, one in used) for model, tried in listed for one in tried]
-    fitted.model_reason = explain_model(name, chosen, simplest, fitted.settings.get("trees", 0))
+    fitted.model_reason = explain_model(name, chosen, simplest, blends, fitted.settings.get("trees", 0))
     return fitted
 
 
@@ -67,7 +69,9 @@ def fit_trees(engine: Engine, options: TrainOptions) -> Fitted:
     l2 = 1 / solver.moments.rows if options.l2 is None else options.l2
     linear = solver.learner(Objective(l2=l2), None, ALL_ROWS, None)
     trees, obstacle = TreeSearch(engine, options, sizes, together=True), choice.cannot_choose(engine.roster)
-    fitted = Fitted(linear.model, l2=l2, warnings=unused_options(options, "clients_per_round"))
+    fitted = Fitted(linear.model, l2=l2, warnings=unused_options(options))
+    if options.clients_per_round:
+        fitted.warnings.append("Trees need every client in every round, so --clients-per-round was not used.")
     fitted.reasons = [ONE_CLIENT] * (trees.clients == 1) + ([obstacle] if obstacle else [])
     is_open = (
         not sizes.given.trees
@@ -82,6 +86,7 @@ def fit_trees(engine: Engine, options: TrainOptions) -> Fitted:
     fitted = _with_trees(replace(fitted, model=linear.model), trees, shared.objective, 1.0)
     _finish_at_clients(engine, fitted, personal.fit, [alone.fit] if alone else [])
     fitted.candidates = [one.entry("trees", one in (shared, personal)) for one in trees.tried]
+    fitted.warnings += trees.warnings()
     if not choice.affordable(shared, baseline, options.max_drop):
         fitted.warnings.append(too_costly(options.max_drop))
     return fitted

@@ -8,6 +8,7 @@ import numpy as np
 
 from evenfed.engine.learner import Learner
 from evenfed.engine.loop import Engine
+from evenfed.errors import counted
 from evenfed.exchange import ALL_ROWS, Evaluate, Indexes, Vector
 from evenfed.exchange.boosting import LocalFit, PersonalizeTrees
 from evenfed.exchange.forest import NODE_SIZE, OWN_NODES, Forest, Trees
@@ -134,10 +135,9 @@ class TreeSearch:
         }
         if not self._refits:
             # With rounds of its own, a refit takes the same steps in halves, which averages out trees' luck.
-            is_free = self._boosters and not (self.sizes.given.trees or self.options.rounds)
-            fineness = (
-                FINENESS if is_free and self.engine.roster.rows("train").sum() <= _MOST_FINE_ROWS else 1
-            )
+            fits = (self.options.rounds or np.inf) >= FINENESS * max(counts.values()) + self.growth.depth
+            is_small = self.engine.roster.rows("train").sum() <= _MOST_FINE_ROWS
+            fineness = FINENESS if self._boosters and fits and is_small and not self.sizes.given.trees else 1
             counts = {one: count * fineness for one, count in counts.items()}
             for place, (one, count) in enumerate(counts.items()):
                 growth = replace(self.growth, trees=count, fineness=fineness, panel=None)
@@ -155,6 +155,12 @@ class TreeSearch:
             )
 
         return kept(objective), kept(Objective())
+
+    def warnings(self) -> list[str]:
+        trees = self.growth.trees
+        if self.sizes.is_capped and self._boosters[self.given].trees == trees:
+            return [f"--rounds ended boosting at {counted(trees, 'tree')}, while it still gained. Raise it."]
+        return []
 
     def _boost(self, objectives: Sequence[Objective], beside: Sequence[Learner] = ()) -> None:
         engine, growth, fixed = self.engine, self.growth, self.sizes.given.trees is not None

@@ -20,7 +20,7 @@ from evenfed.data.encoder import Encoder
 from evenfed.data.schema import NUMBER_ROLES, Inputs
 from evenfed.errors import InputError
 from evenfed.exchange import Indexes, Vector
-from evenfed.exchange.forest import NODE_SIZE, OWN_DEPTH, OWN_NODES, Bins, Forest, Trees
+from evenfed.exchange.forest import NODE_SIZE, OWN_DEPTH, OWN_NODES, Bins, Forest, Trees, is_usable
 from evenfed.exchange.model import Model, Personal
 
 Outputs = NDArray[np.float32]
@@ -131,8 +131,8 @@ class TreesModel(LinearModel):
         is_whole = "intercepts" in tables and ("nodes" in tables) == ("leaf_values" in tables)
         if not is_whole or any(expected.get(name) != (one.dtype, one.shape) for name, one in tables.items()):
             _refuse("the personal models do not match the trees")
-        if not all(np.isfinite(table).all() for table in tables.values()):
-            _refuse("a personal model has a value that is not a finite number")
+        if not all(is_usable(table).all() for table in tables.values()):
+            _refuse("a personal model has a value that is too large, or not a number")
         if "nodes" in tables:
             damage = self._own_forest(tables["nodes"], tables["leaf_values"]).damage(len(self.columns), width)
             _refuse(damage and f"among clients' own trees, {damage}")

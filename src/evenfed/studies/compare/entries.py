@@ -29,6 +29,8 @@ def entries_of(options: CompareOptions) -> list[Entry]:
     if options.backend == "flower":
         raise InputError("compare needs all rows in one place, to pool them. Leave out --backend flower.")
     tree_settings(TrainOptions(set=settings_of_trees(options)))
+    if settings_of_trees(options) and options.model not in (None, "auto", "trees"):
+        raise InputError(f"--set {next(iter(settings_of_trees(options)))} is for trees. Leave out --model.")
     algorithms = AUTO if options.algorithms is None and options.model == "trees" else options.algorithms
     chosen = _labelled(algorithms, options.personalize)
     settings = _settings_by_method(options, [method for method in chosen.values() if method in _NAMES])
