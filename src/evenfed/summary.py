@@ -29,6 +29,32 @@ class DataEntry(TypedDict):
     notes: NotRequired[list[str]]
 
 
+class Evaluation(TypedDict):
+    """Of two classes. Rates are in percent."""
+
+    events: int
+    auc: Score
+    brier: Score
+    observed_expected: Score
+    calibration_slope: Score
+    sensitivity: Score
+    specificity: Score
+    ppv: Score
+
+
+class PooledEvaluation(Evaluation):
+    positive: Any
+    threshold: float
+
+
+class CalibrationEntry(TypedDict):
+    rows: int
+    predicted: float
+    observed: float
+    low: float
+    high: float
+
+
 class ClientEntry(TypedDict):
     client: str
     train: NotRequired[int]
@@ -43,6 +69,8 @@ class ClientEntry(TypedDict):
     change_high: NotRequired[Score]
     shared: NotRequired[Score]
     alone: NotRequired[Score]
+    no_skill: Score
+    evaluation: Evaluation | None
 
 
 class Uncertainty(TypedDict):
@@ -54,6 +82,8 @@ class Uncertainty(TypedDict):
     worse_off: list[str]
     better_off: list[str]
     better_alone: list[str]
+    skill: list[Score]
+    base_rate: list[str]
 
 
 class Results(TypedDict):
@@ -62,6 +92,9 @@ class Results(TypedDict):
     test: FairnessMetrics
     test_loss: FairnessMetrics
     baseline: FairnessMetrics | None
+    no_skill: FairnessMetrics
+    evaluation: PooledEvaluation | None
+    calibration: list[CalibrationEntry] | None
     clients: list[ClientEntry]
     uncertainty: Uncertainty
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from evenfed.metrics.appraisal import Appraisal, judge
 from evenfed.metrics.results import results
 from evenfed.metrics.scoring import Predictions
 from evenfed.metrics.tallies import fairness_metrics, tally
@@ -10,7 +11,9 @@ from evenfed.report.verdict import verdict
 AWKWARD_NAMES = ["<b>x</b>", "=1+1", "[/red]", "$x^$", "北京", "</script>", "{{ 7 }}", "_a  b"]
 
 
-def run_summary(right, rows=100, *, baseline=None, shared=None, alone=None, names=None, **changed):
+def run_summary(
+    right, rows=100, *, baseline=None, shared=None, alone=None, guess=None, names=None, **changed
+):
     """A run in which each client has its first `right` of `rows` test rows right; other models likewise."""
     rows = np.broadcast_to(rows, len(right))
     bounds = np.r_[0, rows.cumsum()]
@@ -27,10 +30,15 @@ def run_summary(right, rows=100, *, baseline=None, shared=None, alone=None, name
     others = {
         key: scored(counts) for key, counts in (("shared", shared), ("alone", alone)) if counts is not None
     }
+    names, ours = names or [f"c{index}" for index in range(len(right))], scored(right, baseline)
+    guessed = scored(rows // 4 if guess is None else guess, right)
+    appraisal = Appraisal([guessed], None, np.full(len(right), np.nan), rows)
     found = results(
-        names or [f"c{index}" for index in range(len(right))],
+        names,
         np.column_stack([3 * rows, rows, rows]),
-        scored(right, baseline),
+        ours,
+        appraisal,
+        None,
         seed=0,
         baseline=None if baseline is None else scored(baseline),
         others=others,
@@ -55,7 +63,7 @@ def run_summary(right, rows=100, *, baseline=None, shared=None, alone=None, name
         **found,
         **changed,
     }
-    return summary | {"verdict": verdict(summary)}
+    return summary | {"verdict": verdict(summary, judge(names, ours, appraisal))}
 
 
 def candidate(q, mean=80.0, worst10=60.0, chosen=False):

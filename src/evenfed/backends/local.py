@@ -11,12 +11,16 @@ from numpy.typing import NDArray
 from evenfed.data.keys import client_keys
 from evenfed.data.prepared import Prepared
 from evenfed.data.schema import Inputs
-from evenfed.exchange import Evaluate, Indexes, Part, Request, Roster, ScoreModels, Vector
+from evenfed.exchange import ALL_ROWS, Appraise, Evaluate, Indexes, Part, Request, Roster, ScoreModels, Vector
 from evenfed.exchange.aggregator import Aggregator
 from evenfed.exchange.backend import Backend, Round
 from evenfed.exchange.model import Model, Personal
-from evenfed.metrics.scoring import Predictions
+from evenfed.metrics.appraisal import Appraisal
+from evenfed.metrics.reversal import correlations
+from evenfed.metrics.risk import risks
+from evenfed.metrics.scoring import Predictions, Rows
 from evenfed.metrics.tallies import Tally, tally
+from evenfed.tasks.losses import softmax
 
 Outputs = NDArray[np.float32]
 _AS_IS = nullcontext()
@@ -71,6 +75,29 @@ class LocalBackend(Backend):
         against = None if request.against is None else self.part_outputs(request.against, request.part, None)
         return self.score(outputs, request.part, against=against, detail=request.detail)
 
+    def appraise(self, request: Appraise) -> Appraisal:
+        outputs = self.part_outputs(request.model, "test", self.personal if request.personal else None)
+        rows, learned = self._rows_of("test"), self.roster.rows(ALL_ROWS)
+        own = np.tile(request.guess.astype(np.float32), (len(learned), 1))
+        if learned.any():
+            filled = Rows(np.append(0, learned[learned > 0].cumsum()))
+            own[learned > 0] = self.task.guesses(self.data.target[self.data.index(ALL_ROWS)], filled)
+        guesses = [
+            self.score(guess, "test", against=outputs, detail=True)
+            for guess in (own[rows.owners], np.tile(request.guess.astype(np.float32), (len(outputs), 1)))
+        ]
+        found = None
+        if request.positive is not None:
+            chances = softmax(outputs)[:, request.positive]
+            happened = self.data.truth[self.data.index("test")] == request.positive
+            are_chances = self.loss.gives_probabilities
+            flagged = chances >= (request.threshold if are_chances else 0.5)
+            found = risks(happened, chances, flagged, rows, are_chances)
+        part = request.correlate_on
+        expected = self.task.expected(self.part_outputs(request.against, part, None))
+        trends = correlations(expected, self.data.target[self.data.index(part)], self._rows_of(part))
+        return Appraisal(guesses, found, trends, self.roster.rows(part))
+
     def score_models(self, request: ScoreModels) -> Vector:
         tallies = (self.evaluate(Evaluate(model)) for model in request.models)
         return np.array([found.losses if request.by_loss else found.scores for found in tallies])
@@ -85,11 +112,14 @@ class LocalBackend(Backend):
             self.metric,
             self.data.truth[index],
             self._predictions(outputs, target),
-            np.concatenate([[0], np.cumsum(self.roster.rows(part))]),
+            self._rows_of(part).bounds,
             classes=self.classes,
             against=None if against is None else self._predictions(against, target),
             detail=detail,
         )
+
+    def _rows_of(self, part: Part) -> Rows:
+        return Rows(np.append(0, self.roster.rows(part).cumsum()))
 
     def _predictions(self, outputs: Outputs, target: np.ndarray) -> Predictions:
         return self.task.predictions(outputs, self.row_losses(outputs, target), self.metric)

@@ -6,6 +6,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from evenfed.data.encoder import Encoder
 from evenfed.data.parts import DEFAULT_SPLIT, read_shares
 from evenfed.deploy.app_folder import GROUPS, as_keywords, read_config
@@ -92,7 +94,9 @@ def train_on_sites(
         progress.show_data(data)
         # Before the checkpoint goes, so that --resume can still deliver.
         deliver = partial(_deliver, backend, checkpoint.folder.parent.name, order.output.report, progress)
-        clients = Clients(backend, BACKEND, encoder, data, _warnings(agreed), deliver)
+        clients = Clients(
+            backend, BACKEND, encoder, data, _warnings(agreed), _guess(agreed, encoder), deliver
+        )
         return train_clients(clients, options, checkpoint, progress, command, job)
 
     return raise_if_stopped(run_in_folder(train, job, order.output, source, options.model))
@@ -135,6 +139,13 @@ def _describe(agreed: SchemaAgreement, encoder: Encoder, order: Order, source: s
         ],
         "notes": [],
     }
+
+
+def _guess(agreed: SchemaAgreement, encoder: Encoder) -> Vector:
+    task, counts = encoder.task, agreed.sums.classes
+    if counts is None:
+        return task.no_skill(task.encode(agreed.sums.target.mean))
+    return task.no_skill(np.repeat(np.arange(len(counts)), [counts[label] for label in task.classes or ()]))
 
 
 def _warnings(agreed: SchemaAgreement) -> tuple[str, ...]:

@@ -52,6 +52,12 @@ def plain(value: Any) -> float | None:
     return float(value) if value is not None and math.isfinite(value) else None
 
 
+def plain_cells(values: np.ndarray) -> list[float | None]:
+    """`plain` for many, of which equal ones share memory."""
+    distinct, index = np.unique(values, return_inverse=True)
+    return np.where(np.isfinite(distinct), distinct.astype(object), np.array(None))[index].tolist()
+
+
 def _defined(scores: Any) -> np.ndarray:
     try:
         if hasattr(scores, "items"):

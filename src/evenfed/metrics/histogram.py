@@ -14,6 +14,8 @@ from evenfed.packing import message
 
 FINEST_SHIFT = 24
 MOST_BINS = 2**16
+STEP = 1 / 32  # of rounded log odds
+_SUREST = 34.5  # the log odds of 1 − 1e-15
 
 
 @message
@@ -32,15 +34,38 @@ class Histogram:
         below = np.cumsum(self.negatives) - self.negatives / 2
         return float((self.positives * below).sum() / pairs) if pairs else np.nan
 
+    def log_odds(self) -> NDArray[np.float64]:
+        """Each bin's middle."""
+        middles = _sortable((self.bins << self.shift) + (1 << self.shift >> 1)).view(np.float64)
+        return np.where(np.isnan(middles), np.sign(self.bins) * _SUREST, middles).clip(-_SUREST, _SUREST)
+
+    def rounded(self) -> "Histogram":
+        """With the log odds rounded to multiples of `STEP`."""
+        steps = np.round(self.log_odds() / STEP) * STEP + 0.0  # no negative zero
+        bins = _sortable(steps.view(np.int64)) >> FINEST_SHIFT
+        return _coarsened(FINEST_SHIFT, bins, self.positives, self.negatives)
+
+
+def log_odds(probabilities: np.ndarray) -> NDArray[np.float64]:
+    """Finite, also for 0 and 1."""
+    return _log_odds(probabilities).clip(-_SUREST, _SUREST)
+
 
 def histogram(probabilities: np.ndarray, positive: np.ndarray) -> Histogram:
     """Count rows into bins."""
+    bins = _sortable(_log_odds(probabilities).view(np.int64)) >> FINEST_SHIFT
+    return _coarsened(FINEST_SHIFT, bins, positive, ~positive)
+
+
+def _log_odds(probabilities: np.ndarray) -> NDArray[np.float64]:
     shares = probabilities.astype(np.float64)
     with np.errstate(divide="ignore", invalid="ignore"):
-        bits = (np.log(shares) - np.log1p(-shares)).view(np.int64)
-    # Flipping a negative float's lower bits makes integers sort as the floats do.
-    bins = (bits ^ ((bits >> 63) & np.iinfo(np.int64).max)) >> FINEST_SHIFT
-    return _coarsened(FINEST_SHIFT, bins, positive, ~positive)
+        return np.log(shares) - np.log1p(-shares)
+
+
+def _sortable(bits: NDArray[np.int64]) -> NDArray[np.int64]:
+    """Flipping a negative float's lower bits makes integers sort as the floats do. It is its own inverse."""
+    return bits ^ ((bits >> 63) & np.iinfo(np.int64).max)
 
 
 def merge(parts: Sequence[Histogram]) -> Histogram:

@@ -5,7 +5,12 @@ from typing import Any, cast
 
 import numpy as np
 
-from evenfed.metrics.fairness import plain
+from evenfed.metrics import risk
+from evenfed.metrics.appraisal import Appraisal
+from evenfed.metrics.calibration import calibration
+from evenfed.metrics.fairness import plain, plain_cells
+from evenfed.metrics.risk import Event
+from evenfed.metrics.skill import Skill
 from evenfed.metrics.tallies import Tally, fairness_metrics, loss_metrics
 from evenfed.metrics.uncertainty import Assessment, assess, assess_change, clearly_better
 from evenfed.summary import ClientEntry, Intervals, Results
@@ -15,6 +20,8 @@ def results(
     names: Sequence[str],
     counts: np.ndarray | None,
     tally: Tally,
+    appraisal: Appraisal,
+    event: Event | None,
     *,
     seed: int,
     baseline: Tally | None = None,
@@ -25,17 +32,16 @@ def results(
     All tallies have detail, and `tally` was paired with the baseline's model. `counts` has each client's
     training, validation and test rows.
     """
-    others = others or {}
+    others, guess, risks = others or {}, appraisal.guesses[0], appraisal.risks
     with np.errstate(over="ignore", invalid="ignore"):  # scores near the float's limit give null intervals
         own = assess(tally, seed)
         change = Assessment() if baseline is None else assess_change(tally, baseline, seed)
         alone = clearly_better(others["alone"], tally) if "alone" in others else None
+        skill = Skill(tally, guess)
+        base_rate = None if own.worse is None else skill.explains(own.worse) & ~appraisal.behind_by_auc
 
     def cells(values: np.ndarray | None) -> list[float | None]:
-        if values is None:
-            return [None] * len(names)
-        distinct, index = np.unique(values, return_inverse=True)  # equal scores share memory
-        return np.where(np.isfinite(distinct), distinct.astype(object), np.array(None))[index].tolist()
+        return [None] * len(names) if values is None else plain_cells(values)
 
     def named(marks: np.ndarray | None) -> list[str]:
         return [] if marks is None else [names[index] for index in np.flatnonzero(marks).tolist()]
@@ -50,11 +56,16 @@ def results(
     if baseline is not None:
         columns |= {"change_low": cells(change.low), "change_high": cells(change.high)}
     columns |= {name: cells(other.scores) for name, other in others.items()}
+    columns["no_skill"] = cells(guess.scores)
+    columns["evaluation"] = risk.by_client(risks) if risks else cells(None)
     entries = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
     return {
         "test": fairness_metrics(tally),
         "test_loss": loss_metrics(tally),
         "baseline": None if baseline is None else fairness_metrics(baseline),
+        "no_skill": fairness_metrics(guess),
+        "evaluation": risk.pooled(risks, event) if risks and event else None,
+        "calibration": calibration(risks.bins) if risks and risks.bins and risks.has_probabilities else None,
         "clients": cast(list[ClientEntry], entries),
         "uncertainty": {
             "test": cast(Intervals, _intervals(own)),
@@ -65,6 +76,8 @@ def results(
             "worse_off": named(change.worse),
             "better_off": named(change.better),
             "better_alone": named(alone),
+            "skill": [plain(limit) for limit in skill.interval],
+            "base_rate": named(base_rate),
         },
     }
 

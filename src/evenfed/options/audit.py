@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from evenfed.errors import InputError
 from evenfed.options.data import FileOptions
+from evenfed.options.evaluation import EvaluationOptions
 from evenfed.options.fields import option
 from evenfed.registry import METRICS, TASKS
 
@@ -15,7 +16,7 @@ _REQUIREMENT = r"\s*([\w-]+)\s*([<>]=?)\s*([+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\
 
 
 @dataclass(frozen=True, kw_only=True)
-class AuditOptions(FileOptions):
+class AuditOptions(EvaluationOptions, FileOptions):
     """The columns to audit, and what they must achieve."""
 
     client: str | None = option(None, "The column that names each row's client.", metavar="COLUMN")
@@ -29,7 +30,10 @@ class AuditOptions(FileOptions):
         None, "By default accuracy, auc for a column of scores, or rmse for regression.", choices=METRICS
     )
     require: tuple[str, ...] = option(
-        (), "Exit with 1 unless this holds, such as 'worst10>=70'; may be repeated.", metavar="CONDITION"
+        (),
+        "Exit with 1 unless this holds, such as 'worst10>=70' or 'skill>0'; may be repeated. "
+        "skill by itself asks that the model clearly beats guessing.",
+        metavar="CONDITION",
     )
     seed: int = option(0, "Decides the random draws behind intervals.", minimum=0, maximum=2**63 - 1)
 
@@ -41,9 +45,12 @@ class Requirement:
     metric: str
     comparison: str
     bound: float
+    surely: bool = False  # it is for the lower limit of the 95% interval
 
     @classmethod
     def parse(cls, text: str) -> "Requirement":
+        if text.strip().lower() == "skill":
+            return cls("skill", ">", 0.0, surely=True)
         match = re.fullmatch(_REQUIREMENT, text)
         if not match:
             raise InputError(

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from evenfed.options.evaluation import EvaluationOptions
 from evenfed.options.fields import Options, option
 from evenfed.registry import METRICS
 
@@ -52,7 +53,7 @@ class LearningOptions(Options):
 
 
 @dataclass(frozen=True, kw_only=True)
-class TrainOptions(LearningOptions):
+class TrainOptions(EvaluationOptions, LearningOptions):
     """One training run."""
 
     algorithm: Any = option(

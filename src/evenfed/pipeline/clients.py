@@ -24,6 +24,7 @@ class Clients:
     encoder: Encoder
     data: DataEntry
     warnings: tuple[str, ...]
+    guess: Vector  # the outputs that suit all training rows best, if every row gets the same
     # Hands real sites the summary, the history and the model, and warns of those that it did not reach.
     deliver: Callable[[RunSummary, list[dict[str, Any]], Vector], list[str]] | None = None
 
@@ -48,4 +49,5 @@ def local_clients(
     data = prepare(federation, seed, standardize=standardize, form=plan.form, need_validation=need_validation)
     backend = plan.open(data, options, progress)
     understood = describe(federation, data.encoder, data.notes)
-    return Clients(backend, plan.family.backend, data.encoder, understood, data.warnings)
+    guess = data.encoder.task.no_skill(data.target[data.index("train")])
+    return Clients(backend, plan.family.backend, data.encoder, understood, data.warnings, guess)

@@ -3,24 +3,22 @@
 from collections import defaultdict
 from time import perf_counter
 
-import numpy as np
-
 from evenfed.engine.checkpoint import Checkpoint
 from evenfed.engine.fitted import Fitted
 from evenfed.engine.log import Log
 from evenfed.engine.loop import Engine
 from evenfed.errors import some_names
-from evenfed.exchange import Evaluate
 from evenfed.metrics.fairness import plain
-from evenfed.metrics.results import results
-from evenfed.metrics.tallies import fairness_metrics
 from evenfed.options import TrainOptions
+from evenfed.options.evaluation import EvaluationOptions
 from evenfed.pipeline.clients import Clients
+from evenfed.pipeline.scoring import event_of, score
 from evenfed.progress import QUIET, Progress
 from evenfed.report.verdict import verdict
+from evenfed.report.words import target_of
 from evenfed.runs.run import Run
 from evenfed.runs.storage import StoredModel, format_for
-from evenfed.summary import FairnessMetrics, Job, Origin, Results, RunSummary
+from evenfed.summary import Job, Origin, RunSummary
 from evenfed.training.fit import fit
 from evenfed.training.named import method_name
 
@@ -37,7 +35,9 @@ def train_clients(
     started = perf_counter()
     engine = Engine(clients.backend, options.seed, checkpoint, progress)
     origin: Origin = {"job": job} if job else {}
-    return finish_run(clients, engine, fit(engine, options), method_name(options), started, command, origin)
+    event_of(clients, options)  # so that a mistyped label costs no training
+    fitted = fit(engine, options)
+    return finish_run(clients, engine, fitted, method_name(options), started, command, origin, options)
 
 
 def finish_run(
@@ -48,11 +48,12 @@ def finish_run(
     started: float,
     command: str | None,
     origin: Origin,
+    evaluation: EvaluationOptions | None = None,
 ) -> Run:
     """Score the test rows, which nothing has seen until now, and build the summary."""
     backend, log, names = clients.backend, engine.log, engine.roster.names
     engine.progress.begin("Scoring")
-    scored, others = _score(engine, fitted)
+    scores = score(clients, engine, fitted, event_of(clients, evaluation or EvaluationOptions()))
     model = backend.model.delivered(fitted.model)
     facts: RunSummary = {
         "format": format_for(model.spec),
@@ -72,18 +73,24 @@ def finish_run(
         "personalized": fitted.personalized,
         "stopped": fitted.failure,
         "data": clients.data,
-        "shared": others.get("shared"),
-        "alone": others.get("alone"),
-        **scored,
+        "shared": scores.others.get("shared"),
+        "alone": scores.others.get("alone"),
+        **scores.results,
         "candidates": fitted.candidates,
         "reasons": fitted.reasons,
         "importance": fitted.importance,
         "faults": [{"client": names[who], "round": when, "reason": why} for who, when, why in log.faults],
-        "warnings": [*clients.warnings, *fitted.warnings, *_fault_warnings(log, names), *backend.warnings()],
+        "warnings": [
+            *clients.warnings,
+            *scores.judgement.warnings(target_of(clients.data)),
+            *fitted.warnings,
+            *_fault_warnings(log, names),
+            *backend.warnings(),
+        ],
         "command": None,
         "verdict": [],
     }
-    said: RunSummary = {**facts, "verdict": verdict(facts, fitted.model_reason)}
+    said: RunSummary = {**facts, "verdict": verdict(facts, scores.judgement, fitted.model_reason)}
     history = [
         {key: plain(cell) if isinstance(cell, float) else cell for key, cell in row.items()}
         for row in log.history
@@ -94,22 +101,6 @@ def finish_run(
     personal = backend.personal if fitted.personalized else None
     stored = StoredModel(model.spec, clients.encoder, model.to_tensors(fitted.model), personal)
     return Run(summary, history, stored, model)
-
-
-def _score(engine: Engine, fitted: Fitted) -> tuple[Results, dict[str, FairnessMetrics]]:
-    """The results, and the metrics of the shared model and of training alone, where there are those."""
-    requests = {"test": Evaluate(fitted.model, "test", fitted.personalized, fitted.baseline, detail=True)}
-    if fitted.baseline is not None:
-        requests["baseline"] = Evaluate(fitted.baseline, "test", detail=True)
-        requests["shared"] = Evaluate(fitted.model, "test", detail=True)
-    tallies = dict(zip(requests, engine.ask(list(requests.values()), counted=False), strict=True))
-    if fitted.alone is not None:
-        tallies["alone"] = fitted.alone
-    ours, baseline = tallies.pop("test"), tallies.pop("baseline", None)
-    names, counts = engine.roster.names, engine.roster.counts
-    with np.errstate(all="ignore"):
-        scored = results(names, counts, ours, seed=engine.seed, baseline=baseline, others=tallies)
-        return scored, {name: fairness_metrics(tally) for name, tally in tallies.items()}
 
 
 def _fault_warnings(log: Log, names: tuple[str, ...], most: int = 10) -> list[str]:

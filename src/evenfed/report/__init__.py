@@ -11,7 +11,10 @@ def clients_table(summary: Mapping[str, Any]) -> str:
     from evenfed.spreadsheet import csv_text
 
     clients = summary["clients"]
-    frame = pl.DataFrame({key: [client[key] for client in clients] for key in clients[0]}, strict=False)
+    columns = {key: [client[key] for client in clients] for key in clients[0]}
+    risks = columns.pop("evaluation", [None])
+    added = {key: columns.pop(key) for key in ["no_skill"] if key in columns}
+    added |= {key: [risk[key] for risk in risks] for key in risks[0] or ()}
     tested = ["behind"]
     tested += ["worse_off", "better_off"] if summary.get("baseline") else []
     tested += ["better_alone"] if summary.get("alone") else []
@@ -19,4 +22,8 @@ def clients_table(summary: Mapping[str, Any]) -> str:
         key: pl.col("client").is_in(pl.Series(summary["uncertainty"][key], dtype=pl.String).implode())
         for key in tested
     }
-    return csv_text(frame.with_columns(**marks))
+    # Released columns keep their places.
+    frame = pl.DataFrame(columns | added, strict=False).select(
+        *columns, **marks, **{key: key for key in added}
+    )
+    return csv_text(frame)

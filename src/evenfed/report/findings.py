@@ -6,9 +6,11 @@ from typing import cast
 import numpy as np
 
 from evenfed.metrics.fairness import tenth
+from evenfed.registry import METRICS
 from evenfed.report.words import Scale, printable
-from evenfed.summary import ClientEntry, RunSummary, Summary, by_name
+from evenfed.summary import ClientEntry, Results, RunSummary, Summary, by_name
 
+RARE = 0.2  # below this share of rows, a class moves accuracy little
 METRIC_LABELS = {
     "mean": "mean client",
     "pooled": "all rows",
@@ -29,6 +31,12 @@ FINDINGS = {
 }
 
 
+def skill_of(results: Results, metric: str) -> float | None:
+    """How far the mean client is better than under guessing."""
+    ours, guessed = results["test"]["mean"], (results.get("no_skill") or {}).get("mean")
+    return None if ours is None or guessed is None else METRICS[metric].sign * (ours - guessed)
+
+
 class Findings:
     """A view of the summary of a run or of an audit."""
 
@@ -44,6 +52,13 @@ class Findings:
         self.model_name = printable(by_name(summary).get("prediction", "this model"))
         self.baseline_name = printable((self.is_audit and by_name(summary)["against"]) or "baseline")
         self.marked = {key: set(by_name(self.uncertainty)[key]) for key in FINDINGS}
+        # Summaries of format 1 have none of these.
+        self.no_skill, self.evaluation = summary.get("no_skill") or {}, summary.get("evaluation")
+        self.marked["base_rate"] = set(self.uncertainty.get("base_rate", ()))
+        self.has_classes = summary["data"]["task"] == "classification"
+        rows = sum(client["test"] for client in summary["clients"])
+        self.event_rate = self.evaluation["events"] / rows if self.evaluation and rows else 0.5
+        self.is_rare = min(self.event_rate, 1 - self.event_rate) < RARE
         self.scored = [client for client in summary["clients"] if client["score"] is not None]
         self.is_changed = bool(self.baseline) and any(one["score"] != one["baseline"] for one in self.scored)
         # Those with a score under both models, if the models differ.
@@ -75,14 +90,20 @@ class Findings:
 
     def worst(self, most: int, among: str | None = None) -> list[ClientEntry]:
         """The worst served by the better end of their intervals, which bad luck on few rows cannot sink."""
-        behind = self.marked["behind"]
+        return heapq.nsmallest(most, self.scored if among is None else self._those(among), key=self._rank)
 
-        def rank(client: ClientEntry) -> tuple[bool, float, float]:
-            better_end = client["high"] if self.sign > 0 else client["low"]
-            bound = client["score"] if better_end is None else better_end
-            return client["client"] not in behind, self.sign * bound, self.sign * client["score"]
+    def _rank(self, client: ClientEntry) -> tuple[bool, float, float]:
+        better_end = client["high"] if self.sign > 0 else client["low"]
+        bound = client["score"] if better_end is None else better_end
+        return client["client"] not in self.marked["behind"], self.sign * bound, self.sign * client["score"]
 
-        return heapq.nsmallest(most, self.scored if among is None else self._those(among), key=rank)
+    def worst_served(self, most: int) -> list[ClientEntry]:
+        """The first of `worst` that are clearly behind, or at least below the mean."""
+        behind, mean = self.marked["behind"], self.test["mean"]
+        below = [
+            one for one in self.scored if one["client"] in behind or self.sign * (one["score"] - mean) < 0
+        ]
+        return heapq.nsmallest(most, below, key=self._rank)
 
     def _those(self, finding: str) -> list[ClientEntry]:
         marked = self.marked[finding]
@@ -91,4 +112,6 @@ class Findings:
     def notes(self, client: ClientEntry) -> str:
         """What is clear about a client, beyond noise."""
         notes = [label for key, label in FINDINGS.items() if client["client"] in self.marked[key]]
+        if client["client"] in self.marked["base_rate"]:
+            notes[0] += ", as guessing is"
         return f"clearly {', '.join(notes)}" if notes else ""

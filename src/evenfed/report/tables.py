@@ -45,6 +45,8 @@ def metrics_table(found: Findings, *, full: bool) -> Table:
     loss = summary["test_loss"] if full and summary["metric"] != "loss" else {"mean": None}
     headings = ["", found.model_name, INTERVAL]
     headings += [found.baseline_name, "change", INTERVAL] if baseline else []
+    if found.no_skill.get("mean") is not None:
+        others = {"guessing": found.no_skill, **others}
     headings += [*others, *["loss"] * (loss["mean"] is not None)]
     rows = []
     for key in KEYS if len(found.scored) > 1 else ["mean"]:
@@ -65,7 +67,7 @@ def metrics_table(found: Findings, *, full: bool) -> Table:
 def clients_rows(found: Findings, clients: Sequence[ClientEntry], *, full: bool) -> Table:
     """Some clients with their intervals. The full table draws them, and adds auto's other models."""
     scale = found.scale
-    others = _other_models(found.summary) if full else []
+    others = [("no_skill", "guessing")] * bool(found.no_skill) + _other_models(found.summary) * full
     limits = [client[key] for client in clients for key in ("low", "high") if client[key] is not None]
     least, most = (min(limits), max(limits)) if limits else (0, 0)
     score = partial(number_cell, like=scale.like)

@@ -11,6 +11,7 @@ from rich.text import Text
 
 from evenfed.report.chart import even_ticks
 from evenfed.report.findings import Findings
+from evenfed.report.risks import risk_heading, risk_table
 from evenfed.report.tables import Table, clients_rows, metrics_table
 from evenfed.report.words import capitalised, columns_by_role, data_line, printable, shortened
 from evenfed.summary import DataEntry, Summary, by_name
@@ -45,8 +46,12 @@ def print_results(console: Console, summary: Summary) -> None:
     if len(found.scored) > 1:
         print_heading(console, f"Number of clients by {found.scale.label}, worst first")
         _print(console, Padding.indent(_histogram(console, found), 2))
+    if worst := found.worst_served(WORST_SHOWN):
         print_heading(console, "Worst served, allowing for the luck of few rows")
-        print_table(console, clients_rows(found, found.worst(WORST_SHOWN), full=False))
+        print_table(console, clients_rows(found, worst, full=False))
+    if found.scored and (risks := risk_table(found, worst)):
+        print_heading(console, risk_heading(found))
+        print_table(console, risks)
     print_section(console, "What auto chose, and why", by_name(summary).get("reasons", ()))
     print_section(console, "Verdict", summary["verdict"])
 

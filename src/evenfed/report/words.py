@@ -5,13 +5,14 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from evenfed.errors import counted
+from evenfed.errors import counted, some_names
 from evenfed.registry import METRICS
-from evenfed.summary import ColumnEntry, DataEntry
+from evenfed.summary import ClientEntry, ColumnEntry, DataEntry
 
 Entry = Mapping[str, Any]
 
 MISSING = "-"
+NAMED = 3  # clients, in a sentence
 INTERVAL = "95% interval"
 # Control characters, marks that reorder text, and halves of characters.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -86,6 +87,20 @@ def data_line(data: DataEntry) -> str:
     parts = [counted(data["clients"], "client"), counted(data["rows"], "row"), f"{data['task']}{classes}"]
     parts += [f"split {data['split']}"] if data.get("split") else []
     return f"{data['source']}: {', '.join(parts)}"
+
+
+def named_clients(first: Sequence[ClientEntry], count: int) -> str:
+    """The first few of `count` clients."""
+    if not count:
+        return "no client"
+    names = [shortened(client["client"], 60) for client in first]
+    return f"client{'s' * (count > 1)} {some_names(names + [''] * (count - len(names)), NAMED)}"
+
+
+def target_of(data: DataEntry) -> str:
+    """The target, in a sentence."""
+    names = [one["name"] for one in data.get("columns") or () if one["role"] == "target"]
+    return f'"{shortened(names[0], 60)}"' if names else "the target"
 
 
 def columns_by_role(data: DataEntry) -> dict[str, list[ColumnEntry]]:

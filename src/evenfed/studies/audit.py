@@ -1,5 +1,6 @@
 """The fairness metrics of predictions that were made elsewhere."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -10,13 +11,16 @@ from evenfed.data.tables.labels import Labels, read_clients
 from evenfed.data.tables.loading import load_table
 from evenfed.data.tables.table import Table
 from evenfed.errors import InputError, choose_from, counted
+from evenfed.metrics.appraisal import Appraisal, judge
 from evenfed.metrics.fairness import KEYS
 from evenfed.metrics.results import results
-from evenfed.metrics.scoring import Predictions
+from evenfed.metrics.reversal import correlations
+from evenfed.metrics.scoring import Predictions, Rows
 from evenfed.metrics.tallies import tally
 from evenfed.options.audit import AuditOptions, Requirement
 from evenfed.options.command import command_line
 from evenfed.registry import METRICS
+from evenfed.report.findings import skill_of
 from evenfed.report.verdict import verdict
 from evenfed.studies.audit_columns import PredictionColumns
 from evenfed.summary import AuditSummary, by_name
@@ -34,7 +38,7 @@ def audit_summary(source: Any, options: AuditOptions) -> AuditSummary:
     clients = read_clients(table, roles["client"], table.every_row())
     if table.text(roles["target"]).is_null().all():
         raise InputError(f"Column {shown(roles['target'])} of {table.name} is empty. Check --target.")
-    read = PredictionColumns(table, roles["target"], models).read(options.task, options.metric)
+    read = PredictionColumns(table, roles["target"], models, options).read(options.task, options.metric)
     kept = _complete_rows(table, clients, {roles["client"]: clients.codes >= 0, **read.filled})
 
     order = np.flatnonzero(kept)[np.argsort(clients.codes[kept], kind="stable")]
@@ -42,8 +46,20 @@ def audit_summary(source: Any, options: AuditOptions) -> AuditSummary:
     ours, *others = (_taken(model, order) for model in read.models)
     score = partial(tally, read.metric, read.truth[order], bounds=bounds, classes=read.classes, detail=True)
     scored, baseline = (score(ours, against=others[0]), score(others[0])) if others else (score(ours), None)
-    found = results(clients.names.to_list(), None, scored, seed=options.seed, baseline=baseline)
+    rows, names = Rows(bounds), clients.names.to_list()
+    guess, trends = (
+        score(read.guess(order, rows), against=ours),
+        correlations(read.expected[order], read.truth[order], rows),
+    )
+    appraisal = Appraisal([guess], read.risks(order, rows) if read.risks else None, trends, rows.counts)
+    found = results(names, None, scored, appraisal, read.event, seed=options.seed, baseline=baseline)
+    judgement = replace(judge(names, scored, appraisal), assumed_class=read.assumed_class)
     reached = found["test"] | {key: len(by_name(found["uncertainty"])[key]) for key in _COUNTS}
+    reached["skill"], surely = skill_of(found, read.metric), found["uncertainty"]["skill"][0]
+    if reached["skill"] is not None and _is_constant(ours, rows):  # a median can beat the mean's MAE
+        reached["skill"], surely = min(reached["skill"], 0.0), min(surely or 0.0, 0.0)
+        judgement = replace(judgement, beats_guessing=False)
+    values = {text: surely if one.surely else reached[one.metric] for text, one in requirements.items()}
     fractions = _fraction_warnings(requirements) if METRICS[read.metric].percent else []
     facts: AuditSummary = {
         "format": 1,
@@ -61,23 +77,19 @@ def audit_summary(source: Any, options: AuditOptions) -> AuditSummary:
             "columns": [{"name": name, "role": role, "note": ""} for role, name in roles.items()],
         },
         **found,
-        "warnings": [*table.warnings, *fractions],
+        "warnings": [*table.warnings, *judgement.warnings(shown(roles["target"])), *fractions],
         "requirements": [
-            {
-                "requirement": text,
-                "value": reached[wanted.metric],
-                "met": wanted.is_met(reached[wanted.metric]),
-            }
+            {"requirement": text, "value": values[text], "met": wanted.is_met(values[text])}
             for text, wanted in requirements.items()
         ],
         "verdict": [],
         "command": command_line("audit", source, options),
     }
-    return {**facts, "verdict": verdict(facts)}
+    return {**facts, "verdict": verdict(facts, judgement)}
 
 
 def _requirement(text: str, options: AuditOptions) -> Requirement:
-    wanted, known = Requirement.parse(text), (*KEYS, *_COUNTS)
+    wanted, known = Requirement.parse(text), (*KEYS, *_COUNTS, "skill")
     if wanted.metric not in known:
         raise InputError(f'--require knows no figure "{wanted.metric}".{choose_from(wanted.metric, known)}')
     if wanted.metric == "worse_off" and options.against is None:
@@ -129,6 +141,12 @@ def _complete_rows(table: Table, clients: Labels, filled: dict[str, Mask]) -> Ma
                 warning += f", {gaps.max():,} of them for {shown(clients.names[int(gaps.argmax())])}"
             table.warn(f"{warning}.")
     return kept
+
+
+def _is_constant(said: Predictions, rows: Rows) -> bool:
+    """Whether each client gets one answer for all of its rows."""
+    firsts = rows.repeat(rows.bounds[:-1])
+    return all(one is None or (one == one[firsts]).all() for one in (said.values, said.probabilities))
 
 
 def _taken(said: Predictions, rows: np.ndarray) -> Predictions:

@@ -1,7 +1,7 @@
 """A table's target and prediction columns, read as what the metrics take."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
@@ -11,13 +11,18 @@ from evenfed.data.tables.cells import Distinct, Mask, positions, shown
 from evenfed.data.tables.labels import label_keys
 from evenfed.data.tables.table import Table
 from evenfed.errors import InputError, counted, some_names
-from evenfed.metrics.scoring import Predictions
+from evenfed.labels import as_text
+from evenfed.metrics.risk import Event, Risks, risks
+from evenfed.metrics.scoring import Predictions, Rows
+from evenfed.options.evaluation import EvaluationOptions
 from evenfed.registry import TASKS
+from evenfed.tasks.classification import class_counts
 from evenfed.tasks.task import Task, usual_task
 
 LEAST_PROBABILITY = 1e-15
 _ROUNDING = 0.02  # how far from 1 rounded probabilities may add up
 _MOST_STRAYS = 0.2
+_BY_LABELS = ("accuracy", "balanced-accuracy")
 _NUMBER = r"^\s*[+-]?[\d.,]+\s*$"
 
 
@@ -32,6 +37,11 @@ class Audited:
     filled: dict[str, Mask]
     labels: list[object] | None  # the target's classes
     classes: int
+    guess: Callable[[np.ndarray, Rows], Predictions]  # for these rows of the table, by their own client's
+    expected: np.ndarray  # what rises with the target, by the first model
+    event: Event | None = None
+    risks: Callable[[np.ndarray, Rows], Risks] | None = None
+    assumed_class: bool = False  # the scores did not say which class they are for
 
 
 @dataclass(frozen=True)
@@ -41,6 +51,7 @@ class PredictionColumns:
     table: Table
     target: str
     models: list[str]
+    options: EvaluationOptions
 
     def read(self, task: str | None, metric: str | None) -> Audited:
         """Under the named task, or the only one that has the metric, or the one that the cells suggest."""
@@ -56,7 +67,15 @@ class PredictionColumns:
         columns = {column: self.table.numbers(column) for column in (self.target, *self.models)}
         truth, filled = columns[self.target], {name: ~np.isnan(values) for name, values in columns.items()}
         said = [Predictions(columns[model], losses=losses(columns[model], truth)) for model in self.models]
-        return Audited(task.name, task.choose_metric(metric), truth, said, filled, None, 0)
+        Event.choose(None, self.options, str)
+
+        def guess(order: np.ndarray, rows: Rows) -> Predictions:
+            means = np.full(len(truth), np.nan)
+            means[order] = rows.repeat(rows.means(truth[order]))
+            return Predictions(means[order], losses=losses(means, truth)[order])
+
+        metric = task.choose_metric(metric)
+        return Audited(task.name, metric, truth, said, filled, None, 0, guess, said[0].values)
 
     def _hold_labels(self) -> bool:
         truth, said = (self.table.labels(column).drop_nulls() for column in (self.target, self.models[0]))
@@ -65,6 +84,10 @@ class PredictionColumns:
         if truth.dtype.is_integer() and truth.n_unique() <= 2:
             return True
         return not said.dtype.is_float() and ArrayTarget(truth.to_numpy(), len(truth), None).holds_labels()
+
+
+def _key(label: object) -> str:
+    return label_keys(pl.Series([as_text(label)]))[0]
 
 
 class _Classes:
@@ -76,6 +99,8 @@ class _Classes:
         self.labels = self.cells[self.target].drop_nulls().unique().sort()
         self.keys = label_keys(self.labels).to_list()
         self.filled = {column: cells.is_not_null().to_numpy() for column, cells in self.cells.items()}
+        self.options, self.assumed_class = columns.options, False
+        self.event = Event.choose(self.labels.to_list(), self.options, _key)
         floats = [model for model in self.models if self.cells[model].dtype.is_float()]
         if metric is None and any(map(self._is_score, floats)):
             metric = "auc"
@@ -91,7 +116,37 @@ class _Classes:
     def read(self) -> Audited:
         said = list(map(self._predictions, self.models, self.columns))
         truth, labels = np.where(self.truth < self.classes, self.truth, -1), self.labels.to_list()
-        return Audited(self.task.name, self.metric, truth, said, self.filled, labels, self.classes)
+        event, ours, is_score = self.event, said[0], self._holds_scores(self.models[0], self.columns[0])
+        shares = ours.probabilities
+        if shares is not None and np.isnan(shares[np.logical_and.reduce(list(self.filled.values()))]).any():
+            shares = None
+
+        def guess(order: np.ndarray, rows: Rows) -> Predictions:
+            codes = self.truth[order]
+            counts = class_counts(codes, rows, len(self.all_keys))[rows.owners]
+            rates = counts / counts.sum(axis=1, keepdims=True)
+            losses = -np.log(rates[np.arange(len(codes)), codes])
+            return Predictions(rates.argmax(axis=1), rates[:, : self.classes], losses)
+
+        def risks_of(order: np.ndarray, rows: Rows) -> Risks:
+            assert event is not None
+            positive = self.all_keys.index(self.keys[event.index])
+            scores = None if shares is None else shares[order, positive]
+            are_chances = scores is not None and ours.losses is not None
+            flagged = None if is_score else ours.values[order] == positive
+            if scores is not None and are_chances:
+                flagged = scores >= event.threshold
+            return risks(self.truth[order] == positive, scores, flagged, rows, are_chances)
+
+        expected = 1.0 * ours.values if shares is None else shares @ np.arange(self.classes)
+        known = self.filled, labels, self.classes, guess, expected, event, risks_of if event else None
+        return Audited(self.task.name, self.metric, truth, said, *known, self.assumed_class)
+
+    def _holds_scores(self, model: str, columns: dict[str, str]) -> bool:
+        """Whether the model's column is read as scores, and gives no labels."""
+        if self.metric in _BY_LABELS:
+            return self.options.threshold is not None and self._is_score(model)
+        return not columns or self._is_score(model)
 
     def _codes(self, column: str) -> np.ndarray:
         distinct, keys = Distinct.of(self.cells[column]), pl.Series(self.all_keys, dtype=pl.String)
@@ -123,17 +178,32 @@ class _Classes:
 
     def _predictions(self, model: str, columns: dict[str, str]) -> Predictions:
         metric = self.metric
-        if metric in ("accuracy", "balanced-accuracy") or (columns and not self._is_score(model)):
+        if not self._holds_scores(model, columns):
             values = self._codes(model)
             self._check_labels(model, values)
+            if not columns and self.options.threshold is not None:
+                raise InputError(
+                    f"--threshold needs probabilities, and column {shown(model)} of {self.table.name} has "
+                    "labels. Leave it out, or name a column of probabilities."
+                )
             if not columns:
                 return Predictions(values)
-        elif len(self.keys) == 2 and self.cells[model].dtype.is_numeric():
-            # A score is for the second class, unless its name says that it is the first's.
-            named = label_keys(pl.Series([model.rpartition("p_")[2]]))[0] if "p_" in model else ""
-            values, columns = self.truth, {named if named in self.keys else self.keys[1]: model}
+        elif self.event and self.cells[model].dtype.is_numeric():
+            # A score is for the positive class, unless its name says that it is the other's.
+            named = _key(model.rpartition("p_")[2]) if "p_" in model else ""
+            key = named if named in self.keys else self.keys[self.event.index]
             if not self._is_score(model):
+                key = self.keys[1]
                 self.table.warn(f"Column {shown(model)} holds labels, but {metric} is meant for scores.")
+            elif key != named and model == self.models[0]:
+                self.assumed_class = True
+            said = self._with_probabilities(self.truth, model, {key: model})
+            assert said.probabilities is not None
+            positive, other = (
+                self.all_keys.index(self.keys[one]) for one in (self.event.index, 1 - self.event.index)
+            )
+            flagged = said.probabilities[:, positive] >= self.event.threshold
+            return replace(said, values=np.where(flagged, positive, other))
         else:
             raise InputError(
                 f"--metric {metric} needs probabilities, and column {shown(model)} of {self.table.name} has "
@@ -148,8 +218,9 @@ class _Classes:
         for key, column in columns.items():
             numbers = self.table.numbers(column)
             outside = (numbers < 0) | (numbers > 1)
-            if outside.any() and self.metric == "loss":
-                fault = "is not a probability from 0 to 1, which the loss needs."
+            if outside.any() and (self.metric == "loss" or self.options.threshold is not None):
+                needs = "the loss" if self.metric == "loss" else "--threshold"
+                fault = f"is not a probability from 0 to 1, which {needs} needs."
                 raise self.table.refusal(column, outside, fault)
             if outside.any():  # AUC depends only on the scores' ranks
                 places = pl.Series(numbers, nan_to_null=True).rank()

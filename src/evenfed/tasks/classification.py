@@ -8,7 +8,7 @@ import numpy as np
 
 from evenfed.errors import InputError, some_names
 from evenfed.labels import as_text, class_key, positions
-from evenfed.metrics.scoring import Predictions
+from evenfed.metrics.scoring import Predictions, Rows
 from evenfed.moments import Moments
 from evenfed.registry import METRICS
 from evenfed.tasks.losses import CrossEntropy, Hinge, Loss, softmax
@@ -97,6 +97,15 @@ class Classification(Task):
         rates = np.bincount(target[target >= 0], minlength=len(self.classes)) / len(target)
         return np.log(np.maximum(rates, 1e-15))
 
+    def guesses(self, target: np.ndarray, rows: Rows) -> np.ndarray:
+        """Classes that a client lacks share half a row, so that meeting one costs a bounded loss."""
+        counts = class_counts(target, rows, len(self.classes))
+        counts = np.maximum(counts, 0.5 / np.maximum((counts == 0).sum(axis=1, keepdims=True), 1))
+        return np.log(counts / counts.sum(axis=1, keepdims=True))
+
+    def expected(self, outputs: np.ndarray) -> np.ndarray:
+        return softmax(outputs) @ np.arange(len(self.classes))
+
     def predictions(self, outputs: np.ndarray, losses: np.ndarray, metric: str) -> Predictions:
         probabilities = softmax(outputs) if METRICS[metric].ranks else None
         return Predictions(outputs.argmax(axis=1), probabilities, losses)
@@ -107,3 +116,9 @@ class Classification(Task):
         if self.loss(model).gives_probabilities:
             made |= dict(zip((f"p_{label}" for label in labels), softmax(outputs).T, strict=True))
         return made
+
+
+def class_counts(target: np.ndarray, rows: Rows, classes: int) -> np.ndarray:
+    """Each client's rows of each class."""
+    cells = (rows.owners * classes + target)[target >= 0]
+    return np.bincount(cells, minlength=len(rows.counts) * classes).reshape(-1, classes)

@@ -5,6 +5,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from evenfed.metrics.scoring import Rows
 from evenfed.moments import Moments, too_large
 from evenfed.tasks.losses import Loss, SquaredError
 from evenfed.tasks.task import ClassCounts, Task
@@ -36,6 +37,9 @@ class Regression(Task):
 
     def no_skill(self, target: np.ndarray) -> np.ndarray:
         return target.mean(dtype=np.float64, keepdims=True)
+
+    def guesses(self, target: np.ndarray, rows: Rows) -> np.ndarray:
+        return rows.means(target)[:, None]
 
     @classmethod
     def read_predictions(cls, columns: Any, metric: str | None) -> Any:

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Protocol, Self
 import numpy as np
 
 from evenfed.errors import InputError
-from evenfed.metrics.scoring import Predictions
+from evenfed.metrics.scoring import Predictions, Rows
 from evenfed.moments import Moments, too_large
 from evenfed.registry import TASKS
 from evenfed.tasks.losses import Loss
@@ -107,6 +107,14 @@ class Task(ABC):
     @abstractmethod
     def no_skill(self, target: np.ndarray) -> np.ndarray:
         """The outputs that suit an encoded target best, if every row gets the same."""
+
+    def guesses(self, target: np.ndarray, rows: Rows) -> np.ndarray:
+        """`no_skill` for each client by its own rows, of which it has some."""
+        return np.array([self.no_skill(own) for own in np.split(target, rows.bounds[1:-1])])
+
+    def expected(self, outputs: np.ndarray) -> np.ndarray:
+        """The encoded target's mean under each row's outputs, or what rises with it."""
+        return outputs[:, 0].astype(np.float64)
 
     def predictions(self, outputs: np.ndarray, losses: np.ndarray, metric: str) -> Predictions:
         """What the metric scores."""

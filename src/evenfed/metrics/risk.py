@@ -1,0 +1,131 @@
+"""The figures of a model that gives the risk of an event, from what each client adds up."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, cast
+
+import numpy as np
+
+from evenfed.errors import InputError, choose_from
+from evenfed.metrics.calibration import pooled_slope, slopes
+from evenfed.metrics.fairness import plain_cells
+from evenfed.metrics.histogram import Histogram, log_odds
+from evenfed.metrics.scoring import Predictions, Rows, Vector, ratio
+from evenfed.metrics.tallies import Tally, join, tally
+from evenfed.options.evaluation import THRESHOLD, EvaluationOptions
+from evenfed.packing import message
+from evenfed.summary import Evaluation, PooledEvaluation
+
+SUMS = ("rows", "events", "expected", "squared errors", "events flagged", "others flagged")
+
+
+@dataclass(frozen=True)
+class Event:
+    """The positive one of two classes."""
+
+    index: int
+    label: Any
+    threshold: float
+
+    @classmethod
+    def choose(
+        cls, classes: Sequence[Any] | None, options: EvaluationOptions, key: Callable[[Any], str]
+    ) -> "Event | None":
+        """As the options say. Labels with the same `key` are one."""
+        if classes is None or len(classes) != 2:
+            if options.positive is None and options.threshold is None:
+                return None
+            name = "--threshold" if options.positive is None else "--positive"
+            has = "is a number" if classes is None else f"has {len(classes):,}"
+            raise InputError(f"{name} is for a target of two classes, and this one {has}. Leave it out.")
+        wanted = classes[1] if options.positive is None else options.positive
+        same = [one for one in classes if str(one) == str(wanted)] or [
+            one for one in classes if key(one) == key(wanted)
+        ]
+        if not same:
+            known = choose_from(wanted, list(map(str, classes)))
+            raise InputError(f'--positive names "{wanted}", which is not a class of the target.{known}')
+        return cls(list(classes).index(same[0]), same[0], options.threshold or THRESHOLD)
+
+
+@message
+@dataclass(eq=False)
+class Risks:
+    """By client. NaN is what the predictions cannot tell: labels give no AUC, and scores no calibration."""
+
+    sums: Vector  # (clients, SUMS)
+    slopes: Vector
+    ranking: Tally | None  # of AUC
+
+    @property
+    def bins(self) -> Histogram | None:
+        return self.ranking.detail.histograms[0] if self.ranking and self.ranking.detail else None
+
+    @property
+    def has_probabilities(self) -> bool:
+        return bool(np.isfinite(self.sums[:, SUMS.index("expected")]).all())
+
+    def coarsened(self) -> "Risks":
+        """As it may leave a site: exact log odds would tell the server too much of a row."""
+        if not (self.ranking and self.ranking.detail and self.bins):
+            return self
+        detail = replace(self.ranking.detail, histograms=[self.bins.rounded()])
+        return replace(self, ranking=replace(self.ranking, detail=detail))
+
+
+def risks(
+    happened: np.ndarray, scores: Vector | None, flagged: np.ndarray | None, rows: Rows, are_chances: bool
+) -> Risks:
+    """`scores`, from 0 to 1, rise with the risk. `flagged` marks the rows at or over the threshold."""
+    sums, found = np.full((len(SUMS), len(rows.counts)), np.nan), np.full(len(rows.counts), np.nan)
+    sums[:2], ranking = (rows.counts, rows.sums(happened)), None
+    if flagged is not None:
+        sums[4:] = rows.sums(flagged & happened), rows.sums(flagged & ~happened)
+    if scores is not None:
+        truth = happened.astype(np.int32)
+        said = Predictions(truth, np.column_stack([1 - scores, scores]))
+        ranking = tally("auc", truth, said, rows.bounds, classes=2, detail=True)
+        if are_chances:
+            sums[2:4] = rows.sums(scores), rows.sums((scores - happened) ** 2)
+            found = slopes(log_odds(scores), truth, np.ones(len(truth), np.int8), rows)
+    return Risks(np.ascontiguousarray(sums.T), found, ranking)
+
+
+def join_risks(parts: Sequence[Risks | None]) -> Risks:
+    """Sites' as one, in order. None is a client that did not answer."""
+    sums = [part.sums if part else np.zeros((1, len(SUMS))) for part in parts]
+    found = [part.slopes if part else [np.nan] for part in parts]
+    return Risks(
+        np.concatenate(sums), np.concatenate(found), join([part.ranking if part else None for part in parts])
+    )
+
+
+def by_client(found: Risks) -> list[Evaluation]:
+    auc = found.ranking.scores if found.ranking else np.full(len(found.slopes), np.nan)
+    return _entries(found.sums, auc, found.slopes)
+
+
+def pooled(found: Risks, event: Event) -> PooledEvaluation:
+    bins = found.bins
+    auc, slope = 100 * bins.auc() if bins else np.nan, np.nan
+    if bins and found.has_probabilities:
+        slope = pooled_slope(bins)
+    (entry,) = _entries(found.sums.sum(axis=0, keepdims=True), np.array([auc]), np.array([slope]))
+    return {"positive": event.label, "threshold": event.threshold, **entry}
+
+
+def _entries(sums: Vector, auc: Vector, slope: Vector) -> list[Evaluation]:
+    rows, events, expected, squares, hits, false_alarms = sums.T
+    columns: dict[str, Any] = {
+        "auc": auc,
+        "brier": ratio(squares, rows, np.nan),
+        "observed_expected": ratio(events, expected, np.nan),
+        "calibration_slope": slope,
+        "sensitivity": 100 * ratio(hits, events, np.nan),
+        "specificity": 100 - 100 * ratio(false_alarms, rows - events, np.nan),
+        "ppv": 100 * ratio(hits, hits + false_alarms, np.nan),
+    }
+    cells = {"events": events.astype(np.int64).tolist()} | {
+        key: plain_cells(one) for key, one in columns.items()
+    }
+    return [cast(Evaluation, dict(zip(cells, row, strict=True))) for row in zip(*cells.values(), strict=True)]

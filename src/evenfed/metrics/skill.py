@@ -1,0 +1,48 @@
+"""Whether a model beats guessing, and which gaps between clients guessing has too."""
+
+import numpy as np
+
+from evenfed.metrics.changes import Change
+from evenfed.metrics.intervals import Interval
+from evenfed.metrics.noise import noise_of
+from evenfed.metrics.scoring import ratio
+from evenfed.metrics.tallies import Tally
+from evenfed.registry import METRICS
+
+_TOLERANCE = 1.1
+
+
+class Skill:
+    """A model against a guess, whose tally was paired with it, at the clients that have both scores."""
+
+    def __init__(self, model: Tally, guess: Tally) -> None:
+        self._model, self._guess, self._metric = model, guess, METRICS[model.metric]
+        self._chosen = chosen = np.isfinite(model.scores) & np.isfinite(guess.scores)
+        self.interval: Interval = (np.nan, np.nan)  # of how far the mean client is better
+        if chosen.any():
+            assert guess.detail is not None and guess.detail.paired is not None
+            self._change = Change(
+                noise_of(model, chosen), noise_of(guess, chosen), guess.detail.paired[chosen]
+            )
+            low, high = (self._metric.sign * limit for limit in self._change.mean_interval())
+            self.interval = min(low, high), max(low, high)
+
+    @property
+    def is_clear(self) -> bool:
+        return bool(self.interval[0] > 0)
+
+    def explains(self, behind: np.ndarray) -> np.ndarray:
+        """Those of `behind` where guessing is too, and the model mends its usual share of the errors."""
+        found, rest = np.zeros_like(behind), ~behind[self._chosen]
+        if not (rest.any() and behind.any()):
+            return found
+        errors, guessed = (
+            100 - one.scores[self._chosen] if self._metric.percent else one.scores[self._chosen]
+            for one in (self._model, self._guess)
+        )
+        low, high = self._change.client_limits()
+        at_best = guessed - high if self._metric.percent else guessed + low
+        usual = ratio(errors[rest].sum(), guessed[rest].sum(), 1.0)
+        shares_gap = guessed - guessed[rest].mean() >= (errors - errors[rest].mean()) / 2
+        found[self._chosen] = shares_gap & (at_best <= _TOLERANCE * usual * guessed)
+        return found & behind

@@ -1,0 +1,61 @@
+"""The one look at the test rows."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from evenfed.engine.fitted import Fitted
+from evenfed.engine.loop import Engine
+from evenfed.errors import InputError
+from evenfed.exchange import ALL_ROWS, Appraise, Evaluate, Part
+from evenfed.labels import as_text, folded
+from evenfed.metrics.appraisal import Judgement, judge
+from evenfed.metrics.results import results
+from evenfed.metrics.reversal import FEWEST_ROWS
+from evenfed.metrics.risk import Event
+from evenfed.metrics.tallies import fairness_metrics
+from evenfed.options.evaluation import EvaluationOptions
+from evenfed.pipeline.clients import Clients
+from evenfed.summary import FairnessMetrics, Results
+
+
+@dataclass(frozen=True)
+class Scores:
+    results: Results
+    others: dict[str, FairnessMetrics]  # of the shared model and of training alone, where there are those
+    judgement: Judgement
+
+
+def event_of(clients: Clients, options: EvaluationOptions) -> Event | None:
+    if (
+        options.threshold is not None
+        and clients.backend.classes == 2
+        and not clients.backend.loss.gives_probabilities
+    ):
+        raise InputError("--threshold is a probability, and this model gives none. Leave it out.")
+    return Event.choose(clients.encoder.task.classes, options, lambda label: folded(as_text(label)))
+
+
+def score(clients: Clients, engine: Engine, fitted: Fitted, event: Event | None) -> Scores:
+    requests = {"test": Evaluate(fitted.model, "test", fitted.personalized, fitted.baseline, detail=True)}
+    if fitted.baseline is not None:
+        requests["baseline"] = Evaluate(fitted.baseline, "test", detail=True)
+        requests["shared"] = Evaluate(fitted.model, "test", detail=True)
+    # A table's other rows are many more, and quick to predict.
+    has_more = clients.encoder.schema.kind == "table" and engine.roster.rows(ALL_ROWS).max() >= FEWEST_ROWS
+    part: Part = ALL_ROWS if has_more else "test"
+    shared = fitted.model if fitted.baseline is None else fitted.baseline
+    flagging = (event.index, event.threshold) if event else (None, 0.0)
+    appraise = Appraise(fitted.model, fitted.personalized, shared, part, clients.guess, *flagging)
+    *replies, appraisal = engine.ask([*requests.values(), appraise], counted=False)
+    tallies = dict(zip(requests, replies, strict=True))
+    if fitted.alone is not None:
+        tallies["alone"] = fitted.alone
+    ours, baseline = tallies.pop("test"), tallies.pop("baseline", None)
+    names, counts = engine.roster.names, engine.roster.counts
+    with np.errstate(all="ignore"):
+        found = results(
+            names, counts, ours, appraisal, event, seed=engine.seed, baseline=baseline, others=tallies
+        )
+        others = {name: fairness_metrics(tally) for name, tally in tallies.items()}
+    return Scores(found, others, judge(names, ours, appraisal))

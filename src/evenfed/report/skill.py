@@ -1,0 +1,105 @@
+"""The verdict's first point: what the model predicts, and whether it does so better than guessing."""
+
+import shlex
+
+from evenfed.labels import as_text
+from evenfed.metrics.appraisal import Judgement
+from evenfed.report.findings import Findings, skill_of
+from evenfed.report.words import NAMED, Scale, named_clients, number, shortened, target_of
+from evenfed.summary import PooledEvaluation
+
+_MODELS = {"trees": "the model of boosted trees", "blend": "the blend of trees and a linear model"}
+_PERCENT = Scale("auc")
+
+
+def skill(found: Findings, judgement: Judgement) -> str:
+    """Skill comes before fairness: gaps under a model that only guesses say nothing of the model."""
+    first = f"{subject(found)} is {_standing(found, judgement)}: {_beside_guessing(found, judgement)}"
+    if not judgement.beats_guessing and found.marked["base_rate"]:
+        first += f", and {base_rate(found)}"
+    sentences = [f"{first}."]
+    if risk := found.evaluation:
+        sentences += [_ranking(found, judgement, risk), _alarms(found, risk) * found.is_rare]
+    return " ".join(filter(None, sentences))
+
+
+def subject(found: Findings) -> str:
+    """'At predicting whether "died" is "yes", the logistic model'."""
+    target = target_of(found.summary["data"])
+    if found.evaluation:
+        target = f"whether {target} is {_label(found.evaluation['positive'])}"
+    if found.run is None:
+        return f'At predicting {target}, the model in column "{shortened(found.model_name, 60)}"'
+    model = found.run["model"]
+    return f"At predicting {target}, {_MODELS.get(model, f'the {model} model')}"
+
+
+def base_rate(found: Findings) -> str:
+    """Of the clients that are behind only as far as guessing is."""
+    count = len(found.marked["base_rate"])
+    names = named_clients(found.worst(NAMED, "base_rate"), count)
+    gap, its = ("gaps", "their") if count > 1 else ("gap", "its")
+    cause = f"{its} base rate{'s' * (count > 1)}" if found.has_classes else f"the spread of {its} target"
+    return f"the {gap} of {names} {'are' if count > 1 else 'is'} only {cause}"
+
+
+def _standing(found: Findings, judgement: Judgement) -> str:
+    if judgement.beats_guessing:
+        return "clearly better than guessing"
+    gain = max(skill_of(found.summary, found.summary["metric"]) or 0, 0)
+    shows = found.scale.number(gain) != found.scale.number(0)
+    standing = "not clearly better than guessing" if shows else "no better than guessing"
+    return standing + f" by {found.scale.label}" * (judgement.ranking > 0 and not found.scale.metric.ranks)
+
+
+def _beside_guessing(found: Findings, judgement: Judgement) -> str:
+    scale, clients = found.scale, len(found.scored)
+    ours, guessed = scale.score(found.test["mean"]), scale.score(found.no_skill["mean"])
+    guess = "always answering a client's commonest class"
+    if not found.has_classes:
+        guess = "always answering a client's mean"
+    elif scale.metric.ranks or not scale.metric.percent:
+        guess = "giving every row its client's base rate"
+    figures = f"averages {ours} over {clients:,} clients" if clients > 1 else f"is {ours}"
+    sentence = f"{scale.label} {figures}, against {guessed} for {guess}"
+    if not judgement.beats_guessing and (found.uncertainty["skill"][0] or 0) > 0:
+        sentence += ", but one answer for all clients does about as well"
+    return sentence
+
+
+def _ranking(found: Findings, judgement: Judgement, risk: PooledEvaluation) -> str:
+    """Over all rows, clients' base rates alone can give a high AUC, so the one within clients decides."""
+    if judgement.auc is None or risk["auc"] is None:
+        return ""
+    within = _PERCENT.score(judgement.auc)
+    if judgement.ranking < 0:
+        said = f"Its scores look reversed: rows of {_label(risk['positive'])} rank last (AUC {within})."
+        if not judgement.assumed_class:
+            return said
+        other = next(one for one in found.summary["data"]["classes"] or () if one != risk["positive"])
+        return f"{said} If they are for {_label(other)}, pass --positive {shlex.quote(as_text(other))}."
+    if judgement.beats_guessing and not found.is_rare:
+        return ""
+    if not judgement.ranking:
+        chance = f"Within clients, its ranking of risk is not clearly better than chance (AUC {within})."
+        return "" if found.scale.metric.ranks else chance
+    does, pooled = "ranks" if judgement.beats_guessing else "does rank", _PERCENT.score(risk["auc"])
+    return f"It {does} risk better than chance: AUC is {pooled} over all rows, and {within} within clients."
+
+
+def _alarms(found: Findings, risk: PooledEvaluation) -> str:
+    parts = [f"{_PERCENT.score(100 * found.event_rate)} of rows are {_label(risk['positive'])}"]
+    if (observed := risk["observed_expected"]) is not None:
+        parts[0] += f", {number(observed, like=1)} times as many as it expects"
+    if risk["sensitivity"] is not None:
+        cut = f"at a threshold of {100 * risk['threshold']:g}% " * (risk["brier"] is not None)
+        parts.append(f"{cut}it flags {_PERCENT.score(risk['sensitivity'])} of them")
+        if found.event_rate > 0.5 and risk["specificity"] is not None:
+            parts[-1] += f", and clears {_PERCENT.score(risk['specificity'])} of the others"
+        elif risk["ppv"] is not None:
+            parts[-1] += f", and {_PERCENT.score(risk['ppv'])} of its flags are right"
+    return f"{'Only' if found.event_rate < 0.5 else 'Fully'} {'; '.join(parts)}."
+
+
+def _label(label: object) -> str:
+    return f'"{shortened(label, 60)}"' if isinstance(label, str) else as_text(label)
