@@ -107,9 +107,10 @@ def test_a_rare_outcome_without_signal_is_no_better_than_guessing(seed):
 def test_with_a_rare_outcome_the_verdict_leads_with_the_risk_figures():
     summary = evenfed.train(patients((0.02, 0.02, 0.02), 1, 1500), threshold=0.1, **QUICK).summary
     risk, first = summary["evaluation"], summary["verdict"][0]
-    assert "better than guessing by accuracy" in first
+    assert "better than guessing: accuracy" in first
+    assert "for always answering 0." in first
     assert f"It does rank risk better than chance: AUC is {risk['auc']:.1f}% over all rows" in first
-    assert f"at a threshold of 10% it flags {risk['sensitivity']:.1f}% of them" in first
+    assert f"From a risk of 10%, it flags {risk['sensitivity']:.1f}% of these cases" in first
 
 
 @pytest.mark.parametrize("task", ["classification", "regression"])

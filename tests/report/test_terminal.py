@@ -23,7 +23,7 @@ def test_the_figures_stand_beside_the_baseline_and_the_verdict_comes_last():
     text = printed(print_results, summary)
     row = cells(text, "mean client")
     assert (row[2], row[6], row[7]) == ("70.0", "60.0", "+10.0")
-    assert text.index("Chose q = 1.") < text.index("Verdict") < text.index("Accuracy averages 70.0%")
+    assert text.index("Chose q = 1.") < text.index("Verdict") < text.index("At predicting")
     assert max(map(len, text.splitlines())) <= 80
 
 
@@ -40,6 +40,11 @@ def test_a_tiny_client_with_a_low_score_is_not_listed_as_the_worst():
     assert text.index("  poor") < text.index("  tiny")
 
 
+def test_only_clients_below_the_mean_are_listed_as_worst_served():
+    text = printed(print_results, run_summary([70, 78, 84, 88], names=["low", "mid", "fair", "top"]))
+    assert [name for name in ("low", "mid", "fair", "top") if f"\n  {name} " in text] == ["low", "mid"]
+
+
 @pytest.mark.parametrize("name", AWKWARD_NAMES)
 def test_names_show_as_typed(name):
     summary = run_summary([20, 90, 90], names=[name, "b", "c"])
@@ -49,7 +54,7 @@ def test_names_show_as_typed(name):
 
 
 def test_control_characters_are_spelt_out_and_an_ascii_terminal_is_served():
-    text = printed(print_results, run_summary([20, 90], names=["\x1b[2J", "北"]), encoding="ascii")
+    text = printed(print_results, run_summary([20, 30, 90], names=["\x1b[2J", "北", "c"]), encoding="ascii")
     assert "\x1b" not in text and r"\x1b[2J" in text and r"\u5317" in text and "####" in text
 
 

@@ -18,7 +18,12 @@ def assert_same(ours, theirs, rows, clients=None):
     np.testing.assert_allclose(predict(ours, rows, clients), predict(theirs, rows, clients), atol=1e-4)
     for key in ("rounds", "client_updates", "q", "personalized", "faults"):
         assert ours.summary[key] == theirs.summary[key]
-    assert ours.summary["test"] == pytest.approx(theirs.summary["test"], abs=1e-3)
+    for key in ("test", "no_skill"):
+        assert ours.summary[key] == pytest.approx(theirs.summary[key], abs=1e-3)
+    # Sites round the log odds that the pooled AUC and slope come from.
+    assert ours.summary["evaluation"] == pytest.approx(theirs.summary["evaluation"], rel=0.02)
+    for one, other in zip(ours.summary["clients"], theirs.summary["clients"], strict=True):
+        assert one["evaluation"] == pytest.approx(other["evaluation"], rel=1e-3)
 
 
 @pytest.mark.parametrize("algorithm", ["auto", *RULES])

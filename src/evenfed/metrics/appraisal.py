@@ -41,6 +41,7 @@ class Judgement:
     beats_guessing: bool = True
     ranking: int = 1  # within clients, events clearly outrank the other rows (1), the reverse (-1) or neither
     auc: float | None = None  # within clients, each counted by its rows
+    constant: bool = False  # an audited model gives all of a client's rows one answer
     assumed_class: bool = False  # an audit's scores did not say which class they are for
     behind_by_auc: list[str] = field(default_factory=list)
     reversed: list[str] = field(default_factory=list)
@@ -68,4 +69,6 @@ def judge(names: Sequence[str], tally: Tally, appraisal: Appraisal) -> Judgement
             low, high = noise.mean_limits(within, shares)
             ranking = int(low > 50) - int(high < 50)
     reversals = reversed_clients(appraisal.correlations, appraisal.correlated_rows)
-    return Judgement(beats, ranking, within, False, named(appraisal.behind_by_auc), named(reversals))
+    return Judgement(
+        beats, ranking, within, behind_by_auc=named(appraisal.behind_by_auc), reversed=named(reversals)
+    )

@@ -113,5 +113,5 @@ class Findings:
         """What is clear about a client, beyond noise."""
         notes = [label for key, label in FINDINGS.items() if client["client"] in self.marked[key]]
         if client["client"] in self.marked["base_rate"]:
-            notes[0] += ", as guessing is"
+            return ", ".join(["behind by base rate" if self.has_classes else "behind by spread", *notes[1:]])
         return f"clearly {', '.join(notes)}" if notes else ""

@@ -2,10 +2,12 @@
 
 import shlex
 
+import numpy as np
+
 from evenfed.labels import as_text
 from evenfed.metrics.appraisal import Judgement
 from evenfed.report.findings import Findings, skill_of
-from evenfed.report.words import NAMED, Scale, named_clients, number, shortened, target_of
+from evenfed.report.words import NAMED, Scale, named_clients, shortened, target_of
 from evenfed.summary import PooledEvaluation
 
 _MODELS = {"trees": "the model of boosted trees", "blend": "the blend of trees and a linear model"}
@@ -46,25 +48,38 @@ def base_rate(found: Findings) -> str:
 def _standing(found: Findings, judgement: Judgement) -> str:
     if judgement.beats_guessing:
         return "clearly better than guessing"
+    if judgement.constant:
+        return "no better than guessing, since it gives all of a client's rows one answer"
     gain = max(skill_of(found.summary, found.summary["metric"]) or 0, 0)
     shows = found.scale.number(gain) != found.scale.number(0)
-    standing = "not clearly better than guessing" if shows else "no better than guessing"
-    return standing + f" by {found.scale.label}" * (judgement.ranking > 0 and not found.scale.metric.ranks)
+    return "not clearly better than guessing" if shows else "no better than guessing"
 
 
 def _beside_guessing(found: Findings, judgement: Judgement) -> str:
     scale, clients = found.scale, len(found.scored)
     ours, guessed = scale.score(found.test["mean"]), scale.score(found.no_skill["mean"])
-    guess = "always answering a client's commonest class"
+    guess = f"always answering {_commonest(found)}"
     if not found.has_classes:
         guess = "always answering a client's mean"
     elif scale.metric.ranks or not scale.metric.percent:
         guess = "giving every row its client's base rate"
     figures = f"averages {ours} over {clients:,} clients" if clients > 1 else f"is {ours}"
     sentence = f"{scale.label} {figures}, against {guessed} for {guess}"
-    if not judgement.beats_guessing and (found.uncertainty["skill"][0] or 0) > 0:
+    if not (judgement.beats_guessing or judgement.constant) and (found.uncertainty["skill"][0] or 0) > 0:
         sentence += ", but one answer for all clients does about as well"
     return sentence
+
+
+def _commonest(found: Findings) -> str:
+    """By name, if one of two classes is every client's guess."""
+    if found.evaluation and found.summary["metric"] == "accuracy":
+        risks = [(one, one["evaluation"]) for one in found.scored]
+        rates = np.array([100 * risk["events"] / one["test"] for one, risk in risks if risk])
+        guessed = np.array([one["no_skill"] for one in found.scored], float)
+        for label, right in ((_other_class(found), 100 - rates), (found.evaluation["positive"], rates)):
+            if np.allclose(guessed, right):
+                return _label(label)
+    return "a client's commonest class"
 
 
 def _ranking(found: Findings, judgement: Judgement, risk: PooledEvaluation) -> str:
@@ -76,7 +91,7 @@ def _ranking(found: Findings, judgement: Judgement, risk: PooledEvaluation) -> s
         said = f"Its scores look reversed: rows of {_label(risk['positive'])} rank last (AUC {within})."
         if not judgement.assumed_class:
             return said
-        other = next(one for one in found.summary["data"]["classes"] or () if one != risk["positive"])
+        other = _other_class(found)
         return f"{said} If they are for {_label(other)}, pass --positive {shlex.quote(as_text(other))}."
     if judgement.beats_guessing and not found.is_rare:
         return ""
@@ -88,17 +103,24 @@ def _ranking(found: Findings, judgement: Judgement, risk: PooledEvaluation) -> s
 
 
 def _alarms(found: Findings, risk: PooledEvaluation) -> str:
-    parts = [f"{_PERCENT.score(100 * found.event_rate)} of rows are {_label(risk['positive'])}"]
-    if (observed := risk["observed_expected"]) is not None:
-        parts[0] += f", {number(observed, like=1)} times as many as it expects"
-    if risk["sensitivity"] is not None:
-        cut = f"at a threshold of {100 * risk['threshold']:g}% " * (risk["brier"] is not None)
-        parts.append(f"{cut}it flags {_PERCENT.score(risk['sensitivity'])} of them")
-        if found.event_rate > 0.5 and risk["specificity"] is not None:
-            parts[-1] += f", and clears {_PERCENT.score(risk['specificity'])} of the others"
-        elif risk["ppv"] is not None:
-            parts[-1] += f", and {_PERCENT.score(risk['ppv'])} of its flags are right"
-    return f"{'Only' if found.event_rate < 0.5 else 'Fully'} {'; '.join(parts)}."
+    rate, is_event_rare = 100 * found.event_rate, found.event_rate < 0.5
+    said = f"The outcome is {'rare' if is_event_rare else 'the rule'}, at {_PERCENT.score(rate)} of rows"
+    if ratio := risk["observed_expected"]:
+        said += f", where the model expects {_PERCENT.score(rate / ratio)}"
+    if risk["sensitivity"] is None:
+        return f"{said}."
+    who = "It" if risk["brier"] is None else f"From a risk of {100 * risk['threshold']:g}%, it"
+    said += f". {who} flags {_PERCENT.score(risk['sensitivity'])} of these cases"
+    if is_event_rare and risk["ppv"] is not None:
+        said += f", and {_PERCENT.score(risk['ppv'])} of its flags are right"
+    elif not is_event_rare and risk["specificity"] is not None:
+        said += f", and clears {_PERCENT.score(risk['specificity'])} of the others"
+    return f"{said}."
+
+
+def _other_class(found: Findings) -> object:
+    assert found.evaluation is not None
+    return next(one for one in found.summary["data"]["classes"] or () if one != found.evaluation["positive"])
 
 
 def _label(label: object) -> str:

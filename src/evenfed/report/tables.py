@@ -45,7 +45,7 @@ def metrics_table(found: Findings, *, full: bool) -> Table:
     loss = summary["test_loss"] if full and summary["metric"] != "loss" else {"mean": None}
     headings = ["", found.model_name, INTERVAL]
     headings += [found.baseline_name, "change", INTERVAL] if baseline else []
-    if found.no_skill.get("mean") is not None:
+    if found.no_skill.get("mean") is not None and (full or not baseline):  # a terminal has 80 columns
         others = {"guessing": found.no_skill, **others}
     headings += [*others, *["loss"] * (loss["mean"] is not None)]
     rows = []

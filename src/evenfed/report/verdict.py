@@ -51,9 +51,8 @@ def _behind(found: Findings, judgement: Judgement) -> str:
         sentence += f", but {base_rate(found)}"
     if found.is_rare and (names := set(judgement.behind_by_auc)) and not found.scale.metric.ranks:
         ranked = [client for client in found.summary["clients"] if client["client"] in names]
-        sentence = (
-            f"by AUC, {_is(ranked[:NAMED], len(ranked))} clearly behind; by {found.scale.label}, {sentence}"
-        )
+        by_auc = _is(ranked[:NAMED], len(ranked))
+        sentence = f"by AUC, {by_auc} clearly behind; by {found.scale.label}, {sentence}"
     return f"{capitalised(sentence)}."
 
 

@@ -58,7 +58,7 @@ def audit_summary(source: Any, options: AuditOptions) -> AuditSummary:
     reached["skill"], surely = skill_of(found, read.metric), found["uncertainty"]["skill"][0]
     if reached["skill"] is not None and _is_constant(ours, rows):  # a median can beat the mean's MAE
         reached["skill"], surely = min(reached["skill"], 0.0), min(surely or 0.0, 0.0)
-        judgement = replace(judgement, beats_guessing=False)
+        judgement = replace(judgement, beats_guessing=False, constant=True)
     values = {text: surely if one.surely else reached[one.metric] for text, one in requirements.items()}
     fractions = _fraction_warnings(requirements) if METRICS[read.metric].percent else []
     facts: AuditSummary = {
