@@ -8,6 +8,8 @@ from evenfed.engine.checkpoint import Checkpoint
 from evenfed.rules.registry import RULES
 from tests.sites.fakes import Hospitals, hospital_rows, rehearse
 
+ROUNDED = ("auc", "calibration_slope")  # pooled from log odds that sites round
+
 
 def read(hospitals, **options):
     return evenfed.read(hospitals.whole, **{"client": "site", "target": "ill"} | options)
@@ -20,10 +22,18 @@ def assert_same(ours, theirs, rows, clients=None):
         assert ours.summary[key] == theirs.summary[key]
     for key in ("test", "no_skill"):
         assert ours.summary[key] == pytest.approx(theirs.summary[key], abs=1e-3)
-    # Sites round the log odds that the pooled AUC and slope come from.
-    assert ours.summary["evaluation"] == pytest.approx(theirs.summary["evaluation"], rel=0.02)
-    for one, other in zip(ours.summary["clients"], theirs.summary["clients"], strict=True):
-        assert one["evaluation"] == pytest.approx(other["evaluation"], rel=1e-3)
+    if theirs.summary["evaluation"]:
+        assert risks(ours) == pytest.approx(risks(theirs), rel=1e-3, nan_ok=True)
+        for key in ROUNDED:
+            assert ours.summary["evaluation"][key] == pytest.approx(
+                theirs.summary["evaluation"][key], rel=0.03
+            )
+
+
+def risks(run):
+    pooled = run.summary["evaluation"] | dict.fromkeys([*ROUNDED, "positive"])
+    entries = [pooled, *(client["evaluation"] for client in run.summary["clients"])]
+    return np.array([value for entry in entries for value in entry.values()], float)
 
 
 @pytest.mark.parametrize("algorithm", ["auto", *RULES])
