@@ -332,6 +332,18 @@ def test_only_clients_with_enough_rows_can_show_that_trees_hurt_the_worst(rows, 
     )
 
 
+@pytest.mark.parametrize(("rows", "share"), [(15, 0.0), (50, 0.5)])
+def test_a_gain_of_a_few_rows_loss_does_not_buy_trees(rows, share):
+    """A sure 5% is the loss of 3.75 rows among 75, and of 12.5 among 250."""
+
+    def candidate(loss, share):
+        losses = np.full(5, loss)
+        tally = Tally("loss", np.full(5, rows), losses, losses, loss_shifts=(losses - 0.6) ** 2)
+        return Candidate(Objective(), np.zeros(1), tally, fit=LocalFit(share=share))
+
+    assert choose_blend(candidate(0.6, 0.0), [candidate(0.57, 0.5)], 1.0).fit.share == share
+
+
 def test_histograms_past_the_limit_are_refused_before_any_work():
     random = np.random.default_rng(0)
     data = Federation.from_arrays(random.normal(size=(3000, 400)), np.arange(3000) % 50, np.arange(3000) % 3)

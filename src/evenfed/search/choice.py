@@ -26,6 +26,7 @@ FEWEST_VALIDATION_ROWS = 30
 STRESSED, EVEN = 8, 1  # powers of the mean over clients
 _SURE = 2.0  # standard errors
 _LARGE_GAIN = 0.02  # of the loss
+_LUCKY_ROWS = 8  # on few validation rows, trees often gain up to so many rows' loss by chance
 _OUTLIER, _FEW_ROWS = 100, 4  # up to so many rows at so many times the usual loss
 
 
@@ -207,7 +208,10 @@ def choose_blend(linear: Candidate, others: Sequence[Candidate], max_drop: float
 def lowers_the_mean(blend: Candidate, linear: Candidate) -> bool:
     """Two standard errors are clear. One is enough for a large gain, which wild errors can make unsure."""
     mean, error = gain(blend, linear, EVEN)
-    return mean > _SURE * error or mean > max(error, _LARGE_GAIN * linear.criterion(EVEN))
+    loss = linear.criterion(EVEN)
+    if mean * linear.tally.counts.sum() <= _LUCKY_ROWS * loss:
+        return False
+    return mean > _SURE * error or mean > max(error, _LARGE_GAIN * loss)
 
 
 def _surest(simpler: Candidate, others: Sequence[Candidate]) -> Candidate:
