@@ -64,7 +64,7 @@ def test_a_model_that_diverges_stops_and_the_last_good_one_is_kept(cli, options)
         ("qfedavg --q 50 --lr 1", ["effective step collapsed", "q = 50", "Lower --q"]),
         ("fedavg --lr 1e-9", ["stalled", "--lr (1e-09) is too small"]),
         ("fedavg --lr 1000", ["loss rose", "Lower --lr"]),
-        ("auto --rounds 1", ["ran out of rounds", "Raise --rounds"]),
+        ("auto --model logistic --rounds 1", ["ran out of rounds", "Raise --rounds"]),
     ],
 )
 def test_a_run_that_does_not_learn_says_why(cli, options, words):
