@@ -3,6 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from evenfed import forks as _forks  # noqa: F401 (it must hear of a fork before one happens)
 from evenfed.errors import InputError as InputError, TrainingError as TrainingError
 from evenfed.version import __version__ as __version__
 

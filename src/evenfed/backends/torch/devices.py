@@ -5,6 +5,7 @@ from contextlib import contextmanager
 
 import torch
 
+from evenfed import forks
 from evenfed.errors import InputError
 
 CPU = torch.device("cpu")
@@ -41,6 +42,8 @@ def seed_draws(device: torch.device, seed: int) -> None:
 @contextmanager
 def isolated(device: torch.device, seed: int = 0, threads: int | None = None) -> Iterator[None]:
     """Run seeded and without gradients; then put back the random state and the number of threads."""
+    if forks.lost_torch_threads:
+        torch.set_num_threads(threads := 1)
     callers_threads = torch.get_num_threads()
     host_state = torch.get_rng_state()
     accelerator = None if device.type == "cpu" else getattr(torch, device.type)

@@ -9,6 +9,7 @@ from evenfed.data.leaf import leaf_path, read_leaf
 from evenfed.data.sets import fashion, omniglot, shakespeare
 from evenfed.data.sets.published import Published, labelled
 from evenfed.data.sets.synthetic import ALIKE, synthetic
+from evenfed.forks import check_polars
 
 _UCI = "https://archive.ics.uci.edu/ml/machine-learning-databases"
 _GITHUB = "https://raw.githubusercontent.com"
@@ -70,6 +71,7 @@ def load_frame(name: str, data_dir: Path | None) -> tuple[Any, str]:
     """One of `TABLES` as a Polars frame, and its name with a label if it is not the whole set."""
     from evenfed.data.sets import uci
 
+    check_polars("read a table")
     with PUBLISHED[name].opened(data_dir) as folder:
         frame = uci.heart(folder, _HEART_FILES) if name == "heart" else uci.adult(folder)
     return frame, labelled(name, len(frame), uci.ROWS[name], "rows")
