@@ -18,8 +18,8 @@ Data = Annotated[
     typer.Argument(
         metavar="[DATA]",
         show_default=False,
-        help="A table (CSV, TSV, Parquet, xlsx), a folder with a table for each client, LEAF JSON, or a "
-        "built-in name. By default the built-in Synthetic set.",
+        help="A table (CSV, TSV, Parquet, xlsx, SPSS, Stata, SAS), a folder with a table for each client, "
+        "LEAF JSON, or a built-in name. By default the built-in Synthetic set.",
     ),
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the summary alone, as JSON.")]

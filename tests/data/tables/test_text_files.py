@@ -131,7 +131,7 @@ def test_quotes_and_lines_are_followed_across_blocks(tmp_path, monkeypatch, bloc
         (CLEAN + "a,1,yes\n", "line 7 has 3 cells"),
         (CLEAN + "oops\n" + LINES[1], "line 7 has 1 cell"),
         (CLEAN + 'a,1,,"b,yes\n' + LINES[1], "line 7: a quote"),
-        (CLEAN.replace("ward", "dose"), 'columns 2 and 4 are both named "dose"'),
+        (CLEAN.replace("ward", "dose"), 'columns 2 and 4 are both named "dose". Pass --drop'),
         (gzip.compress(CLEAN.encode())[:-12], "unfinished gzip"),
         (bytes(range(256)) * 4, "is not text"),
         ('[{"site": 1}]', "JSON"),

@@ -10,13 +10,14 @@ import polars as pl
 
 from evenfed.data.tables import limits
 from evenfed.data.tables.cells import as_text, shown
+from evenfed.data.tables.statistical import CATALOG
 from evenfed.data.tables.table import Table
 from evenfed.errors import InputError, counted, some_names
 
 STEM = "file name"  # the form of a column that is in no file
 _NOTES = ("readme", "license", "licence", "desktop", "thumbs")
 _OTHER_SUFFIX = re.compile(
-    r"(?i)\.(md|rst|pdf|docx?|html|json|ya?ml|toml|names|log|png|jpg|svg|py|ipynb|r|sh)"
+    r"(?i)\.(md|rst|pdf|docx?|html|json|ya?ml|toml|names|log|png|jpg|svg|py|ipynb|r|sh|sps|spv|do|smcl|sas)"
 )
 
 
@@ -66,7 +67,7 @@ def _table_files(folder: Path) -> tuple[dict[str, Path], list[str]]:
     paths: dict[str, Path] = {}
     skipped = []
     for path in sorted(folder.iterdir()):
-        if path.name.startswith((".", "~$", "_SUCCESS")):
+        if path.name.startswith((".", "~$", "_SUCCESS")) or path.suffix.lower() == CATALOG:
             continue
         stem = Path(path.stem).stem if path.suffix.lower() == ".gz" else path.stem
         stem = stem.encode(errors="replace").decode()

@@ -27,7 +27,10 @@ def read_parquet(path: Path, options: FileOptions) -> Table:
     """A Parquet file, whose columns stay on disk until they are asked for."""
     with _reading(path):
         scan = pl.scan_parquet(path.resolve(), glob=False, hive_partitioning=False)
-        header = scan.collect_schema().names()
+        try:
+            header = scan.collect_schema().names()
+        except pl.exceptions.DuplicateError:
+            return _with_repeated_names(path, options)
         height = scan.select(pl.len()).collect().item()
     packed = path.stat().st_size
     together = max(1, _CELLS_AT_ONCE // max(height, 1))  # each read parses the whole footer
@@ -59,7 +62,27 @@ def read_parquet(path: Path, options: FileOptions) -> Table:
             limits.check_unpacked(str(path), packed, text_bytes)
         return cells
 
-    return _typed_table(str(path), header, height, read, options)
+    return typed_table(str(path), header, height, read, options)
+
+
+def _with_repeated_names(path: Path, options: FileOptions) -> Table:
+    """Polars cannot open such a file, but pyarrow, which writes them, can."""
+    try:
+        from pyarrow import ArrowException, parquet
+    except ImportError:
+        raise InputError(
+            f"{path} has two columns of one name. To --drop or choose one, first run: pip install pyarrow"
+        ) from None
+    try:
+        file = parquet.ParquetFile(path)
+        about, header = file.metadata, file.schema_arrow.names
+        limits.check_shape(str(path), about.num_rows, len(header))
+        unpacked = sum(about.row_group(group).total_byte_size for group in range(about.num_row_groups))
+        limits.check_unpacked(str(path), path.stat().st_size, unpacked)
+        columns = [pl.Series(column) for column in file.read().columns]
+    except ArrowException:
+        raise _damaged(path) from None
+    return typed_table(str(path), header, about.num_rows, columns.__getitem__, options)
 
 
 def read_frame(frame: Any, options: FileOptions) -> Table:
@@ -67,7 +90,7 @@ def read_frame(frame: Any, options: FileOptions) -> Table:
     if isinstance(frame, pl.LazyFrame):
         frame = frame.collect()
     if isinstance(frame, pl.DataFrame):
-        return _typed_table(FRAME, frame.columns, frame.height, frame.to_series, options)
+        return typed_table(FRAME, frame.columns, frame.height, frame.to_series, options)
     if not (hasattr(frame, "iloc") and hasattr(frame, "columns")):
         raise InputError(
             f"A table is a path, or a pandas or Polars data frame, not {type(frame).__name__}. "
@@ -76,20 +99,21 @@ def read_frame(frame: Any, options: FileOptions) -> Table:
     if levels := [name for name in frame.index.names if name is not None and name not in frame.columns]:
         frame = frame.reset_index(levels)
     header = [str(name) for name in frame.columns]
-    return _typed_table(FRAME, header, len(frame), lambda index: _from_pandas(frame.iloc[:, index]), options)
+    return typed_table(FRAME, header, len(frame), lambda index: _from_pandas(frame.iloc[:, index]), options)
 
 
-def _typed_table(
+def typed_table(
     name: str, header: list[str], height: int, read: Callable[[int], pl.Series], options: FileOptions
 ) -> Table:
+    """A table whose columns `read` gives by their places in the header."""
     limits.check_shape(name, height, len(header))
-    columns, unnamed = name_columns([*header], name)
+    columns, unnamed, repeats = name_columns([*header], name)
     indexes = {column: index for index, column in enumerate(columns)}
 
     def cells(column: str) -> pl.Series:
         return _plain(read(indexes[column]), name, column)
 
-    return Table(name, columns, height, cells, options, unnamed=unnamed)
+    return Table(name, columns, height, cells, options, unnamed=unnamed, repeats=repeats)
 
 
 def _plain(cells: pl.Series, name: str, column: str) -> pl.Series:

@@ -5,6 +5,7 @@ import unicodedata
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import count, islice
 from typing import Self
 
 import numpy as np
@@ -16,6 +17,21 @@ from evenfed.errors import InputError, did_you_mean, some_names
 from evenfed.options.data import FileOptions
 
 _COLUMNS_LISTED = 30
+
+
+@dataclass(frozen=True)
+class Repeat:
+    """Columns that a header gives one name: what we call them, and their numbers in it."""
+
+    place: str
+    columns: tuple[str, ...]
+    numbers: tuple[int, ...]
+
+    def __str__(self) -> str:
+        *others, last = map(str, self.numbers)
+        how_many = "both" if len(others) == 1 else "all"
+        which = f"columns {', '.join(others)} and {last}"
+        return f"{self.place}: {which} are {how_many} named {shown(self.columns[0])}"
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +52,7 @@ class Grid:
     is_sheet: bool = False  # its numbers have a decimal point, whatever its text has
     warnings: list[str] = field(default_factory=list)  # grows as columns are read
     is_part: bool = False  # one site's rows, whose target may have a single value
+    repeats: tuple[Repeat, ...] = ()
 
     def __len__(self) -> int:
         return self.height
@@ -45,6 +62,8 @@ class Grid:
         for spelling in (name, name.strip(), plain_name(name)):
             if spelling in self._spellings:
                 return self._spellings[spelling]
+        if name.endswith("#1"):  # the first of a repeated name
+            return self._spellings.get(name[:-2]) or self._spellings.get(plain_name(name[:-2]))
         return f"column_{name}" if f"column_{name}" in self.unnamed else None
 
     def require(self, name: str | None, flag: str) -> str:
@@ -60,8 +79,8 @@ class Grid:
     def listing(self) -> str:
         """A sentence that names the columns."""
         if self.headerless:
-            count = len(self.unnamed)
-            return f"It has no header, so its columns are 1 to {count}; if it has one, pass --header LINE."
+            last = len(self.unnamed)
+            return f"It has no header, so its columns are 1 to {last}; if it has one, pass --header LINE."
         return f"Its columns are {some_names(self.columns, _COLUMNS_LISTED)}."
 
     @property
@@ -130,19 +149,24 @@ def plain_name(name: str) -> str:
     return re.sub(r"[\s_]+", "", unicodedata.normalize("NFKC", name).casefold())
 
 
-def name_columns(header: list[str | None], place: str) -> tuple[tuple[str, ...], frozenset[str]]:
-    """A name for each cell of a header, and those that we made up for its empty cells."""
-    numbers: dict[str, int] = {}
+def name_columns(
+    header: list[str | None], place: str
+) -> tuple[tuple[str, ...], frozenset[str], tuple[Repeat, ...]]:
+    """A name for each cell of a header, those that we made up for its empty cells, and its repeats."""
+    numbers: dict[str, list[int]] = {}
     unnamed = set()
     for number, cell in enumerate(header, start=1):
         name = " ".join(unicodedata.normalize("NFC", cell or "").split())
         if not name or re.fullmatch(r"Unnamed: \d+|__index_level_\d+__", name):
             name = f"column_{number}"
             unnamed.add(name)
-        if name in numbers:
-            raise InputError(
-                f"{place}: columns {numbers[name]} and {number} are both named {shown(name)}. "
-                "Give each column its own name."
-            )
-        numbers[name] = number
-    return tuple(numbers), frozenset(unnamed)
+        numbers.setdefault(name, []).append(number)
+    names: dict[int, str] = {}
+    repeats = []
+    for name, places in numbers.items():
+        free = (numbered for copy in count(2) if (numbered := f"{name}#{copy}") not in numbers)
+        own = (name, *islice(free, len(places) - 1))
+        names |= dict(zip(places, own, strict=True))
+        if len(places) > 1:
+            repeats.append(Repeat(place, own, tuple(places)))
+    return tuple(names[number] for number in sorted(names)), frozenset(unnamed), tuple(repeats)

@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from evenfed.data.tables.cells import NO_VALUE
-from evenfed.data.tables.grid import name_columns, plain_name
+from evenfed.data.tables.grid import Repeat, name_columns, plain_name
 from evenfed.errors import InputError, counted
 
 Row = list[str | None]
@@ -27,6 +27,7 @@ class Layout:
     first: int
     header: Row | None
     warnings: list[str]
+    repeats: tuple[Repeat, ...]
 
 
 def find_layout(
@@ -64,8 +65,8 @@ def find_layout(
         )
         first += 1
     cells: Row = [None] * head.width if header is None else rows[header]
-    columns, unnamed = name_columns(cells, f"{name}, {unit} {lines[top]}")
-    return Layout(columns, unnamed, first, None if header is None else rows[header], warnings)
+    columns, unnamed, repeats = name_columns(cells, f"{name}, {unit} {lines[top]}")
+    return Layout(columns, unnamed, first, None if header is None else rows[header], warnings, repeats)
 
 
 class _Head:

@@ -26,7 +26,7 @@ def read_new_rows(
 ) -> tuple[Features, pl.Series | None, Table]:
     """The features in the order and roles of `schema`, each row's client if it is named, and the table."""
     features = schema.names(*FEATURE_ROLES)
-    table = load_every_row(source, options, [*features, *schema.names("client", "target")])
+    table = load_every_row(source, options, [*features, *schema.names("client", "target")], schema)
     own = _own_names(table, schema)
     if lacking := [name for name in features if name not in own]:
         advice = did_you_mean(lacking[0], set(table.columns) - set(own.values())) or f" {table.listing()}"

@@ -35,7 +35,7 @@ def tidy_table(
         names = tuple(cells)
     unnamed = frozenset(names) if layout.header is None else layout.unnamed.intersection(names)
     table = Table(name, names, len(lines), cells.__getitem__, options, lines, delimiter, unnamed)
-    table = replace(table, is_sheet=delimiter is None, warnings=warnings)
+    table = replace(table, is_sheet=delimiter is None, warnings=warnings, repeats=layout.repeats)
 
     written = np.flatnonzero(table.written_rows())
     if len(written) and (label := _totals_label(table, int(written[-1]))):
