@@ -3,14 +3,15 @@
 import errno
 import os
 import shutil
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
 
 import pytest
 
+from evenfed.errors import TrainingError
 from evenfed.options.output import FolderOptions
-from evenfed.runs.folder import claim
+from evenfed.runs.folder import claim, write_results
 from tests.runs.helpers import CLINICS, FILES, QUICK, bits, interrupted_after, listing, refused
 
 
@@ -93,3 +94,52 @@ def test_a_full_disk_leaves_the_run_that_was_to_be_replaced(cli):
         )
     shutil.rmtree("run/checkpoint")
     assert bits("run") == before
+
+
+@contextmanager
+def refusing(is_refused, error):
+    """Renaming and removing fail for some paths."""
+
+    def guarded(real):
+        def call(*paths, **keywords):
+            if is_refused(*map(Path, paths)):
+                raise error(errno.EACCES, "Access is denied", *map(str, paths[:1]))
+            return real(*paths, **keywords)
+
+        return call
+
+    with pytest.MonkeyPatch.context() as patch:
+        for name in ("replace", "rename", "unlink"):
+            patch.setattr(os, name, guarded(getattr(os, name)))
+        yield
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_a_file_that_is_open_as_on_windows_leaves_the_old_run_whole(cli, name):
+    again = [*QUICK, "--seed", "1", "--out", "run", "--overwrite"]
+    cli(*QUICK, "--out", "run")
+    cli(*QUICK, "--seed", "1", "--out", "new")
+    before = bits("run")
+    with refusing(lambda *paths: Path("run", name) in paths, PermissionError):
+        refused(cli(*again), f"{name} is open in another program", "--resume", status=1)
+    Path("run/checkpoint").rename("aside")
+    assert bits("run") == before
+    Path("aside").rename("run/checkpoint")
+    assert cli(*again, "--resume").status == 0
+    assert bits("run") == bits("new")
+
+
+@pytest.mark.parametrize("error", [PermissionError, KeyboardInterrupt])
+def test_a_stop_at_any_step_of_the_swap_leaves_the_old_files_or_the_new(tmp_path, error):
+    old, new = {"a": b"1", "b": b"1", "last": b"1"}, {"a": b"2", "b": None, "c": b"2", "last": b"2"}
+    write_results(tmp_path, old)
+    for step in count():
+        moves = count()
+        with (
+            refusing(lambda *paths: len(paths) == 2 and next(moves) == step, error),  # noqa: B023
+            suppress(TrainingError, KeyboardInterrupt),
+        ):
+            write_results(tmp_path, new)
+        if (found := {path.name: path.read_bytes() for path in tmp_path.iterdir()}) != old:
+            break
+    assert step == 9 and found == {"a": b"2", "c": b"2", "last": b"2"}

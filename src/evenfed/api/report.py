@@ -11,7 +11,7 @@ from evenfed.options.output import FolderOptions
 from evenfed.report.comparison.views import page as comparison_page
 from evenfed.report.contribution import views
 from evenfed.report.page import render
-from evenfed.runs import storage
+from evenfed.runs import storage, ties
 from evenfed.runs.folder import claim, write_results
 
 AUDIT, COMPARISON, CONTRIBUTION = "audit.json", "compare.json", "contribution.json"
@@ -24,9 +24,14 @@ def write_report(folder: Path) -> Path:
     try:
         source = folder / _kind(folder)
         if source.name == storage.SUMMARY:
-            page = render(storage.read_summary(folder), storage.read_history(folder))
+            summary, history = storage.read_summary(folder), storage.read_history(folder)
+            storage.check_one_run(folder, summary)
+            page = render(summary, history)
         else:
-            page = _PAGES[source.name](json.loads(source.read_bytes()))
+            found = (
+                read_contribution(folder) if source.name == CONTRIBUTION else json.loads(source.read_bytes())
+            )
+            page = _PAGES[source.name](found)
     except InputError:
         raise
     except (OSError, LookupError, TypeError, ValueError, AttributeError, UndefinedError) as error:
@@ -34,6 +39,18 @@ def write_report(folder: Path) -> Path:
     with claim(FolderOptions(out=folder), ()):
         write_results(folder, {storage.PAGE: page})
     return folder / storage.PAGE
+
+
+def read_contribution(folder: Path) -> Any:
+    """The summary of `contribute`, if it is of the run beside it."""
+    run, found = storage.read_summary(folder), json.loads((folder / CONTRIBUTION).read_bytes())
+    alike = all(found[key] == run[key] for key in ("seed", "model", "data", "command"))
+    if not (alike and found["method"] == run["contribution"] and ties.has_scores(run, found["clients"])):
+        raise InputError(
+            f"{folder / CONTRIBUTION} and {folder / storage.SUMMARY} are not of the same run. "
+            "Copy the whole folder again, or repeat its command."
+        )
+    return found
 
 
 def _kind(folder: Path) -> str:

@@ -10,10 +10,11 @@ from filelock import FileLock, Timeout
 
 from evenfed.errors import InputError, TrainingError
 from evenfed.files import PARTIAL, write_durably
+from evenfed.forks import check_polars
 from evenfed.options.output import FolderOptions
 
 RUNS = Path("runs")
-_LOCK = ".lock"
+_LOCK, _OLD = ".lock", ".old"
 
 
 def folder_stem(source: str) -> str:
@@ -39,6 +40,7 @@ def claim(options: FolderOptions, names: Collection[str], source: str = "run") -
 
     A folder that has any of them is refused without `overwrite`. If nothing gets written, no folder is left.
     """
+    check_polars("write results")
     folder = options.out or new_folder(source)
     lock = FileLock(folder / _LOCK)
     with _writable(folder):
@@ -86,22 +88,46 @@ def write_results(folder: Path, files: Mapping[str, bytes | str | None]) -> None
         folder.mkdir(exist_ok=True)
         for name, path in staged.items():
             write_durably(path, files[name] or b"")
-        if len(files) > 1:
-            (folder / [*files][-1]).unlink(missing_ok=True)
-        for name in files:
-            if name in staged:
-                staged[name].replace(folder / name)
-            else:
-                (folder / name).unlink(missing_ok=True)
+        _swap(folder, [*files], staged)
+    except PermissionError as error:
+        name = Path(error.filename2 or error.filename or folder).name.removeprefix(".")
+        raise TrainingError(
+            f"{folder}: the results cannot be written, as {name.removesuffix(PARTIAL).removesuffix(_OLD)} "
+            "is open in another program or is protected. What the folder held is unchanged. "
+            "Close the file, then repeat the command; train, compare and contribute carry on with --resume."
+        ) from error
     except OSError as error:
         raise TrainingError(
             f"{folder}: the results cannot be written ({error.strerror}). "
-            "Make room, then repeat the command; a training run carries on with --resume."
+            "Make room, then repeat the command; train, compare and contribute carry on with --resume."
         ) from error
     finally:
         for path in staged.values():
             with suppress(OSError):
                 path.unlink()
+
+
+def _swap(folder: Path, names: list[str], staged: Mapping[str, Path]) -> None:
+    """Put the staged files in place. The old ones step aside first, so that they can come back."""
+    if len(names) == len(staged) == 1:
+        staged[names[0]].replace(folder / names[0])
+        return
+    old = {folder / name: folder / f".{name}{_OLD}" for name in reversed(names) if (folder / name).is_file()}
+    for path in old:
+        path.replace(path)  # changes nothing, but Windows refuses it for a file that is open
+    moves, made = [*old.items(), *((path, folder / name) for name, path in staged.items())], []
+    try:
+        for source, goal in moves:
+            made.append((source, goal))
+            source.replace(goal)
+    except BaseException:  # Ctrl-C too
+        for source, goal in reversed(made):
+            if not source.exists():
+                goal.replace(source)
+        raise
+    for name in names:
+        with suppress(OSError):
+            (folder / f".{name}{_OLD}").unlink()
 
 
 def _same_file(path: Path, source: str) -> bool:

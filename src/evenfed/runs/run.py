@@ -92,10 +92,11 @@ class Run:
         from evenfed.report import clients_table
         from evenfed.report.page import render
 
+        history = storage.history_text(self.history)
         return {
-            storage.MODEL: storage.model_bytes(self._stored, self.summary),
+            storage.MODEL: storage.model_bytes(self._stored, self.summary, history),
             storage.CLIENTS: clients_table(self.summary),
-            storage.HISTORY: storage.history_text(self.history),
+            storage.HISTORY: history,
             storage.PAGE: render(self.summary, self.history) if report else None,
             storage.SUMMARY: storage.summary_text(self.summary),  # last: it marks the run as finished
         }
@@ -114,7 +115,7 @@ class Run:
         if rows.clients is None and "site" in self.summary:
             import polars as pl
 
-            return pl.repeat(self.summary["site"], len(rows.features.codes), eager=True)
+            return pl.Series([self.summary["site"]]).new_from_index(0, len(rows.features.codes))
         return rows.clients
 
     def _outputs(self, features: Features, owners: np.ndarray | None) -> np.ndarray:
@@ -146,8 +147,8 @@ def load(path: str | os.PathLike[str], model: Any = None, *, device: str = "cpu"
     """Open a run folder. No code that it names is run, so for a module of your own, pass it as `model`."""
     folder = Path(path)
     summary = storage.read_summary(folder)
-    stored = storage.read_model(folder, summary)
     history = storage.read_history(folder)
+    stored = storage.read_model(folder, summary)
     try:
         layout = family_of(stored.spec).restore(stored.spec, stored.encoder, model, device)
         run = Run(summary, history, stored, layout)

@@ -17,8 +17,9 @@ from safetensors.numpy import save
 
 from evenfed.data.encoder import Encoder
 from evenfed.engine.log import HISTORY_COLUMNS
-from evenfed.errors import InputError, some_names
+from evenfed.errors import InputError, TrainingError, some_names
 from evenfed.exchange.model import Personal
+from evenfed.runs import ties
 from evenfed.summary import RunSummary
 
 FORMAT, NEWEST_FORMAT = 1, 2  # the second adds trees
@@ -26,7 +27,8 @@ FILES = ("run.json", "model.safetensors", "clients.csv", "history.csv", "report.
 SUMMARY, MODEL, CLIENTS, HISTORY, PAGE = FILES
 CHECKPOINT = "checkpoint"
 
-_PERSONAL = "evenfed.personal."
+_PERSONAL, _HEADER = "evenfed.personal.", "evenfed.header"
+_HEADER_BYTES = 99_000_000  # safetensors opens no file whose header is above 100 MB
 _SUMMARY_SHAPE: dict[str, Any] = {
     "algorithm": str,
     "metric": str,
@@ -76,7 +78,7 @@ def history_text(history: list[dict[str, Any]]) -> str:
     return text.getvalue()
 
 
-def model_bytes(model: StoredModel, summary: Mapping[str, Any]) -> bytes:
+def model_bytes(model: StoredModel, summary: Mapping[str, Any], history: str | None = None) -> bytes:
     """The shared model under its own names, the personal ones, and a header that says how to use them."""
     tensors = {name: np.asarray(tensor, order="C") for name, tensor in model.tensors.items()}
     if model.personal is not None:
@@ -88,9 +90,20 @@ def model_bytes(model: StoredModel, summary: Mapping[str, Any]) -> bytes:
         "model": model.spec,
         "encoder": json.loads(model.encoder.to_json()),
         "clients": _clients_checksum(summary),
+        "ties": ties.of_run(summary, history),
     }
+    text = json.dumps({**header, "crc": _checksum(header, tensors)})
+    # The library lists each tensor beside the text, with its type, shape and place.
+    listing = sum(len(json.dumps([name, tensor.shape])) + 100 for name, tensor in tensors.items())
+    if listing > _HEADER_BYTES:
+        raise TrainingError(
+            f"The model has {len(tensors):,} tensors, and safetensors cannot list so many. Use fewer."
+        )
+    if listing + len(json.dumps(text)) > _HEADER_BYTES:
+        tensors[_HEADER] = np.frombuffer(text.encode(), np.uint8)
+        text = json.dumps({"format": header["format"], "in": _HEADER})
     # One key, since the library writes several in no fixed order.
-    return save(tensors, {"evenfed": json.dumps({**header, "crc": _checksum(header, tensors)})})
+    return save(tensors, {"evenfed": text})
 
 
 def read_summary(folder: Path) -> RunSummary:
@@ -104,7 +117,7 @@ def read_summary(folder: Path) -> RunSummary:
     if not (folder / SUMMARY).exists() and (inside := sorted(folder.glob(f"*/{SUMMARY}"))):
         names = some_names(str(path.parent) for path in inside)
         raise InputError(f"{folder} is a folder of runs. Give one of them: {names}.")
-    with _reading(folder / SUMMARY) as path:
+    with reading_file(folder / SUMMARY) as path:
         summary = json.loads(path.read_bytes())
         _check_format(path, summary["format"])
         for key, kind in _SUMMARY_SHAPE.items():
@@ -116,7 +129,7 @@ def read_summary(folder: Path) -> RunSummary:
 
 
 def read_history(folder: Path) -> list[dict[str, Any]]:
-    with _reading(folder / HISTORY) as path:
+    with reading_file(folder / HISTORY) as path:
         text = path.read_text(encoding="utf-8")
         if not (text.startswith(",".join(HISTORY_COLUMNS[:2])) and text.endswith("\n")):
             raise ValueError("it is not a whole history")
@@ -128,23 +141,54 @@ def read_history(folder: Path) -> list[dict[str, Any]]:
 
 
 def read_model(folder: Path, summary: Mapping[str, Any]) -> StoredModel:
-    with _reading(folder / MODEL) as path:
+    with reading_file(folder / MODEL) as path:
         with safe_open(path, "np") as file:
-            header = json.loads(file.metadata()["evenfed"])
-            _check_format(path, header["format"])
-            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 (not a dict)
+            header = _header(path, file)
+            tensors = {name: file.get_tensor(name) for name in file.keys() if name != _HEADER}  # noqa: SIM118 (not a dict)
         if header.pop("crc") != _checksum(header, tensors):
             raise ValueError("its checksum is wrong")
-        if header["clients"] != _clients_checksum(summary):
-            raise InputError(
-                f"{folder / SUMMARY} lists other clients than {path} was trained on. "
-                "Copy both again, or retrain."
-            )
+        _check_ties(folder, summary, header, any(name.startswith(_PERSONAL) for name in tensors))
         names = [name for name in tensors if name.startswith(_PERSONAL)]
         own = {name.removeprefix(_PERSONAL): tensors.pop(name) for name in names}
         encoder = Encoder.from_json(json.dumps(header["encoder"]))
         personal = Personal(own.pop("entries"), own.pop("clients"), own.pop("values"), own) if own else None
         return StoredModel(header["model"], encoder, tensors, personal)
+
+
+def check_one_run(folder: Path, summary: Mapping[str, Any]) -> None:
+    """Refuse files of different runs, without reading the model, which need not be there."""
+    if (folder / MODEL).exists():
+        with reading_file(folder / MODEL) as path, safe_open(path, "np") as file:
+            has_personal = any(name.startswith(_PERSONAL) for name in file.keys())  # noqa: SIM118
+            _check_ties(folder, summary, _header(path, file), has_personal)
+
+
+def _header(path: Path, file: Any) -> dict[str, Any]:
+    header = json.loads(file.metadata()["evenfed"])
+    _check_format(path, header["format"])
+    return json.loads(file.get_tensor(header["in"]).tobytes()) if "in" in header else header
+
+
+def _check_ties(
+    folder: Path, summary: Mapping[str, Any], header: Mapping[str, Any], has_personal: bool
+) -> None:
+    if header["clients"] != _clients_checksum(summary):
+        raise InputError(
+            f"{folder / SUMMARY} lists other clients than {folder / MODEL} was trained on. "
+            "Copy both again, or retrain."
+        )
+    with reading_file(folder / HISTORY) as path:
+        history = path.read_text(encoding="utf-8")
+    remedy = "Copy the whole folder again, or retrain."
+    if not ties.has_summary(header, summary, has_personal):
+        raise InputError(f"{folder / MODEL} and {folder / SUMMARY} are not of the same run. {remedy}")
+    if not ties.has_history(header, history):
+        raise InputError(f"{folder / HISTORY} and {folder / MODEL} are not of the same run. {remedy}")
+    if not ties.has_clients_table(summary, folder / CLIENTS):
+        raise InputError(
+            f"{folder / CLIENTS} and {folder / SUMMARY} are not of the same run. "
+            f"Copy the whole folder again, or remove {CLIENTS}, which predicting does not need."
+        )
 
 
 def _number(cell: str) -> float | None:
@@ -175,7 +219,7 @@ def _check_format(path: Path, found: Any) -> None:
 
 
 @contextmanager
-def _reading(path: Path) -> Iterator[Path]:
+def reading_file(path: Path) -> Iterator[Path]:
     if not path.exists():
         raise InputError(
             f"{path} is missing, so {path.parent} is not a whole run folder. Copy it again, or retrain."
