@@ -172,6 +172,7 @@ class ContributionSummary(Common):
 
 
 class ComparisonSummary(Common):
+    job: NotRequired[Job]  # only when written to a folder
     model: str
     seeds: list[int]
     trials: int

@@ -1,21 +1,25 @@
 """`evenfed.compare`."""
 
-from contextlib import nullcontext
+import json
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from evenfed.data.prepare import fingerprint
+from evenfed.engine.journal import Journal
 from evenfed.options import DataOptions, sort_keywords
 from evenfed.options.command import command_line
 from evenfed.options.compare import CompareOptions
-from evenfed.options.output import FolderOptions
+from evenfed.options.output import OutputOptions
+from evenfed.pipeline.resumable import resumable
 from evenfed.progress import QUIET, Progress
 from evenfed.report.comparison import exports, views
 from evenfed.report.comparison.charts import trade_off_figure
 from evenfed.report.comparison.tables import Standings
 from evenfed.report.page import framed
-from evenfed.runs.folder import claim, folder_stem, write_results
-from evenfed.runs.storage import PAGE, summary_text
+from evenfed.runs.folder import folder_stem, write_results
+from evenfed.runs.job import describe_job
+from evenfed.runs.storage import PAGE, reading_file, summary_text
 from evenfed.studies.compare.entries import entries_of
 from evenfed.studies.compare.study import compare_entries, load_seeds
 from evenfed.summary import ComparisonSummary
@@ -52,31 +56,43 @@ def compare(data: Any = None, **options: Any) -> Comparison:
 
     `data` is anything that `train` takes, and the keywords are the flags of `evenfed compare`. `algorithms`
     is a list of names and of your own `Rule`s, or a dict that gives each a label. A method that diverges or
-    does not apply is marked so in the result, and raises nothing. With `out`, the files are written there.
+    does not apply is marked so in the result, and raises nothing. With `out`, the files are written there,
+    and `resume` carries on after an interruption.
     """
-    reading, comparing, output = sort_keywords(options, DataOptions, CompareOptions, FolderOptions)
-    return compare_source(data, reading, comparing, output if output.out else None)[0]
+    reading, comparing, output = sort_keywords(options, DataOptions, CompareOptions, OutputOptions)
+    return compare_source(data, reading, comparing, output if output.out or output.resume else None)[0]
 
 
 def compare_source(
     source: Any,
     reading: DataOptions,
     options: CompareOptions,
-    output: FolderOptions | None,
+    output: OutputOptions | None,
     progress: Progress = QUIET,
 ) -> tuple[Comparison, Path | None]:
     """`compare` with sorted options, and the folder that it wrote. Without `output`, nothing is written."""
     entries = entries_of(options)
     progress.begin("Reading")
     data = load_seeds(source, reading, options)
-    name = f"compare-{folder_stem(data[options.seed].source)}"
-    with claim(output, _FILES, name) if output else nullcontext() as folder:
-        command = command_line("compare", source, reading, options)
-        found = Comparison(compare_entries(entries, data, options, progress, command))
-        if output and folder:
-            progress.begin("Writing")
-            write_results(folder, _files(found, output.report))
-    return found, folder
+    command = command_line("compare", source, reading, options)
+    if output is None:
+        return Comparison(compare_entries(entries, data, options, progress, command, Journal())), None
+    first = data[options.seed]
+    job = describe_job(options, fingerprint(first), reading, "compare")
+    with resumable(job, output, f"compare-{folder_stem(first.source)}", _FILES, _read_summary) as place:
+        if place.finished:
+            return Comparison(_read_summary(place.folder)), place.folder
+        with Journal(place.working) as journal:
+            summary = compare_entries(entries, data, options, progress, command, journal)
+        found = Comparison({**summary, "job": job})
+        progress.begin("Writing")
+        write_results(place.folder, _files(found, output.report))
+    return found, place.folder
+
+
+def _read_summary(folder: Path) -> Any:
+    with reading_file(folder / SUMMARY) as path:
+        return json.loads(path.read_bytes())
 
 
 def _files(found: Comparison, with_page: bool) -> dict[str, bytes | str | None]:

@@ -1,28 +1,31 @@
 """`evenfed.contribute`."""
 
 import os
-from contextlib import closing, nullcontext
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from evenfed.api.report import CONTRIBUTION
+from evenfed.api.report import CONTRIBUTION, read_contribution
+from evenfed.data.prepare import fingerprint
 from evenfed.data.sources import load_source
 from evenfed.options import DataOptions, sort_keywords
 from evenfed.options.command import command_line
 from evenfed.options.contribute import ContributeOptions
-from evenfed.options.output import FolderOptions
+from evenfed.options.output import FolderOptions, OutputOptions
 from evenfed.pipeline.clients import local_clients
+from evenfed.pipeline.resumable import resumable
 from evenfed.progress import QUIET, Progress
 from evenfed.report.contribution.views import clients_csv, render
 from evenfed.report.page import NOTEBOOK_CLIENTS, framed
 from evenfed.runs import storage
 from evenfed.runs.folder import claim, write_results
-from evenfed.runs.run import Run
+from evenfed.runs.job import describe_job
+from evenfed.runs.run import Run, load
 from evenfed.studies.contribution import borrows_validation, study
 from evenfed.summary import ContributionSummary
 
-_FILES = (CONTRIBUTION, *storage.FILES)
+_FILES = (*storage.FILES, CONTRIBUTION)
 
 
 @dataclass(frozen=True, repr=False)
@@ -62,30 +65,40 @@ def contribute(data: Any = None, **options: Any) -> Contributions:
 
     `data` is a `Federation`, or anything that `read` takes. The keywords are the flags of
     `evenfed contribute`, with underscores; `model` may also be a `torch.nn.Module`. With `out`, the results
-    are also written there.
+    are also written there, and `resume` carries on after an interruption.
     """
-    reading, valuing, output = sort_keywords(options, DataOptions, ContributeOptions, FolderOptions)
-    return contribute_source(data, reading, valuing, output if output.out else None)
+    reading, valuing, output = sort_keywords(options, DataOptions, ContributeOptions, OutputOptions)
+    return contribute_source(data, reading, valuing, output if output.out or output.resume else None)
 
 
 def contribute_source(
     source: Any,
     reading: DataOptions,
     options: ContributeOptions,
-    output: FolderOptions | None,
+    output: OutputOptions | None,
     progress: Progress = QUIET,
 ) -> Contributions:
     """`contribute` with sorted options. Without `output`, nothing is written."""
     progress.begin("Reading")
     federation = load_source(source, reading, options.seed)
-    # The folder comes first, so that a bad one wastes no work.
-    with claim(output, _FILES, federation.source) if output else nullcontext() as folder:
+
+    def value(working: Path | None) -> Contributions:
         borrows = borrows_validation(federation, options)
         clients = local_clients(federation, options, need_validation=borrows, progress=progress)
         with closing(clients.backend):
             progress.show_data(clients.data)
             command = command_line("contribute", source, reading, options)
-            found = Contributions(*study(clients, options, progress, command))
-        if output and folder:
-            found._write(folder, output.report)
+            return Contributions(*study(clients, options, progress, command, working))
+
+    if output is None:
+        return value(None)
+    job = describe_job(options, fingerprint(federation), reading, "contribute")
+    # The folder comes first, so that a bad one wastes no work.
+    with resumable(job, output, federation.source, _FILES, storage.read_summary) as place:
+        if place.finished:
+            with storage.reading_file(place.folder / CONTRIBUTION):
+                return Contributions(read_contribution(place.folder), load(place.folder, options.model))
+        found = value(place.working)
+        found.run.summary["job"] = job
+        found._write(place.folder, output.report)
     return found

@@ -10,7 +10,7 @@ from evenfed.options import DataOptions, sort_keywords
 from evenfed.options.audit import AuditOptions
 from evenfed.options.compare import CompareOptions
 from evenfed.options.contribute import ContributeOptions
-from evenfed.options.output import FolderOptions
+from evenfed.options.output import FolderOptions, OutputOptions
 from evenfed.options.reproduce import ReproduceOptions
 
 Predictions = Annotated[
@@ -41,10 +41,10 @@ def audit(data: Predictions, as_json: AsJson = False, **options: Any) -> None:
         raise typer.Exit(1)
 
 
-@with_flags(DataOptions, CompareOptions, FolderOptions)
+@with_flags(DataOptions, CompareOptions, OutputOptions)
 def compare(data: Data = None, as_json: AsJson = False, **options: Any) -> None:
     """Compare methods on the same splits and seeds, each tuned alike."""
-    reading, comparing, output = sort_keywords(options, DataOptions, CompareOptions, FolderOptions)
+    reading, comparing, output = sort_keywords(options, DataOptions, CompareOptions, OutputOptions)
     from evenfed.api.compare import compare_source
     from evenfed.report.comparison.tables import Standings
     from evenfed.report.comparison.views import print_comparison
@@ -59,10 +59,10 @@ def compare(data: Data = None, as_json: AsJson = False, **options: Any) -> None:
         raise typer.Exit(1)
 
 
-@with_flags(DataOptions, ContributeOptions, FolderOptions)
+@with_flags(DataOptions, ContributeOptions, OutputOptions)
 def contribute(data: Data = None, as_json: AsJson = False, **options: Any) -> None:
     """Show what each client added to the model, and its reward."""
-    reading, valuing, output = sort_keywords(options, DataOptions, ContributeOptions, FolderOptions)
+    reading, valuing, output = sort_keywords(options, DataOptions, ContributeOptions, OutputOptions)
     from evenfed.api.contribute import contribute_source
     from evenfed.report.contribution.views import print_contributions
 

@@ -5,6 +5,7 @@ add up to that of the last model. Nothing is retrained.
 """
 
 from contextlib import nullcontext
+from functools import partial
 
 import numpy as np
 from scipy.special import stdtrit
@@ -34,18 +35,22 @@ def by_rounds(
     tolerance = CLOSE_ENOUGH * (1.0 if utility.metric == "loss" else abs(utility.untrained))
     values, variances = np.zeros(players), np.zeros((recipe.rounds, players))
     total, model = 0.0, engine.initial()
+
+    def value(number: int, round_: Round, before: float) -> tuple[Vector, Vector]:
+        game = round_game(utility, round_, before)
+        if complete:
+            return enumerated(game, players), np.zeros(players)
+        random = np.random.default_rng([engine.seed, number])
+        return sampled(game, players, orders, tolerance, random, engine.progress)
+
     engine.progress.begin("Valuing each round", recipe.rounds * players)
     # Idle BLAS threads spin, and would take the cores from the compiled back end.
     with threadpool_limits(1, "blas") if family_of(engine.model.spec).scores_in_bulk else nullcontext():
         for number, round_ in enumerate(recipe.run(engine, members)):
-            game = round_game(utility, round_, total)
-            if complete:
-                values += enumerated(game, players)
+            if complete or engine.journal.get(("round", number)):
                 engine.progress.advance(players)
-            else:
-                random = np.random.default_rng([engine.seed, number])
-                found, variances[number] = sampled(game, players, orders, tolerance, random, engine.progress)
-                values += found
+            found, variances[number] = engine.once(("round", number), partial(value, number, round_, total))
+            values += found
             model = round_.end
             total = float(utility(model[None])[0])
     settings = {**settings_of(recipe.work, recipe.rounds), "orders": None if complete else orders}

@@ -51,7 +51,7 @@ def received(merged: Vector, reputations: Vector, beta: float) -> Vector:
 class Rewarded(Learner):
     """A model for each member. `model` is their mean under r, and serves anyone else."""
 
-    saved = ("models", "reputations", "longest", "settled", "round", "done")
+    saved = ("model", "models", "reputations", "longest", "settled", "round", "done")
 
     def __init__(self, engine: Engine, members: Indexes, works: list[Work], beta: float) -> None:
         self.clients = members

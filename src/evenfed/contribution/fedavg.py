@@ -84,6 +84,9 @@ def plan(engine: Engine, utility: Utility, members: Indexes, options: TrainOptio
 
     @cache
     def pilot(multiple: float) -> Vector:
+        return engine.once(("pilot", multiple), lambda: values_by_round(multiple))
+
+    def values_by_round(multiple: float) -> Vector:
         """The value after each round. A run that stops gaining is taken to stay where it is."""
         engine.progress.begin("Pilot run", most)
         values = np.full(most, -np.inf)

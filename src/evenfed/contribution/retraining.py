@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,6 @@ from evenfed.exchange import Curvature, Indexes, Vector
 from evenfed.families.family import family_of
 from evenfed.learners.lbfgs import LBFGS, Objective
 from evenfed.options import TrainOptions
-from evenfed.progress import QUIET, Progress
 
 PRIORS = (0.1, 0.3, 1.0, 3.0, 10.0, 30.0, 100.0, 300.0, 1000.0)
 _TOLERANCE, _FINE_TOLERANCE = 1e-6, 1e-9  # one client of many moves the optimum very little
@@ -46,12 +46,9 @@ class Trainer(ABC):
     def everyone(self) -> Vector:
         return self.models(np.ones((1, len(self.members)), bool))[0]
 
-    def values(self, coalitions: Coalitions, progress: Progress = QUIET) -> Vector:
-        found = []
-        for batch in np.split(coalitions, range(self.together, len(coalitions), self.together)):
-            found.append(self.utility(self.models(batch)))
-            progress.advance(len(batch))
-        return np.concatenate(found)
+    def values(self, coalitions: Coalitions) -> Vector:
+        batches = np.split(coalitions, range(self.together, len(coalitions), self.together))
+        return np.concatenate([self.utility(self.models(batch)) for batch in batches])
 
     def valuation(self, values_given: Callable[[float], Vector]) -> Valuation:
         """The result, from members' values as a function of V(everyone)."""
@@ -78,7 +75,9 @@ class BySolver(Trainer):
         self._prior, self._tolerance = 0.0, _TOLERANCE
         if self._l2 is None:
             engine.progress.begin("Choosing the penalty")
-            self._prior = hill_climb(PRIORS, 3.0, self._typical_value)
+            self._prior = hill_climb(
+                PRIORS, 3.0, lambda prior: engine.once(("prior", prior), partial(self._typical_value, prior))
+            )
         self.settings = {"prior": self._prior} if self._l2 is None else {"l2": self._l2}
 
     def models(self, coalitions: Coalitions) -> Vector:

@@ -5,6 +5,7 @@ to the same question after the same past. A finished call is written once, to a 
 `state.safetensors` is replaced last and says how many of those count, so a crash leaves a whole checkpoint.
 """
 
+from collections.abc import Iterable
 from hashlib import sha256
 from pathlib import Path
 from time import monotonic
@@ -25,6 +26,7 @@ FORMAT = 2
 SECONDS_APART = 2.0
 _SHARE_OF_TIME = 0.02
 _STATE = "state.safetensors"
+PIECES = "pieces-{}.safetensors"  # of a journal
 
 
 class Checkpoint:
@@ -45,7 +47,7 @@ class Checkpoint:
         """Read what an earlier start left, if anything. Returns the model that it began from."""
         self._backend, self._log, self._progress = backend, log, progress
         if (self.folder / _STATE).exists():
-            if state := self._read(_STATE):
+            if state := read_sealed(self.folder / _STATE):
                 self._written, self._under_way = state["calls"], state["under_way"]
             else:
                 self._redo()
@@ -59,7 +61,7 @@ class Checkpoint:
         self._key, self._mark = sha256(_packed((self._key, asked))).hexdigest(), self._log.mark()
         self._replayed, self.has_personal = self._calls < self._written, False
         if self._replayed:
-            found = self._read(_call_file(self._calls + 1))
+            found = read_sealed(self.folder / _call_file(self._calls + 1))
         elif self._under_way is None:
             return None
         else:
@@ -85,15 +87,9 @@ class Checkpoint:
         """Save the finished calls, and the `state` of one under way."""
         started = monotonic()
         index = _packed({"calls": self._calls, "under_way": state and self._record(state)})
-        try:
-            for number, content in enumerate(self._unwritten, self._written + 1):
-                write_whole(self.folder / _call_file(number), _sealed(content))
-            write_whole(self.folder / _STATE, _sealed(index))
-        except OSError as error:
-            raise TrainingError(
-                f"{self.folder}: the checkpoint cannot be written ({error.strerror}). "
-                "Make room, then repeat the command with --resume."
-            ) from error
+        for number, content in enumerate(self._unwritten, self._written + 1):
+            write_sealed(self.folder / _call_file(number), content)
+        write_sealed(self.folder / _STATE, index)
         self._written, self._unwritten = self._calls, []
         self._next = monotonic() + max(self._seconds_apart, (monotonic() - started) / _SHARE_OF_TIME)
 
@@ -108,31 +104,39 @@ class Checkpoint:
             f"so the work from round {self._log.rounds + 1:,} on is done again."
         )
 
-    def _read(self, name: str) -> Any:
-        """A file's content, or None if it is whole and another version's."""
-        path = self.folder / name
-        try:
-            sealed = unpack(path.read_bytes())
-            if sealed["format"] <= FORMAT and crc32(sealed["content"]) != sealed["crc"]:
-                raise ValueError("its checksum is wrong")
-        except (OSError, ValueError, KeyError, TypeError) as error:
-            cause = getattr(error, "strerror", error)
-            raise InputError(
-                f"{path} is damaged ({cause}). Start again with --overwrite instead of --resume."
-            ) from error
-        if sealed["format"] > FORMAT:
-            raise InputError(
-                f"{path} has format {sealed['format']}, from a newer evenfed. Upgrade to resume it."
-            )
-        try:
-            return unpack(sealed["content"].tobytes(), MESSAGES) if sealed["format"] == FORMAT else None
-        except ValueError:  # it holds a reply that this version does not know
-            return None
+
+def read_sealed(path: Path, records: Iterable[type] = MESSAGES) -> Any:
+    """A file's content, or None if it is whole and another version's."""
+    try:
+        sealed = unpack(path.read_bytes())
+        if sealed["format"] <= FORMAT and crc32(sealed["content"]) != sealed["crc"]:
+            raise ValueError("its checksum is wrong")
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        cause = getattr(error, "strerror", error)
+        raise InputError(
+            f"{path} is damaged ({cause}). Start again with --overwrite instead of --resume."
+        ) from error
+    if sealed["format"] > FORMAT:
+        raise InputError(f"{path} has format {sealed['format']}, from a newer evenfed. Upgrade to resume it.")
+    try:
+        return unpack(sealed["content"].tobytes(), records) if sealed["format"] == FORMAT else None
+    except ValueError:  # it holds a reply that this version does not know
+        return None
+
+
+def write_sealed(path: Path, content: bytes) -> None:
+    try:
+        write_whole(path, _sealed(content))
+    except OSError as error:
+        raise TrainingError(
+            f"{path.parent}: the checkpoint cannot be written ({error.strerror}). "
+            "Make room, then repeat the command with --resume."
+        ) from error
 
 
 def discard(folder: Path) -> None:
     """Remove a checkpoint's files. The state goes first, since the others count only through it."""
-    for pattern in (_STATE, _call_file("*"), f".*{PARTIAL}"):
+    for pattern in (_STATE, _call_file("*"), PIECES.format("*"), f".*{PARTIAL}"):
         for path in folder.glob(pattern):
             path.unlink()
 

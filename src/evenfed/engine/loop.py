@@ -1,16 +1,19 @@
 """The round loop. Every method, on every back end, runs through it."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 
 from evenfed.engine.checkpoint import Checkpoint
+from evenfed.engine.journal import Journal
 from evenfed.engine.learner import Learner
 from evenfed.engine.log import Log
 from evenfed.exchange import Request, Vector
 from evenfed.exchange.backend import Backend
 from evenfed.progress import QUIET, Progress
+
+Found = TypeVar("Found")
 
 
 class Engine:
@@ -25,7 +28,7 @@ class Engine:
     ) -> None:
         self.backend, self.roster, self.model = backend, backend.roster, backend.model
         self.seed, self.progress, self.log = seed, progress, Log()
-        self._checkpoint = checkpoint
+        self._checkpoint, self.journal = checkpoint, Journal()
         self._initial = checkpoint.open(backend, self.log, progress) if checkpoint else None
 
     def initial(self) -> Vector:
@@ -80,6 +83,16 @@ class Engine:
             if checkpoint.due():
                 checkpoint.write()
         return replies
+
+    def once(self, key: Hashable, work: Callable[[], Found]) -> Found:
+        """What `work` finds, or what the journal says it found. Either way its rounds are counted."""
+        log = self.log
+        rounds, updates = log.rounds, log.client_updates
+        if (piece := self.journal.get(key)) is None:
+            piece = work(), log.rounds - rounds, log.client_updates - updates
+            self.journal.keep(key, piece)
+        log.rounds, log.client_updates = rounds + piece[1], updates + piece[2]
+        return piece[0]
 
     def _exchange(self, requests: Sequence[Request], counted: bool = True) -> list[Any]:
         backend, log = self.backend, self.log

@@ -19,6 +19,6 @@ class FolderOptions(Options):
 
 @dataclass(frozen=True, kw_only=True)
 class OutputOptions(FolderOptions):
-    """The folder of a training run, which can be resumed."""
+    """The folder of a training run or a study, which can be resumed."""
 
     resume: bool = option(False, "Carry on the unfinished run in --out, with the same data and options.")

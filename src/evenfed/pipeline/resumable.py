@@ -1,9 +1,9 @@
-"""A training run in a folder, with checkpoints from which the same job can carry on."""
+"""A training run or a study in a folder, with checkpoints from which the same job can carry on."""
 
 import json
-from collections.abc import Callable
-from contextlib import suppress
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,51 +12,86 @@ from evenfed.errors import InputError, TrainingError
 from evenfed.options import OutputOptions
 from evenfed.runs import storage
 from evenfed.runs.folder import RUNS, claim, folder_stem, refuse_results, write_results
-from evenfed.runs.job import checked_job, differences
+from evenfed.runs.job import checked_job, command_of, differences
 from evenfed.runs.run import Run, load
 from evenfed.summary import Job
 
 _JOB, _JOB_FORMAT = "job.json", 2
 
 
+@dataclass(frozen=True)
+class Workplace:
+    """A folder that is held for a job."""
+
+    folder: Path
+    finished: bool = False  # it holds this job's results already
+    job_format: int | None = None  # of a job that is carried on
+
+    @property
+    def working(self) -> Path:
+        return self.folder / storage.CHECKPOINT
+
+
 def run_in_folder(
     train: Callable[[Checkpoint], Run], job: Job, output: OutputOptions, source: str, module: Any = None
 ) -> Run:
     """Call `train` while holding the folder, and save what it returns. `module` reopens a finished run."""
+    with resumable(job, output, source, storage.FILES, storage.read_summary) as place:
+        if place.finished:
+            return load(place.folder, module)
+        checkpoint = Checkpoint(place.working)
+        checkpoint.job_format = place.job_format
+        run = train(checkpoint)
+        run._write(place.folder, output.report)
+    return run
+
+
+@contextmanager
+def resumable(
+    job: Job, output: OutputOptions, source: str, files: Sequence[str], read_summary: Callable[[Path], Any]
+) -> Iterator[Workplace]:
+    """Hold the folder while the job's `files` are made, and leave its checkpoint only if they are not.
+
+    The first of the files is the summary, which has the job once that is finished.
+    """
     if output.resume and output.out is None:
         output = replace(output, out=_latest_unfinished(source, job))
-    with claim(replace(output, overwrite=True), storage.FILES, source) as folder:
-        working = folder / storage.CHECKPOINT
+    with claim(replace(output, overwrite=True), files, source) as folder:
+        place = Workplace(folder)
+        working = place.working
         unfinished = (working / _JOB).exists()
         carrying_on = unfinished and output.resume
-        checkpoint = Checkpoint(working)
         if carrying_on:
-            checkpoint.job_format, begun = _read_job(working / _JOB)
+            job_format, begun = _read_job(working / _JOB)
             _check_same_job(folder, begun, job)
+            place = Workplace(folder, job_format=job_format)
         elif not output.overwrite:
             if unfinished:
                 raise InputError(
                     f"{folder} holds an unfinished run. Pass --resume to finish it, or --overwrite."
                 )
-            if output.resume and (earlier := _finished_job(folder)):
+            if output.resume and (folder / files[0]).exists() and (earlier := _job_in(read_summary(folder))):
                 _check_same_job(folder, earlier, job)
-                _clear(working)
-                return load(folder, module)
-            refuse_results(folder, storage.FILES)
+                place = Workplace(folder, finished=True)
+            else:
+                refuse_results(folder, files)
         try:
             if not carrying_on:
                 _clear(working)
+            if not (carrying_on or place.finished):
                 write_results(working, {_JOB: json.dumps({"format": _JOB_FORMAT, **job})})
-            run = train(checkpoint)
-            run._write(folder, output.report)
+            yield place
             _clear(working)
         except InputError:
             if not carrying_on:
                 _clear(working)
             raise
+        except TrainingError as error:
+            if command_of(job) != "train" and error.__cause__ is None:  # it diverged, and would again
+                _clear(working)
+            raise
         except KeyboardInterrupt:
             raise KeyboardInterrupt(f"Repeat the command with --resume to carry on in {folder}.") from None
-    return run
 
 
 def raise_if_stopped(run: Run) -> Run:
@@ -80,12 +115,10 @@ def _read_job(path: Path) -> tuple[int, Job]:
     raise InputError(f"{path} has format {stored['format']}, from a newer evenfed. Upgrade to resume it.")
 
 
-def _finished_job(folder: Path) -> Job | None:
-    """The job of a finished run, unless the folder has none or `Run.save` wrote it without one."""
-    if (folder / storage.SUMMARY).exists():
-        summary = storage.read_summary(folder)
-        with suppress(KeyError, TypeError, ValueError):
-            return checked_job(summary["job"])
+def _job_in(summary: Any) -> Job | None:
+    """The job of a finished run, unless `save` wrote it without one."""
+    with suppress(KeyError, TypeError, ValueError):
+        return checked_job(summary["job"])
     return None
 
 
@@ -100,10 +133,11 @@ def _check_same_job(folder: Path, earlier: Job, job: Job) -> None:
 def _latest_unfinished(source: str, job: Job) -> Path:
     """The newest unfinished run of this job under runs/, or else of this data."""
 
-    def rank(path: Path) -> tuple[bool, float]:
+    def rank(path: Path) -> tuple[bool, bool, float]:
         with suppress(InputError):
-            return not differences(_read_job(path)[1], job), path.stat().st_mtime
-        return False, 0.0
+            begun = _read_job(path)[1]
+            return not differences(begun, job), command_of(begun) == command_of(job), path.stat().st_mtime
+        return False, False, 0.0
 
     found = list(RUNS.glob(f"{folder_stem(source)}-*/{storage.CHECKPOINT}/{_JOB}"))
     if not found:
@@ -117,7 +151,13 @@ def _latest_unfinished(source: str, job: Job) -> Path:
 def _clear(working: Path) -> None:
     """Remove a checkpoint and nothing else. The job goes last, so what a crash leaves is a fresh start."""
     if working.is_dir():
-        discard(working)
-        (working / _JOB).unlink(missing_ok=True)
+        try:
+            discard(working)
+            (working / _JOB).unlink(missing_ok=True)
+        except OSError as error:
+            raise TrainingError(
+                f"{error.filename} cannot be removed ({error.strerror}). "
+                "Close it in other programs, then repeat the command."
+            ) from error
         with suppress(OSError):
             working.rmdir()

@@ -6,7 +6,7 @@ from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
-from evenfed.options import DataOptions, TrainOptions
+from evenfed.options import DataOptions
 from evenfed.options.fields import Options, flag
 from evenfed.summary import Job
 
@@ -14,15 +14,21 @@ _SHOWN = 60
 
 
 def describe_job(
-    options: TrainOptions, fingerprint: dict[str, str], reading: DataOptions | None = None
+    options: Options, fingerprint: dict[str, str], reading: DataOptions | None = None, study: str = ""
 ) -> Job:
-    """The options, hashes of the data, and the options that the data was read with."""
+    """The options, hashes of the data, the options that it was read with, and any command but `train`."""
     job = {"options": _given(options), "data": fingerprint, "reading": _given(reading or DataOptions())}
-    return json.loads(json.dumps(job))
+    return json.loads(json.dumps(job | ({"study": {"command": study}} if study else {})))
+
+
+def command_of(job: Job) -> str:
+    return job.get("study", {}).get("command", "train")
 
 
 def differences(earlier: Job, job: Job) -> list[str]:
     """What keeps `job` from carrying on `earlier`. How a file is read counts only if its rows differ."""
+    if command_of(earlier) != command_of(job):
+        return [f"it was begun by `evenfed {command_of(earlier)}`"]
     found = _changed_options(earlier["options"], job["options"])
     if aspects := [name for name, digest in job["data"].items() if earlier["data"].get(name) != digest]:
         found += _changed_options(earlier["reading"], job["reading"])
@@ -32,7 +38,7 @@ def differences(earlier: Job, job: Job) -> list[str]:
 
 def checked_job(stored: Any) -> Job:
     """A job as it was stored. Anything else is a `KeyError`, `TypeError` or `ValueError`."""
-    return {part: dict(stored[part]) for part in ("options", "data", "reading")}
+    return {part: dict(stored[part]) for part in ("options", "data", "reading", *{"study"} & set(stored))}
 
 
 def _changed_options(was: dict[str, Any], now: dict[str, Any]) -> list[str]:
@@ -57,8 +63,10 @@ def _given(options: Options) -> dict[str, Any]:
 
 def _plain(value: Any) -> Any:
     if isinstance(value, dict):
-        return {key: str(entry) for key, entry in value.items()}
-    if isinstance(value, str | int | float | tuple):
+        return {str(key): _entry(entry) for key, entry in value.items()}
+    if isinstance(value, list | tuple):
+        return [_entry(entry) for entry in value]
+    if isinstance(value, str | int | float):
         return value
     if isinstance(value, Path):
         return value.name
@@ -66,6 +74,10 @@ def _plain(value: Any) -> Any:
     if hasattr(value, "named_parameters"):
         return f"{type(value).__name__} #{_module_digest(value, text)}"
     return text if len(text) <= _SHOWN else f"{text[:_SHOWN]}... #{sha256(text.encode()).hexdigest()[:8]}"
+
+
+def _entry(value: Any) -> str:
+    return re.sub(r" at 0x[0-9a-fA-F]+", "", str(value))
 
 
 def _module_digest(module: Any, layout: str) -> str:

@@ -16,6 +16,7 @@ from evenfed.contribution.retraining import Trainer
 from evenfed.contribution.shapley import Coalitions
 from evenfed.contribution.utility import scoring_cost
 from evenfed.data.prepared import Prepared
+from evenfed.engine.checkpoint import Checkpoint
 from evenfed.engine.loop import Engine
 from evenfed.exchange import Vector
 from evenfed.exchange.backend import Backend
@@ -29,12 +30,21 @@ _FEWEST_COALITIONS = 8  # for each process
 _JOBS_FOR_A_PROCESS = 16  # enough to end together and move the bar; each opens the clients anew
 _HEAVY_ROUND = 1e8  # in the units of `scoring_cost`; beyond it, threads share a round as well
 
+Batch = tuple[int, Coalitions]  # with its number
+Piece = tuple[Vector, Sequence[str], int, int]  # a batch's values and warnings, its rounds and client updates
+
 
 class PortableEngine(Engine):
     """Sent to another process, it opens the same rows there, with a blank log and no progress bar."""
 
-    def __init__(self, backend: Backend, options: LearningOptions, progress: Progress) -> None:
-        super().__init__(backend, options.seed, progress=progress)
+    def __init__(
+        self,
+        backend: Backend,
+        options: LearningOptions,
+        progress: Progress,
+        checkpoint: Checkpoint | None = None,
+    ) -> None:
+        super().__init__(backend, options.seed, checkpoint, progress)
         self.options = options
         self.cores, self.processes = usable_cores(options.threads), 1
 
@@ -47,20 +57,34 @@ def across_cores(trainer: Trainer, coalitions: Coalitions, label: str) -> Vector
     """The coalitions' values. They, the warnings and the counts of work are the same on any cores."""
     engine = cast(PortableEngine, trainer.engine)
     worthwhile = worthwhile_processes(trainer, coalitions, engine.options)
-    if worthwhile < 2:
-        engine.progress.begin(label, len(coalitions))
-        return trainer.values(coalitions, engine.progress)
-    engine.processes = min(worthwhile, engine.cores)
     # Whole batches, since the coalitions of a batch share rounds.
-    batches = -(-len(coalitions) // trainer.together)
-    size = trainer.together * -(-batches // (_JOBS_FOR_A_PROCESS * engine.processes))
-    jobs = np.split(coalitions, range(size, len(coalitions), size))
-    log = engine.log
+    batches = np.split(coalitions, range(trainer.together, len(coalitions), trainer.together))
+    found = {number: engine.journal.get((label, number)) for number in range(len(batches))}
+    left = [(number, batches[number]) for number in found if found[number] is None]
+    log, earlier = engine.log, trainer.warnings
     rounds, updates = log.rounds, log.client_updates
-    found = spread(partial(_train, trainer), jobs, engine.processes, engine.progress, label, size=len)
-    values, warnings, more_rounds, more_updates = zip(*found, strict=True)
+
+    def keep(job: Sequence[Batch], pieces: list[Piece]) -> None:
+        for (number, _), piece in zip(job, pieces, strict=True):
+            found[number] = piece
+            engine.journal.keep((label, number), piece)
+
+    def count(job: Sequence[Batch]) -> int:
+        return sum(len(batch) for _, batch in job)
+
+    if worthwhile < 2:
+        engine.progress.begin(label, count(left))
+        for number, batch in left:
+            keep([(number, batch)], [_piece(trainer, batch)])
+            engine.progress.advance(len(batch))
+    elif left:
+        engine.processes = min(worthwhile, engine.cores)
+        size = -(-len(left) // (_JOBS_FOR_A_PROCESS * engine.processes))
+        jobs = [left[first : first + size] for first in range(0, len(left), size)]
+        spread(partial(_train, trainer), jobs, engine.processes, engine.progress, label, keep, size=count)
+    values, warnings, more_rounds, more_updates = zip(*found.values(), strict=True)
     log.rounds, log.client_updates = rounds + sum(more_rounds), updates + sum(more_updates)
-    trainer.warnings = list(dict.fromkeys(warning for some in warnings for warning in some))
+    trainer.warnings = list(dict.fromkeys(warning for some in (earlier, *warnings) for warning in some))
     return np.concatenate(values)
 
 
@@ -77,13 +101,16 @@ def worthwhile_processes(trainer: Trainer, coalitions: Coalitions, options: Lear
     return min(repaid, fitting, count // _FEWEST_COALITIONS, -(-count // trainer.together))
 
 
-def _train(trainer: Trainer, coalitions: Coalitions) -> tuple[Vector, Sequence[str], int, int]:
-    """The values, the warnings, and the rounds and client updates that they took."""
-    log = trainer.engine.log
-    rounds, updates = log.rounds, log.client_updates
+def _train(trainer: Trainer, job: Sequence[Batch]) -> list[Piece]:
     # One BLAS thread keeps the bits of sums. A model that has run away is noticed when it is valued.
     with threadpool_limits(1, "blas"), np.errstate(over="ignore", invalid="ignore"):
-        values = trainer.values(coalitions)
+        return [_piece(trainer, batch) for _, batch in job]
+
+
+def _piece(trainer: Trainer, coalitions: Coalitions) -> Piece:
+    log = trainer.engine.log
+    rounds, updates = log.rounds, log.client_updates
+    values = trainer.values(coalitions)
     return values, trainer.warnings, log.rounds - rounds, log.client_updates - updates
 
 

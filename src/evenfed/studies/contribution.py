@@ -1,6 +1,7 @@
 """Value the clients, train the models that they get by joining, and gather the summary."""
 
 from dataclasses import fields, replace
+from pathlib import Path
 from time import perf_counter
 
 import numpy as np
@@ -15,7 +16,9 @@ from evenfed.contribution.retraining import exact, leave_one_out, trainer_for
 from evenfed.contribution.utility import Utility, Valuation, beats_untrained
 from evenfed.data.federation import Federation
 from evenfed.data.split import has_validation_share
+from evenfed.engine.checkpoint import Checkpoint
 from evenfed.engine.fitted import Fitted
+from evenfed.engine.journal import Journal
 from evenfed.engine.loop import Engine
 from evenfed.errors import InputError, TrainingError
 from evenfed.exchange import ALL_ROWS, Indexes
@@ -39,12 +42,21 @@ def borrows_validation(federation: Federation, options: ContributeOptions) -> bo
 
 
 def study(
-    clients: Clients, options: ContributeOptions, progress: Progress, command: str | None
+    clients: Clients,
+    options: ContributeOptions,
+    progress: Progress,
+    command: str | None,
+    working: Path | None = None,
 ) -> tuple[ContributionSummary, Run]:
-    """The summary, and the run that clients' gains refer to: cgsv's rewards, or else what `train` gives."""
+    """The summary, and the run that clients' gains refer to: cgsv's rewards, or else what `train` gives.
+
+    Finished work is kept in the folder `working`, and what is there already is not done again.
+    """
     started = perf_counter()
     training = TrainOptions(**{entry.name: getattr(options, entry.name) for entry in fields(LearningOptions)})
-    engine: Engine = PortableEngine(clients.backend, options, progress)
+    checkpoint = Checkpoint(working) if working else None  # of the run; a journal has the coalitions
+    of_rewards = checkpoint if options.method == "cgsv" else None
+    engine: Engine = PortableEngine(clients.backend, options, progress, of_rewards)
     local_steps(engine.model)  # every method needs them
     source = clients.data["source"]
     members = members_of(engine, source)
@@ -63,9 +75,11 @@ def study(
                 "Give --split a validation share, as in 60/20/20, or use --method cgsv, which needs none."
             )
         utility = Utility(engine, options.metric or "loss")
-        valuation = _value(engine, utility, members, method, training, options.orders)
+        with Journal(working) as engine.journal:
+            engine.journal.open(clients.backend, progress)
+            valuation = _value(engine, utility, members, method, training, options.orders)
         helps = beats_untrained(engine, valuation.model)
-        engine = Engine(clients.backend, options.seed, progress=progress)  # the run gets its own history
+        engine = Engine(clients.backend, options.seed, checkpoint, progress)  # the run gets its own history
         logs.append(engine.log)
         fitted = _joint_models(engine, training)
     algorithm = "cgsv" if method == "cgsv" else "auto"

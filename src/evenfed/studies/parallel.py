@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 from joblib import Parallel, cpu_count, delayed
 from joblib.externals.loky.process_executor import TerminatedWorkerError
 
+from evenfed import forks
 from evenfed.errors import TrainingError
 from evenfed.progress import Progress
 
@@ -26,19 +27,22 @@ def spread(
     cores: int | None,
     progress: Progress,
     label: str = "Runs",
+    keep: Callable[[Job, Outcome], None] = lambda job, outcome: None,
     size: Callable[[Job], int] = lambda job: 1,
 ) -> list[Outcome]:
     """`run` of each job, in the jobs' order. With one core, no process is started.
 
-    A job moves the progress bar by its `size`.
+    A job moves the progress bar by its `size`, and `keep` hears of each as it ends.
     """
-    processes = max(min(usable_cores(cores), len(jobs)), 1)
+    # A forked process has its parent's pool, without the threads that serve it.
+    processes = 1 if forks.is_child else max(min(usable_cores(cores), len(jobs)), 1)
     pool = Parallel(processes, return_as="generator_unordered", batch_size=1, mmap_mode="c")
     outcomes = {}
     progress.begin(label, sum(map(size, jobs)))
     try:
         for place, outcome in pool(delayed(_placed)(run, place, job) for place, job in enumerate(jobs)):
             outcomes[place] = outcome
+            keep(jobs[place], outcome)
             progress.advance(size(jobs[place]))
     except TerminatedWorkerError as error:
         raise TrainingError(
@@ -49,7 +53,7 @@ def spread(
             raise
         # A user's rule, module or data set holds an open file, say, or cannot be rebuilt on arrival.
         progress.note("Something of yours cannot be sent to other processes, so the runs take turns.")
-        return spread(run, jobs, 1, progress, label, size)
+        return spread(run, jobs, 1, progress, label, keep, size)
     return [outcomes[place] for place in range(len(jobs))]
 
 

@@ -12,6 +12,7 @@ from evenfed.data.federation import Federation
 from evenfed.data.prepare import fingerprint
 from evenfed.data.sets import built_in_name
 from evenfed.data.sources import load_source
+from evenfed.engine.journal import Journal
 from evenfed.errors import InputError
 from evenfed.exchange import Evaluate
 from evenfed.options import DataOptions
@@ -23,7 +24,7 @@ from evenfed.runs.storage import FORMAT
 from evenfed.search.choice import cannot_choose
 from evenfed.studies.compare.entries import Entry, settings_of_trees, train_options
 from evenfed.studies.compare.noise import measure_for, source_of_noise
-from evenfed.studies.compare.runs import Job, run
+from evenfed.studies.compare.runs import FAILED, Job, Outcome, run
 from evenfed.studies.compare.standings import add_differences, method_row
 from evenfed.studies.parallel import spread
 from evenfed.summary import ComparisonSummary
@@ -47,6 +48,7 @@ def compare_entries(
     options: CompareOptions,
     progress: Progress,
     command: str | None,
+    journal: Journal,
 ) -> ComparisonSummary:
     """The summary of every entry on every seed."""
     started = perf_counter()
@@ -63,7 +65,8 @@ def compare_entries(
                 Job(federation, one, shared, options.trials, options.q, is_paired, of_trees)
                 for one in entries
             ]
-        found = spread(run, jobs, options.threads if options.device == "cpu" else 1, progress)
+        journal.open(backend, progress, [Outcome])
+        found = _outcomes(jobs, options.threads if options.device == "cpu" else 1, progress, journal)
         outcomes = {entry.name: found[place :: len(entries)] for place, entry in enumerate(entries)}
         methods = [method_row(name, runs) for name, runs in outcomes.items()]
         add_differences(methods, backend.metric, options.against, measure_for(noise, backend, outcomes))
@@ -89,6 +92,24 @@ def compare_entries(
         "command": command,
     }
     return {**facts, "verdict": verdict(facts)}
+
+
+def _outcomes(jobs: list[Job], cores: int | None, progress: Progress, journal: Journal) -> list[Outcome]:
+    """Those that the journal has are not run again. A failure, such as a lack of memory, may not recur."""
+
+    def key(job: Job) -> tuple[str, int]:
+        return job.entry.name, job.options.seed
+
+    def keep(job: Job, outcome: Outcome) -> None:
+        if outcome.record["status"] != FAILED:
+            journal.keep(key(job), outcome)
+
+    found = {job: journal.get(key(job)) for job in jobs}
+    left = [job for job in jobs if found[job] is None]
+    if len(left) < len(jobs):
+        progress.note(f"{len(jobs) - len(left):,} of {len(jobs):,} runs were finished before.")
+    found |= zip(left, spread(run, left, cores, progress, keep=keep), strict=True)
+    return list(found.values())
 
 
 def _check_test_rows(backend: LocalBackend, source: str) -> None:
