@@ -205,6 +205,7 @@ class ContributionSummary(Common):
 
 
 class ComparisonSummary(Common):
+    job: NotRequired[Job]  # only when written to a folder
     model: str
     seeds: list[int]
     trials: int
