@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from evenfed.report.chart import Chart, Series
 from evenfed.report.findings import Findings
 from evenfed.report.tables import Cell, Table, number_cell
-from evenfed.report.words import INTERVAL, shortened
+from evenfed.report.words import INTERVAL, class_label, target_of
 from evenfed.summary import ClientEntry, by_name
 
 # Each figure's heading, and a number with the decimals that suit it.
@@ -22,9 +22,9 @@ _FIGURES = {
 
 def risk_heading(found: Findings) -> str:
     assert found.evaluation is not None
-    event, threshold = shortened(str(found.evaluation["positive"]), 40), found.evaluation["threshold"]
-    flagged = f", flagged from {100 * threshold:g}%" * (found.evaluation["brier"] is not None)
-    return f'As a model of the risk of "{event}"{flagged}'
+    risk = found.evaluation
+    flagged = f", flagged from {100 * risk['threshold']:g}%" * (risk["brier"] is not None)
+    return f"The risk that {target_of(found.summary['data'])} is {class_label(risk['positive'])}{flagged}"
 
 
 def risk_table(found: Findings, clients: Sequence[ClientEntry]) -> Table | None:

@@ -7,7 +7,7 @@ import numpy as np
 from evenfed.labels import as_text
 from evenfed.metrics.appraisal import Judgement
 from evenfed.report.findings import Findings, skill_of
-from evenfed.report.words import NAMED, Scale, named_clients, shortened, target_of
+from evenfed.report.words import NAMED, Scale, class_label, named_clients, shortened, target_of
 from evenfed.summary import PooledEvaluation
 
 _MODELS = {"trees": "the model of boosted trees", "blend": "the blend of trees and a linear model"}
@@ -29,7 +29,7 @@ def subject(found: Findings) -> str:
     """'At predicting whether "died" is "yes", the logistic model'."""
     target = target_of(found.summary["data"])
     if found.evaluation:
-        target = f"whether {target} is {_label(found.evaluation['positive'])}"
+        target = f"whether {target} is {class_label(found.evaluation['positive'])}"
     if found.run is None:
         return f'At predicting {target}, the model in column "{shortened(found.model_name, 60)}"'
     model = found.run["model"]
@@ -78,7 +78,7 @@ def _commonest(found: Findings) -> str:
         guessed = np.array([one["no_skill"] for one in found.scored], float)
         for label, right in ((_other_class(found), 100 - rates), (found.evaluation["positive"], rates)):
             if np.allclose(guessed, right):
-                return _label(label)
+                return class_label(label)
     return "a client's commonest class"
 
 
@@ -88,11 +88,11 @@ def _ranking(found: Findings, judgement: Judgement, risk: PooledEvaluation) -> s
         return ""
     within = _PERCENT.score(judgement.auc)
     if judgement.ranking < 0:
-        said = f"Its scores look reversed: rows of {_label(risk['positive'])} rank last (AUC {within})."
+        said = f"Its scores look reversed: rows of {class_label(risk['positive'])} rank last (AUC {within})."
         if not judgement.assumed_class:
             return said
         other = _other_class(found)
-        return f"{said} If they are for {_label(other)}, pass --positive {shlex.quote(as_text(other))}."
+        return f"{said} If they are for {class_label(other)}, pass --positive {shlex.quote(as_text(other))}."
     if judgement.beats_guessing and not found.is_rare:
         return ""
     if not judgement.ranking:
@@ -121,7 +121,3 @@ def _alarms(found: Findings, risk: PooledEvaluation) -> str:
 def _other_class(found: Findings) -> object:
     assert found.evaluation is not None
     return next(one for one in found.summary["data"]["classes"] or () if one != found.evaluation["positive"])
-
-
-def _label(label: object) -> str:
-    return f'"{shortened(label, 60)}"' if isinstance(label, str) else as_text(label)

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from evenfed.errors import counted, some_names
+from evenfed.labels import as_text
 from evenfed.registry import METRICS
 from evenfed.summary import ClientEntry, ColumnEntry, DataEntry
 
@@ -95,6 +96,10 @@ def named_clients(first: Sequence[ClientEntry], count: int) -> str:
         return "no client"
     names = [shortened(client["client"], 60) for client in first]
     return f"client{'s' * (count > 1)} {some_names(names + [''] * (count - len(names)), NAMED)}"
+
+
+def class_label(label: object) -> str:
+    return f'"{shortened(label, 60)}"' if isinstance(label, str) else as_text(label)
 
 
 def target_of(data: DataEntry) -> str:
