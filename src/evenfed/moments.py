@@ -1,5 +1,6 @@
 """Counts, means and centred sums of squares, which add up without losing precision."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -35,6 +36,15 @@ class Moments:
                 mean += shift
             cells[missing] = 0
             return cls(count.astype(np.int64), mean, np.einsum("ij,ij->i", cells, cells))
+
+    @classmethod
+    def stacked(cls, each: Sequence["Moments"]) -> "Moments":
+        """Several clients' moments, with a row for each."""
+        return cls(*map(np.stack, zip(*((one.count, one.mean, one.squares) for one in each), strict=True)))
+
+    def column(self, index: int) -> "Moments":
+        """Of stacked moments: one column, with an entry for each client."""
+        return Moments(self.count[:, index], self.mean[:, index], self.squares[:, index])
 
     def __add__(self, other: "Moments") -> "Moments":
         """Chan, Golub and LeVeque's pairwise update."""

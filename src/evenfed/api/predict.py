@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from evenfed.data.checks.cells import new_cell_warnings
 from evenfed.data.new_rows import Rows, load_new_rows, unseen_categories
 from evenfed.errors import InputError, some_names
 from evenfed.files import write_whole
@@ -68,6 +69,7 @@ def _warnings(run: Run, rows: Rows) -> Iterator[str]:
         yield from rows.table.warnings
     encoder = run._stored.encoder
     yield from unseen_categories(rows.features, encoder.schema, encoder.categories)
+    yield from new_cell_warnings(rows.features, encoder, rows.place)
 
 
 def _who_is_shared(run: Run, rows: Rows, owners: np.ndarray | None) -> str | None:

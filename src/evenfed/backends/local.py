@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 from typing import Any, get_args
 from zlib import crc32
 
@@ -44,7 +45,8 @@ class LocalBackend(Backend):
             return [request.encode(request.answer(self), self, encoder) for request, encoder in orders]
 
     def fingerprint(self) -> Any:
-        return super().fingerprint(), self.data.encoder.to_json(), crc32(self.data.origin.data)
+        encoder = replace(self.data.encoder, bounds=())  # which older checkpoints lack
+        return super().fingerprint(), encoder.to_json(), crc32(self.data.origin.data)
 
     def running(self) -> AbstractContextManager[Any]:
         """Around any work on the rows."""

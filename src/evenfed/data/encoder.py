@@ -8,8 +8,9 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from evenfed.data.bounds import Bounds, without_wild
 from evenfed.data.lazy import LazyRows, blocks, gather, take
-from evenfed.data.schema import NUMBER_ROLES, Column, Features, Inputs, Schema
+from evenfed.data.schema import Column, Features, Inputs, Schema
 from evenfed.data.sums import Sums
 from evenfed.data.text import to_width
 from evenfed.errors import InputError
@@ -27,6 +28,7 @@ class Encoder:
     """Encodes rows for linear models and the mlp ("flat"), the cnn and lstm ("shaped") or a module ("raw").
 
     A number x becomes (x − mean) · gain, or stays x without `standardize`; a missing one counts as the mean.
+    With `standardize`, one that is outside its column's bounds is missing.
     Flat text is codes: a bag of words, or each character with its position.
     """
 
@@ -41,6 +43,7 @@ class Encoder:
     categories: tuple[tuple[str, ...], ...] = ()  # each category column's folded levels
     vocabulary: tuple[str, ...] = ()
     tokens: int = 0  # how many token numbers there are; in an integer array the last stands for any unseen
+    bounds: tuple[tuple[int, float, float], ...] = ()  # the columns that have any, with their low and high
 
     @classmethod
     def fit(cls, sums: Sums, task: type[Task], *, standardize: bool = True, form: Form = "flat") -> "Encoder":
@@ -65,8 +68,10 @@ class Encoder:
         if not np.isfinite(spread).all():
             raise too_large(encoder._number_names()[np.argmin(np.isfinite(spread)) * repeats])
         gain = np.divide(1, spread, out=np.zeros_like(spread), where=spread > 0)
+        bounded = np.flatnonzero(np.isfinite(sums.bounds).all(axis=0) & standardize).tolist()
         return replace(
             encoder,
+            bounds=tuple((column, *sums.bounds[:, column].tolist()) for column in bounded),
             mean=tuple(numbers.mean.repeat(repeats).tolist()),
             gain=tuple(gain.repeat(repeats).tolist()),
             categories=tuple(tuple(sorted(sums.levels[name])) for name in sums.schema.names("category")),
@@ -98,9 +103,14 @@ class Encoder:
         return sum(map(len, self.categories))
 
     def _number_names(self) -> list[str]:
-        if self.schema.kind == "table":
-            return list(self.schema.names(*NUMBER_ROLES))
-        return [f"x{list(index) or ''}" for index in np.ndindex(self.source_shape)]
+        return self.schema.number_names(self.source_shape)
+
+    def bounds_array(self) -> Bounds:
+        """The bounds of every value of a flattened row."""
+        bounds = np.full((2, len(self.mean)), np.nan)
+        for column, *ends in self.bounds:
+            bounds[:, column] = ends
+        return bounds
 
     def encode(self, features: Features, rows: NDArray[np.int64] | None = None) -> Inputs:
         """The inputs of all rows, or of `rows` in that order."""
@@ -130,7 +140,7 @@ class Encoder:
         if values.dtype.kind == "c":
             raise InputError("The model takes real numbers, but these rows hold complex ones.")
         dtype = np.dtype(np.int64 if self.tokens else np.float32)
-        scaling = np.array(self.mean), np.array(self.gain)
+        scaling = np.array(self.mean), np.array(self.gain), self.bounds_array()
 
         def read(items: NDArray[np.int64]) -> np.ndarray:
             encoded = np.empty((len(items), *self.shape), dtype)
@@ -146,8 +156,9 @@ class Encoder:
         cells = cells.astype(np.int64)
         return np.where((cells >= 0) & (cells < self.tokens), cells, self.tokens - 1)
 
-    def _scaled(self, cells: np.ndarray, mean: np.ndarray, gain: np.ndarray) -> np.ndarray:
+    def _scaled(self, cells: np.ndarray, mean: np.ndarray, gain: np.ndarray, bounds: Bounds) -> np.ndarray:
         numbers = cells.reshape(len(cells), len(mean)).astype(np.float64)
+        numbers = without_wild(numbers, bounds) if self.bounds else numbers
         missing = np.isnan(numbers)
         np.copyto(numbers, mean, where=missing)
         with np.errstate(over="ignore", invalid="ignore"):
@@ -178,6 +189,8 @@ class Encoder:
         plain: dict[str, Any] = {}
         for name, value in vars(self).items():
             plain |= value.to_json() if name == "task" else {name: value}
+        if not self.bounds:  # as older releases wrote it
+            del plain["bounds"]
         return json.dumps(plain | {"schema": asdict(self.schema)}, allow_nan=False)
 
     @classmethod
@@ -187,9 +200,11 @@ class Encoder:
             plain = json.loads(text, object_hook=lambda entry: {key: _frozen(entry[key]) for key in entry})
             columns = tuple(Column(**column) for column in plain["schema"]["columns"])
             plain |= {"schema": Schema(**{**plain["schema"], "columns": columns}), "task": stored_task(plain)}
+            plain.setdefault("bounds", ())
             encoder = cls(**{field.name: plain[field.name] for field in fields(cls)})
             sound = len(encoder.mean) == len(encoder.gain) in (0, math.prod(encoder.source_shape))
             sound &= all(0 <= index < len(encoder.mean) for index in encoder.flagged)
+            sound &= all(0 <= at < len(encoder.mean) and low - high < 0 for at, low, high in encoder.bounds)
             sound &= len(encoder.categories) == len(encoder.schema.names("category"))
         except (KeyError, TypeError, RecursionError) as error:
             raise ValueError(f"not an encoder ({error!r})") from error

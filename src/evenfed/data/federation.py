@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from numbers import Integral
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evenfed.data.arrays import ArrayTarget, read_inputs
+from evenfed.data.copies import find_copies
 from evenfed.data.datasets import read_datasets
 from evenfed.data.lazy import fixed_torch_seed, take
 from evenfed.data.parts import TEST, TRAIN, VALIDATION, read_split
@@ -16,6 +18,8 @@ from evenfed.data.schema import Features, Schema
 from evenfed.errors import InputError, counted, did_you_mean, some_names
 from evenfed.labels import distinct, read_clients
 from evenfed.tasks.task import Task, read_target
+
+_MOST_COLUMNS = 5000  # of an array that is checked column by column
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -36,6 +40,10 @@ class Federation:
     warnings: tuple[str, ...] = ()
     classes_stated: bool = False  # the classes were given, not read from the rows
     starts: NDArray[np.int64] | None = None  # for overlapping windows: where each begins in its client's text
+    # Of a table, for messages: each row's line, and its index into `files`, which read like "a.csv, line".
+    lines: NDArray[np.int32] | None = None
+    files: tuple[str, ...] = ()
+    file_of_row: NDArray[np.int32] | None = None
 
     @classmethod
     def from_arrays(
@@ -117,6 +125,26 @@ class Federation:
         """Either "classification" or "regression"."""
         return self.learning_task.name
 
+    @property
+    def _has_columns(self) -> bool:
+        """Whether rows are in memory, and hold separate quantities, unlike text and images."""
+        values = self.features.values
+        if self.schema.kind != "array":
+            return self.schema.kind == "table"
+        is_flat = isinstance(values, np.ndarray) and values.ndim == 2 and values.shape[1] <= _MOST_COLUMNS
+        return is_flat and values.dtype.kind in "if"
+
+    @cached_property
+    def _copies(self) -> NDArray[np.int64] | None:
+        """For each row, the first of its client that it is a copy of, or else itself. None without copies."""
+        return find_copies(self.features, self.target, self.owners) if self._has_columns else None
+
+    def _place(self, row: int) -> str:
+        """Where a row is, for a message."""
+        if self.lines is None:
+            return f"{self.source}, row {row}"
+        return f"{self.files[0 if self.file_of_row is None else self.file_of_row[row]]} {self.lines[row]}"
+
     def subset(self, client_names: Iterable[Any]) -> "Federation":
         """Only these clients' rows, with the same classes. Each client's split stays as it was."""
         wanted = {client_names} if isinstance(client_names, str) else set(map(str, client_names))
@@ -137,6 +165,8 @@ class Federation:
             parts=None if self.parts is None else self.parts[rows],
             groups=None if self.groups is None else self.groups[rows],
             starts=None if self.starts is None else self.starts[rows],
+            lines=None if self.lines is None else self.lines[rows],
+            file_of_row=None if self.file_of_row is None else self.file_of_row[rows],
         )
 
     def __repr__(self) -> str:

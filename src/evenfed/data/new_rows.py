@@ -35,6 +35,10 @@ class Rows:
     clients: "pl.Series | None" = None
     table: "Table | None" = None
 
+    def place(self, row: int) -> str:
+        """Where a row is, for a message."""
+        return f"Row {row}" if self.table is None else self.table.place(row)
+
 
 def load_new_rows(
     source: Any, schema: Schema, options: FileOptions, *, seed: int = 0, data_dir: Path | None = None

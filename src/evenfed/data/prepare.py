@@ -8,6 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from evenfed.data.checks.cells import cell_warnings
+from evenfed.data.checks.clients import client_differences
+from evenfed.data.checks.repeats import repeat_warnings
+from evenfed.data.checks.targets import target_warnings
 from evenfed.data.encoder import Encoder, Form
 from evenfed.data.federation import Federation
 from evenfed.data.lazy import LazyRows, blocks, fixed_torch_seed
@@ -15,7 +19,7 @@ from evenfed.data.parts import DEFAULT_SPLIT, LEFT_OUT, TEST, TRAIN, VALIDATION
 from evenfed.data.prepared import Prepared
 from evenfed.data.schema import NUMBER_ROLES
 from evenfed.data.split import assign_parts, stable_order
-from evenfed.data.sums import aligned, measure
+from evenfed.data.sums import aligned, measure, training_rows
 from evenfed.errors import InputError, counted, some_names
 from evenfed.summary import DataEntry
 
@@ -37,9 +41,17 @@ def prepare(
     sums = measure(federation, parts, values=form != "raw")
     try:
         encoder = Encoder.fit(sums, type(federation.learning_task), standardize=standardize, form=form)
-        return arrange(federation, parts, encoder)
+        prepared = arrange(federation, parts, encoder)
     except InputError as error:
         raise InputError(f"{federation.source}: {error}") from error
+    training = training_rows(federation, parts)
+    found = [
+        *target_warnings(federation, training),
+        *cell_warnings(federation, training, encoder),
+        *repeat_warnings(federation, parts),
+        *client_differences(federation, prepared, sums.bounds),
+    ]
+    return replace(prepared, warnings=(*found, *prepared.warnings))
 
 
 def arrange(federation: Federation, parts: NDArray[np.int8], encoder: Encoder) -> Prepared:

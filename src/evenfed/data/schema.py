@@ -34,6 +34,12 @@ class Schema:
         """The columns that have one of `roles`, in order."""
         return tuple(column.name for column in self.columns if column.role in roles)
 
+    def number_names(self, shape: tuple[int, ...]) -> list[str]:
+        """What messages call each number of a flattened row of that shape."""
+        if self.kind == "table":
+            return list(self.names(*NUMBER_ROLES))
+        return [f"x{list(index) or ''}" for index in np.ndindex(shape)]
+
 
 @dataclass(frozen=True, eq=False)
 class Features:

@@ -52,14 +52,15 @@ def stable_order(keys: np.ndarray) -> NDArray[np.int64]:
 def _deal(federation: Federation, parts: NDArray[np.int8], shares: Shares, keys: NDArray[np.uint64]) -> None:
     """Deal the rows that `parts` marks as training rows, in place."""
     strata = federation.learning_task.strata(federation.target, federation.schema.kind)
+    groups = federation._copies if federation.groups is None else federation.groups
     for rows in _whole_clients(federation.owners, parts == TRAIN):
         if federation.starts is not None:
             width = federation.features.values.shape[1]
             parts[rows] = _cut(federation.owners[rows], federation.starts[rows], width, shares)
             continue
         representatives, unit = rows, np.arange(len(rows))
-        if federation.groups is not None:
-            first, unit = _groups(federation.owners[rows], federation.groups[rows])
+        if groups is not None:
+            first, unit = _groups(federation.owners[rows], groups[rows])
             representatives = rows[first]
         owners = federation.owners[representatives]
         parts[rows] = _draw(owners, strata[representatives], keys[owners], shares)[unit]

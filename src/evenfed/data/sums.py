@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from evenfed.data.bounds import Bounds, find_bounds, is_a_clients_scale, widest, wild_cells, without_wild
 from evenfed.data.federation import Federation
 from evenfed.data.lazy import blocks, gather
 from evenfed.data.parts import TRAIN, VALIDATION
@@ -35,32 +36,57 @@ class Sums:
     tokens: dict[str, int]
     classes: dict[Any, int] | None  # with `target`, what the task measured
     target: Moments
+    bounds: Bounds  # of no column, for text and images
+    wild: int  # cells outside them, which `numbers` leaves out
 
 
 RECORDS = (Sums, Moments, Schema, Column)
 
 
-def measure(federation: Federation, parts: NDArray[np.int8], *, values: bool = True) -> Sums:
-    """The sums over training rows, including any that `assign_parts` lent to validation.
-
-    With `values=False` an array's rows are not read, which is enough for an encoder of the raw form.
-    """
+def training_rows(federation: Federation, parts: NDArray[np.int8]) -> NDArray[np.int64]:
+    """Including any that `assign_parts` lent to validation."""
     training = parts == TRAIN
     if not has_validation_share(federation):
         training |= parts == VALIDATION
-    rows = np.flatnonzero(training)
+    return np.flatnonzero(training)
+
+
+def training_bounds(federation: Federation, rows: NDArray[np.int64], others: Bounds | None = None) -> Bounds:
+    """The bounds that `rows` set, widened to hold those of other sites."""
+    values, schema = federation.features.values, federation.schema
+    dates = np.isin(schema.number_names(values.shape[1:]), schema.names("date"))
+    bounds = find_bounds(values, rows, dates)
+    bounds = bounds if others is None else widest(np.array([bounds, others]))
+    for column in {int(column) for _, found in wild_cells(values, bounds) for column in np.unique(found)}:
+        if is_a_clients_scale(values[rows, column], federation.owners[rows], bounds[:, column]):
+            bounds[:, column] = -np.inf, np.inf
+    return bounds
+
+
+def measure(
+    federation: Federation, parts: NDArray[np.int8], *, values: bool = True, others: Bounds | None = None
+) -> Sums:
+    """The sums over training rows. `others` are the bounds that all sites' rows set.
+
+    With `values=False` an array's rows are not read, which is enough for an encoder of the raw form.
+    """
+    rows = training_rows(federation, parts)
     features, schema = federation.features, federation.schema
     shape, dtype = tuple(features.values.shape[1:]), features.values.dtype
     numbers, largest, tokens = Moments.empty(0), 0, {}
+    bounds, wild = np.empty((2, 0)), 0
     if schema.kind in ("characters", "words"):
         tokens = _counts(features.values, rows, features.vocabulary, str)
     elif values or schema.kind == "table":
         if dtype.kind == "c":
             raise InputError(f"{federation.source}: only a module of your own can take complex numbers.")
         numbers = Moments.empty(math.prod(shape))
+        bounds = training_bounds(federation, rows, others) if federation._has_columns else bounds
         for block in blocks(len(rows), shape):
             cells = gather(features.values, rows[block])
-            numbers += Moments.of(cells.reshape(len(cells), math.prod(shape)))
+            if (tame := without_wild(cells, bounds)) is not cells:
+                wild += int(np.count_nonzero(np.isnan(tame) != np.isnan(cells)))
+            numbers += Moments.of(tame.reshape(len(cells), math.prod(shape)))
             largest = max(largest, int(cells.max(initial=0))) if dtype.kind in "iu" else 0
     levels = {
         name: _counts(features.codes[:, column], rows, features.levels[column], folded)
@@ -73,7 +99,9 @@ def measure(federation: Federation, parts: NDArray[np.int8], *, values: bool = T
     # Notes count test rows too, so the only one to keep is why a column was dropped.
     columns = tuple(each if each.role == "dropped" else replace(each, note="") for each in schema.columns)
     schema, of_target = replace(schema, columns=columns), federation.learning_task.measure(targets, seen)
-    return Sums(schema, shape, dtype.name, len(rows), numbers, largest, levels, tokens, *of_target)
+    return Sums(
+        schema, shape, dtype.name, len(rows), numbers, largest, levels, tokens, *of_target, bounds, wild
+    )
 
 
 def _counts(
@@ -103,9 +131,8 @@ def merge(sums: Sequence[Sums], sites: Sequence[str] | None = None) -> Sums:
                 f'Site "{site}" has {_outline(each)}, but site "{names[0]}" has {_outline(first)}.'
             )
     schema = _agreed_schema(sums, names)
-    numbers = [each.numbers for each in sums]
-    if schema.kind == "table":
-        numbers = [each.numbers.pick(_locate(schema, each.schema, *NUMBER_ROLES)) for each in sums]
+    numbers = [agreed_numbers(each, schema) for each in sums]
+    bounds = [own_bounds(each.bounds, each.schema, schema) for each in sums]
     levels = [{folded(name): counts for name, counts in each.levels.items()} for each in sums]
     return Sums(
         schema,
@@ -121,7 +148,21 @@ def merge(sums: Sequence[Sums], sites: Sequence[str] | None = None) -> Sums:
         _total(pair for each in sums for pair in each.tokens.items()),
         _merged_classes(sums) or first.classes,
         reduce(add, (each.target for each in sums)),
+        widest(np.array([one for one in bounds if one.size] or bounds)),
+        sum(each.wild for each in sums),
     )
+
+
+def agreed_numbers(sums: Sums, agreed: Schema) -> Moments:
+    """A site's moments in the agreed order of columns."""
+    return sums.numbers.pick(_locate(agreed, sums.schema, *NUMBER_ROLES)) if agreed.columns else sums.numbers
+
+
+def own_bounds(bounds: Bounds, source: Schema, own: Schema) -> Bounds:
+    """The bounds of the columns of `source`, for those of `own`."""
+    if not source.columns:
+        return bounds
+    return np.pad(bounds, ((0, 0), (0, 1)), constant_values=np.nan)[:, _locate(own, source, *NUMBER_ROLES)]
 
 
 def _locate(agreed: Schema, own: Schema, *roles: Role) -> NDArray[np.int32]:

@@ -84,6 +84,9 @@ def train_on_sites(
     sites = Sites(link, list(dict.fromkeys(rounds.sites)), rounds.round_timeout, rounds.quorum, progress)
     progress.begin("Asking sites about their rows")
     agreed = SchemaAgreement(sites, job_for(order.reading, options, needs_validation(options)))
+    warnings = _warnings(agreed)
+    for warning in warnings:  # now, as training on sites takes long
+        progress.warn(warning)
     backend, encoder = agreed.agree(options)
     data = _describe(agreed, encoder, order, source)
     job = describe_job(options, agreed.fingerprint(), order.reading)
@@ -92,7 +95,7 @@ def train_on_sites(
         progress.show_data(data)
         # Before the checkpoint goes, so that --resume can still deliver.
         deliver = partial(_deliver, backend, checkpoint.folder.parent.name, order.output.report, progress)
-        clients = Clients(backend, BACKEND, encoder, data, _warnings(agreed), deliver)
+        clients = Clients(backend, BACKEND, encoder, data, warnings, deliver)
         return train_clients(clients, options, checkpoint, progress, command, job)
 
     return raise_if_stopped(run_in_folder(train, job, order.output, source, options.model))
@@ -138,12 +141,12 @@ def _describe(agreed: SchemaAgreement, encoder: Encoder, order: Order, source: s
 
 
 def _warnings(agreed: SchemaAgreement) -> tuple[str, ...]:
-    warnings = []
+    warnings = list(agreed.warnings)
     if absent := agreed.sites.absent:
         warnings.append(
             f"The run began without {some_names(absent, 20)}: no rows of theirs were used or scored."
         )
-    if noted := [name for name, description in agreed.descriptions.items() if description.notes]:
+    if noted := [name for name in agreed.sites.names if agreed.descriptions[name].notes]:
         warnings.append(
             f"There are warnings about the files of {some_names(noted, 20)}, on their own terminals."
         )

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from evenfed.data.checks.cells import new_cell_warnings
 from evenfed.data.new_rows import Rows, load_new_rows
 from evenfed.data.schema import Features
 from evenfed.errors import InputError
@@ -17,6 +18,7 @@ from evenfed.labels import as_column, as_text, folded, is_missing
 from evenfed.options.data import FileOptions
 from evenfed.options.fields import sort_keywords
 from evenfed.options.output import FolderOptions
+from evenfed.progress import QUIET
 from evenfed.runs import storage
 from evenfed.runs.folder import claim, write_results
 from evenfed.runs.storage import StoredModel
@@ -107,7 +109,10 @@ class Run:
         rows = load_new_rows(source, schema, options, seed=seed, data_dir=data_dir and Path(data_dir))
         clients = self._clients_of(rows) if clients is None else clients
         owners = None if shared or clients is None else self._owners(clients, len(rows.features.codes))
-        return self._outputs(rows.features, owners)
+        outputs = self._outputs(rows.features, owners)
+        for warning in new_cell_warnings(rows.features, self._stored.encoder, rows.place):
+            QUIET.warn(warning)
+        return outputs
 
     def _clients_of(self, rows: Rows) -> Any:
         """Each row's client. In a site's own folder, rows that name none are the site's."""

@@ -51,11 +51,12 @@ class Hello:
 
 
 @message
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Describe:
     """The first call of a run. The reply is a `Description`."""
 
     job: Job
+    bounds: np.ndarray | None = None  # all sites', in the order of its columns, for one that is asked again
 
 
 @message

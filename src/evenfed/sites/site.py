@@ -8,12 +8,16 @@ from typing import Any
 import numpy as np
 
 from evenfed.backends.local import LocalBackend
+from evenfed.data.checks.cells import cell_warnings
+from evenfed.data.checks.repeats import repeat_warnings
+from evenfed.data.checks.targets import target_warnings
 from evenfed.data.encoder import Encoder
 from evenfed.data.federation import Federation
 from evenfed.data.parts import TEST, TRAIN, VALIDATION
 from evenfed.data.prepare import arrange
+from evenfed.data.prepared import Prepared
 from evenfed.data.split import assign_parts, has_validation_share
-from evenfed.data.sums import measure
+from evenfed.data.sums import measure, training_rows
 from evenfed.errors import InputError
 from evenfed.exchange.checks import Refusal
 from evenfed.families.family import Plan
@@ -91,12 +95,15 @@ class Site:
         self._close()
         federation, parts = self._split(call.job)
         forget_rows(self.folder)
-        self.say(f"A run begins with this site's {len(parts):,} rows.")
-        for warning in federation.warnings:
-            self.say(f"Warning: {warning}")
+        of_target = target_warnings(federation, training_rows(federation, parts))
+        warnings = [*of_target, *repeat_warnings(federation, parts), *federation.warnings]
+        if call.bounds is None:
+            self.say(f"A run begins with this site's {len(parts):,} rows.")
+            for warning in warnings:
+                self.say(f"Warning: {warning}")
         counts = np.array([np.count_nonzero(parts == part) for part in (TRAIN, VALIDATION, TEST)], np.int64)
-        sums = measure(federation, parts, values=not call.job.brings_code)
-        return Description(counts, np.frombuffer(pack(sums), np.uint8), len(federation.warnings))
+        sums = measure(federation, parts, values=not call.job.brings_code, others=call.bounds)
+        return Description(counts, np.frombuffer(pack(sums), np.uint8), len(warnings))
 
     def _answer(self, call: Ask) -> Answers:
         backend, store = self._backend(call.agreement), Store(self.folder, call.agreement)
@@ -132,8 +139,7 @@ class Site:
             self._consent(job)
             store = Store(self.folder, agreement)
             if (rows := store.rows()) is None:
-                federation, parts = self._split(job)
-                rows = arrange(replace(federation, warnings=()), parts, Encoder.from_json(agreement.encoder))
+                rows = self._arrange(agreement)
                 store.keep_rows(rows)
             if not job.brings_code and not agreement.model.isalpha():
                 raise RefusedError(f"knows no built-in model {agreement.model}")
@@ -141,6 +147,16 @@ class Site:
             plan = Plan(model, FAMILIES[agreement.family], rows.encoder.form)
             self._open = agreement, plan.open(rows, LearningOptions(**job.learning | self.own))
         return self._open[1]
+
+    def _arrange(self, agreement: Agreement) -> Prepared:
+        federation, parts = self._split(agreement.job)
+        encoder = Encoder.from_json(agreement.encoder)
+        warnings = cell_warnings(federation, training_rows(federation, parts), encoder)
+        for warning in warnings:
+            self.say(f"Warning: {warning}")
+        remark = f'"{self.name}" has cells far from all others. Its own terminal says where, and how they were read.'
+        remarks = (remark,) if warnings else ()
+        return arrange(replace(federation, warnings=remarks), parts, encoder)
 
     def _close(self) -> None:
         if self._open is not None:

@@ -13,6 +13,7 @@ from evenfed.data.sources import load_source
 from evenfed.data.tables import read_table
 from evenfed.data.tables.cells import shown
 from evenfed.data.tables.loading import load_table
+from evenfed.data.tables.people import names_people
 from evenfed.data.tables.table import Table
 from evenfed.errors import InputError
 from evenfed.labels import folded
@@ -80,7 +81,8 @@ def _refuse_ids(rows: Federation, shared: set[str | None]) -> None:
     named |= dict.fromkeys(rows.schema.names("target") if rows.classes else (), rows.target)
     for column, codes in named.items():
         count = len(np.unique(codes[codes >= 0]))
-        if column not in shared and count > max(_FEW_NAMES, len(codes) / _FEWEST_ROWS_A_NAME):
+        most = _FEW_NAMES if names_people(column) else max(_FEW_NAMES, len(codes) / _FEWEST_ROWS_A_NAME)
+        if column not in shared and count > most:
             raise RefusedError(
                 f"will not send the {count:,} values of column {shown(column)}, which look like ids: "
                 f"pass --drop {shown(column)}, or have the site join with --share-names {shown(column)}"

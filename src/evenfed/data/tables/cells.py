@@ -8,7 +8,9 @@ from numpy.typing import NDArray
 
 Mask = NDArray[np.bool_]
 
-MISSING = ("?", "na", "n/a", "n.a.", "nan", "nat", "null", "#n/a", "<na>", "\\n")
+NOT_AVAILABLE = ("?", "na", "n/a", "n.a.", "nan", "nat", "null", "#n/a", "<na>", "\\n")
+# A spreadsheet's errors stay missing when the sheet is saved as text.
+MISSING = (*NOT_AVAILABLE, "#null!", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#spill!", "#calc!")
 # These can name a category, but never a number or a date.
 NO_VALUE = (*MISSING, "none", "-", "--", "–", "—", ".")
 

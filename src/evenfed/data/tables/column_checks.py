@@ -14,7 +14,7 @@ _NINES = {sign * (10.0**digits - 1) for sign in (1, -1) for digits in range(2, 8
 class ColumnChecks:
     """Judges columns on `fit_rows` alone, and on an even sample of them where that is enough."""
 
-    def __init__(self, target: np.ndarray, is_classes: bool, fit_rows: Mask) -> None:
+    def __init__(self, target: np.ndarray, is_classes: bool, fit_rows: Mask, owners: np.ndarray) -> None:
         self.fit_rows = fit_rows
         self.sample = np.flatnonzero(fit_rows)
         self.count = len(self.sample)
@@ -22,6 +22,7 @@ class ColumnChecks:
             self.sample = np.sort(np.random.default_rng(0).choice(self.sample, _SAMPLE, replace=False))
         self.target = target[self.sample]
         self.is_classes = is_classes
+        self.owners = np.unique(owners[self.sample], return_inverse=True)[1]
 
     def is_constant(self, values: np.ndarray, known: Mask) -> bool:
         first = values[self.sample[0]]
@@ -80,6 +81,26 @@ class ColumnChecks:
 
     def category_leaks_target(self, codes: NDArray[np.int32]) -> bool:
         return self._can_tell(self.target) and self._determines(codes[self.sample], self.target)
+
+    def blanks_leak_target(self, known: Mask) -> bool:
+        """Whether the filled cells, or the empty ones, are found only with one class or one end of a number."""
+        filled = known[self.sample]
+        if filled.all() or not filled.any() or not self._can_tell(self.target):
+            return False
+        for side in (filled, ~filled):
+            if self.is_classes:
+                outcomes = [self.target == np.bincount(self.target[side]).argmax()]
+            else:
+                low, high = np.quantile(self.target[side], [0.01, 0.99])
+                outcomes = [self.target >= low, self.target <= high]
+            for outcome in outcomes:
+                # A client that never fills the column may well have another case mix.
+                rates = np.bincount(self.owners, outcome) / np.bincount(self.owners)
+                expected = (1 - rates)[self.owners[side]].sum()
+                covers = np.mean(side[outcome]) >= (0.2 if self.is_classes else 0.9)
+                if covers and expected >= 8 and np.count_nonzero(side & ~outcome) <= expected / 25:
+                    return True
+        return False
 
     def _determines(self, values: np.ndarray, target: np.ndarray) -> bool:
         """Whether a few values each fix the target, with a hundredth of the errors of guessing."""

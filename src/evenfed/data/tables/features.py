@@ -13,6 +13,7 @@ from evenfed.data.tables.column_checks import ColumnChecks
 from evenfed.data.tables.columns import read_values
 from evenfed.data.tables.labels import Labels, read_levels
 from evenfed.data.tables.numbers import Numbers
+from evenfed.data.tables.people import ID_NAME, PeopleCheck
 from evenfed.data.tables.table import Table
 from evenfed.errors import InputError, counted, some_names
 
@@ -20,7 +21,6 @@ _CHUNK_ROWS = 20_000
 _ID_NAME = re.compile(
     r"(?:^|[\W_])(?i:id|uid|mrn|idx|index|no|nr|key|row|rownames?|rowid|record|#)\W*$|[a-z]I[Dd]$|^#$"
 )
-_PERSON_ID = re.compile(r"(?:^|[\W_])(?i:id|mrn)$|[a-z]I[Dd]$")
 _ID_ADVICE = (
     "few rows share a value. Pass --drop for an id, or --group to keep one person's rows "
     "on one side of the split"
@@ -48,8 +48,8 @@ def typical_size(values: NDArray[np.float64]) -> float:
 class FeatureReader:
     """Reads columns one by one, and keeps those that a model can use."""
 
-    def __init__(self, table: Table, fit_rows: Mask, checks: ColumnChecks) -> None:
-        self.table, self.fit_rows, self.checks = table, fit_rows, checks
+    def __init__(self, table: Table, fit_rows: Mask, checks: ColumnChecks, people: PeopleCheck) -> None:
+        self.table, self.fit_rows, self.checks, self.people = table, fit_rows, checks, people
         self.numbers: list[NDArray[np.float64]] = []
         self.categories: list[Labels] = []
         self.constant: list[str] = []
@@ -92,6 +92,7 @@ class FeatureReader:
         known = ~np.isnan(values)
         if not (known & self.fit_rows).any():
             return self._empty(column)
+        is_people = False
         if not found.are_dates:
             if self._lacks_name(column) and checks.is_saved_index(values):
                 return self._left_out(column, "a saved index")
@@ -102,7 +103,7 @@ class FeatureReader:
                 self.table.warn(
                     f"Column {shown(column)} looks like a row id. If it is one, pass --drop {shown(column)}."
                 )
-            elif _PERSON_ID.search(column):
+            elif not (is_people := self.people.warns_of(column)) and ID_NAME.search(column):
                 count = pl.Series(values).filter(known & self.fit_rows).n_unique()
                 self.ids += [column] * checks.has_high_cardinality(count, known)
             if code := checks.missing_sentinel(values):
@@ -110,7 +111,7 @@ class FeatureReader:
                     f"Column {shown(column)} has {code:.0f} far from its other values. "
                     f"If that means missing, pass --missing={code:.0f}."
                 )
-        self._flag(column, values, known, checks.number_leaks_target(values))
+        self._flag(column, values, known, not is_people and checks.number_leaks_target(values))
         self.numbers.append(values)
         if found.are_dates:
             return Column(column, "date", _note(found.form, known), found.form)
@@ -131,9 +132,14 @@ class FeatureReader:
         limits.check(len(counts), limits.CATEGORIES, self.table.subject(column), "categories", remedy)
         labels = read_levels(self.table, column, distinct, self.fit_rows)
         known = labels.codes >= 0
-        if not asked and self.checks.has_high_cardinality(int(np.count_nonzero(counts)), known):
+        is_people = self.people.warns_of(column, labels.codes)
+        if not (asked or is_people) and self.checks.has_high_cardinality(
+            int(np.count_nonzero(counts)), known
+        ):
             self.ids.append(column)
-        self._flag(column, labels.codes, known, self.checks.category_leaks_target(labels.codes))
+        self._flag(
+            column, labels.codes, known, not is_people and self.checks.category_leaks_target(labels.codes)
+        )
         self.categories.append(labels)
         return Column(column, "category", _note(counted(len(labels.names), "value"), known))
 
@@ -151,9 +157,9 @@ class FeatureReader:
     def _flag(self, column: str, values: np.ndarray, known: Mask, leaks: bool) -> None:
         if self.checks.is_constant(values, known):
             self.constant.append(column)
-        elif leaks:
+        elif leaks or self.checks.blanks_leak_target(known):
             self.table.warn(
-                f"Column {shown(column)} gives the target away. "
+                f"Column {shown(column)} gives the target away{'' if leaks else ', by which cells are empty'}. "
                 f"If it is not known when a prediction is needed, pass --drop {shown(column)}."
             )
 

@@ -36,10 +36,12 @@ def label_keys(labels: pl.Series) -> pl.Series:
     return _folded(_levels(as_text(labels)))
 
 
-def read_levels(table: Grid, column: str, distinct: Distinct, fit_rows: Mask) -> Labels:
+def read_levels(
+    table: Grid, column: str, distinct: Distinct, fit_rows: Mask, missing: tuple[str, ...] = MISSING
+) -> Labels:
     """A column of categories, in an order and spelling that no dialect changes."""
     levels = _levels(distinct.text)
-    return _merged(table, column, distinct, fit_rows, _keys(distinct.text, levels), levels)
+    return _merged(table, column, distinct, fit_rows, _keys(distinct.text, levels, missing), levels)
 
 
 def read_classes(table: Grid, column: str, distinct: Distinct, fit_rows: Mask) -> Labels:
@@ -93,9 +95,9 @@ def _folded(text: pl.Series) -> pl.Series:
     return text.str.to_uppercase().str.to_lowercase()  # upper case first, so that ß is ss
 
 
-def _keys(text: pl.Series, levels: pl.Series) -> pl.Series:
+def _keys(text: pl.Series, levels: pl.Series, missing: tuple[str, ...] = MISSING) -> pl.Series:
     """The folded levels, with null where the text marks a missing cell."""
-    return _folded(levels).set(pl.Series(is_one_of(text, MISSING)), None)
+    return _folded(levels).set(pl.Series(is_one_of(text, missing)), None)
 
 
 def _merged(

@@ -7,7 +7,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from evenfed.data.schema import FEATURE_ROLES, NUMBER_ROLES, Column, Features, Schema
-from evenfed.data.tables.cells import Distinct, shown
+from evenfed.data.tables.cells import NOT_AVAILABLE, Distinct, shown
 from evenfed.data.tables.dates import DateParser, compact_dates, serial_dates, typed_dates
 from evenfed.data.tables.features import stack_features, typical_size
 from evenfed.data.tables.folder import STEM
@@ -43,8 +43,9 @@ def read_new_rows(
         for column in schema.columns
         if column.role in NUMBER_ROLES
     ]
+    # An older run may have "#NULL!" as a category. To any other it is an unseen one, and so missing.
     categories = [
-        read_levels(table, own[name], Distinct.of(table.read(own[name])), table.every_row())
+        read_levels(table, own[name], Distinct.of(table.read(own[name])), table.every_row(), NOT_AVAILABLE)
         for name in schema.names("category")
     ]
     clients = None if client is None else table.text(client).str.normalize("NFC")

@@ -12,6 +12,7 @@ from evenfed.data.tables.grid import Grid
 
 _POINT, _COMMA = 1, -1
 _FEW = 20  # different numbers, up to which they can be codes
+_FEWEST_FRACTIONS = 5
 _CURRENCY = r"(?:[A-Z]{0,2}\p{Sc}|USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|SEK|NOK|DKK|PLN|Fr\.|Rs\.?|kr\.?|zł)"
 _DECORATED = (
     rf"^(?P<lead>[(+-]*) ?(?P<before>{_CURRENCY})? ?(?P<sign>[(+-]?)"
@@ -107,7 +108,32 @@ class NumberParser:
         if (ambiguous := spread(two_ways, False)).any():
             commas = self._marks(table, column, ambiguous, two_ways) == _COMMA
             values = np.where(ambiguous & commas, spread(self.comma, np.nan), values)
+            if table.options.decimal is None:
+                values = self._with_both_marks(table, column, values, ambiguous)
         return Numbers(_finite(table, column, values), self.unit)
+
+    def _with_both_marks(self, table: Grid, column: str, values: np.ndarray, ambiguous: Mask) -> np.ndarray:
+        """Read 1,495 as 1.495 among numbers such as 1.508: sites' files were joined, each with its own mark."""
+        text, spread = self.distinct.text, self.distinct.spread
+        as_decimal = spread(np.where(np.abs(self.point) < np.abs(self.comma), self.point, self.comma), np.nan)
+        grouped = ambiguous & (values != as_decimal)
+        deciding, others = grouped & self.fit_rows, ~grouped & self.fit_rows & ~np.isnan(values)
+        if not deciding.any() or np.count_nonzero(values[others] % 1) < _FEWEST_FRACTIONS:
+            return values
+        row = int(deciding.argmax())
+        cell = text[int(self.distinct.codes[row])]
+        mark, other = (",", "point") if "," in cell else (".", "comma")
+        has_mark = spread(mask(text.str.contains(mark, literal=True)), False) & others
+        surely_decimal = spread(np.isnan(self.point if mark == "," else self.comma), False)
+        sizes, typical = np.abs(values[others]), np.median(np.abs(as_decimal[deciding]))
+        stands_apart = sizes.min() <= typical <= sizes.max() < np.abs(values[deciding]).min() / 10
+        if (has_mark & ~surely_decimal).any() or not (stands_apart or has_mark.sum() >= _FEWEST_FRACTIONS):
+            return values
+        table.warn(
+            f"{table.place(row)}: column {shown(column)} has both decimal marks, so {shown(cell)} was read as "
+            f"{as_decimal[row]:g}, like its other values. If it marks thousands, pass --decimal {other}."
+        )
+        return np.where(grouped, as_decimal, values)
 
     def _marks(self, table: Grid, column: str, ambiguous: Mask, two_ways: Mask) -> Evidence:
         """Each row's decimal mark."""

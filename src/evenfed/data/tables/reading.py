@@ -14,6 +14,7 @@ from evenfed.data.tables.features import FeatureReader, stack_features
 from evenfed.data.tables.folder import STEM
 from evenfed.data.tables.labels import Labels, read_clients
 from evenfed.data.tables.loading import load_table
+from evenfed.data.tables.people import PeopleCheck, names_people
 from evenfed.data.tables.table import Table
 from evenfed.data.tables.targets import TableTarget, warn_of_odd_classes
 from evenfed.errors import InputError, counted, some_names
@@ -52,20 +53,27 @@ def read_table(source: Any, options: DataOptions) -> Federation:
         _check_parts(table, named["split"], parts)
 
     warn_of_odd_classes(table, named["target"], task.classes or (), values, fit_rows)
-    reader = FeatureReader(table, fit_rows, ColumnChecks(values, target.is_labels, fit_rows))
+    people = PeopleCheck(table, clients.codes, values, target.is_labels, parts)
+    reader = FeatureReader(
+        table, fit_rows, ColumnChecks(values, target.is_labels, fit_rows, clients.codes), people
+    )
     notes = {"client": counted(len(clients.names), "client"), "target": task.note}
     columns = []
     for column in table.columns:
         if (role := roles.get(column)) is None or role == "category":
             columns.append(reader.read(column, categorical=role is not None))
         else:
+            if role == "dropped" and names_people(column):  # the person's other cells still give them away
+                people.warns_of(column)
             form = STEM if column == table.stem_column else ""
             columns.append(Column(column, role, notes.get(role, ""), form))
     reader.finish()
     groups = _read_groups(table, named["group"]) if "group" in named else None
     name, warnings, height = table.name, tuple(table.warnings), len(table)
     numbers, categories = reader.numbers, reader.categories
-    del table, reader, target  # a text file's cells take more room than their numbers
+    lines, file_of_row = table.line_numbers(), table.file_of_row
+    files = tuple(f"{file}, {'line' if table.delimiter else 'row'}" for file in table.files or (name,))
+    del table, reader, people, target  # a text file's cells take more room than their numbers
     return Federation(
         clients=tuple(clients.names.to_list()),
         owners=clients.codes,
@@ -78,6 +86,9 @@ def read_table(source: Any, options: DataOptions) -> Federation:
         groups=groups,
         split=options.split,
         warnings=warnings,
+        lines=lines,
+        files=files,
+        file_of_row=file_of_row,
     )
 
 
@@ -141,6 +152,8 @@ def _count_left_out(
     table: Table, named: dict[Role, str], everyone: Labels, clients: Labels, kept: Mask
 ) -> None:
     has_client = everyone.codes >= 0
+    if not kept.any() and has_client.any():
+        _check_apart(table, named, has_client)
     lacking: dict[Role, Mask] = {"client": ~has_client, "target": has_client & ~kept}
     for role, rows in lacking.items():
         if not kept.any() and rows.any() and (role == "target" or rows.all()):
@@ -157,6 +170,19 @@ def _count_left_out(
     if len(clients.names) < len(everyone.names):
         lost = everyone.names.filter(~everyone.names.is_in(clients.names.implode()))
         table.warn(f"Left out {counted(len(lost), 'client')} with no target in any row: {some_names(lost)}.")
+
+
+def _check_apart(table: Table, named: dict[Role, str], has_client: Mask) -> None:
+    """Refuse a table whose clients and targets are on different rows, as REDCap exports repeated forms."""
+    cells = table.text(named["target"])
+    if (filled := ~has_client & cells.is_not_null().to_numpy() & ~is_one_of(cells, MISSING)).any():
+        client, target = shown(named["client"]), shown(named["target"])
+        raise InputError(
+            f"No row of {table.name} has both a client in column {client} and a target in column {target}: "
+            f"the first target is at {table.place(int(filled.argmax()))}, which names no client. If a record "
+            f"takes several rows, as in a REDCap export, fill {client} down to all of its rows, "
+            "and pass --group with the column of records."
+        )
 
 
 def _check_parts(table: Table, column: str, parts: np.ndarray) -> None:

@@ -1,0 +1,91 @@
+"""Columns that say whose row it is, in a table with several rows for each person."""
+
+import re
+
+import numpy as np
+from numpy.typing import NDArray
+
+from evenfed.data.checks.repeats import seen_in_training
+from evenfed.data.parts import TEST
+from evenfed.data.tables.cells import Distinct, shown
+from evenfed.data.tables.grid import Grid, plain_name
+from evenfed.errors import counted
+
+ID_NAME = re.compile(r"(?:^|[\W_])(?i:id|mrn)$|[a-z]I[Dd]$")
+_NUMBERED = re.compile(r"(?i)[\W_](?:no|nr|num|number|key|code)\W?$|#$")
+_PERSON = re.compile(
+    r"(patient|pat|pt|u?subj|subject|participant|person|respondent|member|customer|user|student|child|record)"
+    r"\W?(id|no|nr|num|number|code|key)\W?|(patient|subject|participant|person|respondent)\W?|mrn|pid|eid|id"
+)
+_FEWEST_PEOPLE = 20
+_SAMPLE = 50_000
+
+
+def names_people(column: str) -> bool:
+    """Whether a column's name says that it holds a person's number or name."""
+    return bool(_PERSON.fullmatch(plain_name(column)))
+
+
+class PeopleCheck:
+    """Warns where one person's rows would be on both sides of the split."""
+
+    def __init__(
+        self,
+        table: Grid,
+        owners: np.ndarray,
+        target: np.ndarray,
+        is_classes: bool,
+        parts: NDArray[np.int8] | None,
+    ) -> None:
+        self.table, self.owners, self.target = table, owners, target
+        self.is_classes, self.parts = is_classes, parts
+
+    def warns_of(self, column: str, codes: NDArray[np.int32] | None = None) -> bool:
+        """Warn if the column identifies people, and say whether it did. Only a category has `codes`."""
+        by_name, as_id = names_people(column), bool(ID_NAME.search(column))
+        if self.table.options.group or (codes is None and not (by_name or as_id or _NUMBERED.search(column))):
+            return False
+        codes = Distinct.of(self.table.read(column)).codes if codes is None else codes
+        values = int(codes.max()) + 1
+        if values < (_FEWEST_PEOPLE // 2 if by_name else _FEWEST_PEOPLE):
+            return False
+        # Whole people are sampled, since a sample of rows would hold no repeats.
+        step = max(1, min(len(codes) // _SAMPLE, values // 500))
+        rows = np.flatnonzero((codes >= 0) & (codes % step == 0))
+        rows = rows[:: len(rows) // (4 * _SAMPLE) + 1]
+        units, unit = np.unique(self.owners[rows].astype(np.int64) << 32 | codes[rows], return_inverse=True)
+        if len(units) > 0.95 * len(rows):
+            return False
+        if not by_name:
+            clients = len(np.unique(units >> 32))
+            nested = clients > 1 and 3 * clients <= len(units) <= 1.05 * len(np.unique(codes[rows]))
+            alike = self._spread_within(rows, unit) < 0.5 * self._spread_within(rows, self.owners[rows])
+            if as_id + nested + alike < 2:
+                return False
+        return self._warn(column, codes)
+
+    def _spread_within(self, rows: np.ndarray, groups: np.ndarray) -> float:
+        """How much the targets of two rows of one group differ, on average."""
+        order = np.random.default_rng(0).permutation(len(rows))
+        order = order[np.argsort(groups[order], kind="stable")]
+        steps = np.diff(self.target[rows[order]])[np.diff(groups[order]) == 0]
+        return float(np.mean(steps != 0 if self.is_classes else np.abs(steps)))
+
+    def _warn(self, column: str, codes: NDArray[np.int32]) -> bool:
+        name = shown(column)
+        opening = f"Column {name} looks like an id that several rows share"
+        if self.parts is None:
+            self.table.warn(
+                f"{opening}. One person's rows on both sides of the split flatter the scores: "
+                f"pass --group {name} to keep them together."
+            )
+            return True
+        parts = np.where(codes < 0, TEST, self.parts)  # rows without an id are no one person's
+        leaked = seen_in_training(self.owners.astype(np.int64) << 32 | codes.astype(np.uint32), parts)
+        if leaked.any():
+            self.table.warn(
+                f"{opening}, and the given split has {counted(leaked.sum(), 'test row')} whose id is in training "
+                f"too (first at {self.table.place(int(leaked.argmax()))}), which flatters the scores. "
+                f"Correct the split, or pass --group {name} in place of --split-column."
+            )
+        return bool(leaked.any())
