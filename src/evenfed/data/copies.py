@@ -19,6 +19,8 @@ _FIRST_LOOK = 4  # columns, which tell most tables' rows apart
 
 def find_copies(features: Features, target: np.ndarray, owners: np.ndarray) -> NDArray[np.int64] | None:
     """For each row, the first row of its client that it is a copy of, or else itself. None without copies."""
+    if target.ndim != 1:
+        return None
     tables = (features.values, features.codes, target[:, None])
     if not _any_repeat(_hashes([table[:, :_FIRST_LOOK] for table in tables], owners)):
         return None
@@ -32,9 +34,7 @@ def find_copies(features: Features, target: np.ndarray, owners: np.ndarray) -> N
     rows = np.flatnonzero(usable[kind] & (equal > 0)[owners])
     found = _beyond_chance(tables, hashes, owners, rows, equal) | _all_multiplied(sizes, holder, clients)
     extra = np.bincount(holder, usable * (sizes - 1), clients)
-    found &= extra >= np.where(extra < 3, 0.1, 0.01) * np.bincount(
-        holder, sizes, clients
-    )  # or they move no score
+    found &= (extra > 1) & (100 * extra >= np.bincount(holder, sizes, clients))  # fewer move no score
     copied = found[owners] & (usable & (sizes > 1))[kind]
     return np.where(copied, first[kind], np.arange(len(owners))) if copied.any() else None
 
@@ -59,7 +59,7 @@ def _any_repeat(hashes: Keys) -> bool:
     return bool((hashes[1:] == hashes[:-1]).any())
 
 
-def _equal_pairs(hashes: Keys, owners: np.ndarray, clients: int) -> NDArray[np.float64]:
+def _equal_pairs(hashes: Keys, owners: np.ndarray, clients: int) -> np.ndarray:
     """How many pairs of each client's rows have one hash."""
     bits = np.uint64(clients.bit_length())
     keys = np.sort(hashes << bits | owners.astype(np.uint64))

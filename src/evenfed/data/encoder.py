@@ -71,7 +71,7 @@ class Encoder:
         bounded = np.flatnonzero(np.isfinite(sums.bounds).all(axis=0) & standardize).tolist()
         return replace(
             encoder,
-            bounds=tuple((column, *sums.bounds[:, column].tolist()) for column in bounded),
+            bounds=tuple(zip(bounded, *sums.bounds[:, bounded].tolist(), strict=True)),
             mean=tuple(numbers.mean.repeat(repeats).tolist()),
             gain=tuple(gain.repeat(repeats).tolist()),
             categories=tuple(tuple(sorted(sums.levels[name])) for name in sums.schema.names("category")),

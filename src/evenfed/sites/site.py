@@ -154,7 +154,7 @@ class Site:
         warnings = cell_warnings(federation, training_rows(federation, parts), encoder)
         for warning in warnings:
             self.say(f"Warning: {warning}")
-        remark = f'"{self.name}" has cells far from all others. Its own terminal says where, and how they were read.'
+        remark = f'"{self.name}" has cells far from all others. Its own terminal says how they were read.'
         remarks = (remark,) if warnings else ()
         return arrange(replace(federation, warnings=remarks), parts, encoder)
 

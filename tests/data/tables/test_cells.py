@@ -54,7 +54,7 @@ def test_a_mark_that_the_column_leaves_open_is_settled_by_the_file_or_the_option
     assert values(path, decimal="comma").tolist() == [987, 1234]
 
 
-@pytest.mark.parametrize("word", ["12,5 kg", "unknown", "<0.5", "#DIV/0!", "ca. 7", "12%", "1.2.3"])
+@pytest.mark.parametrize("word", ["12,5 kg", "unknown", "<0.5", "####", "ca. 7", "12%", "1.2.3"])
 def test_a_stray_word_among_many_numbers_is_pointed_at(tmp_path, word):
     path = with_column(tmp_path, [*MANY, word, "1"])
     assert f't.csv, line 32: "{word}" in column "x" is not a number' in refusal(path)

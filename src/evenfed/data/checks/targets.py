@@ -33,14 +33,14 @@ def target_warnings(federation: Federation, training: NDArray[np.int64]) -> list
         strays = _stray_classes(list(map(folded, names)), np.bincount(target, minlength=len(names)))
         codes, marked, fate = [names[index] for index in strays], np.isin(target, strays), "a class"
     else:
-        strays = _missing_codes(target[:: len(target) // _SAMPLE + 1])
-        codes, marked, fate = [f"{code:.15g}" for code in strays], np.isin(target, strays), "a true value"
+        numbers = _missing_codes(target[:: len(target) // _SAMPLE + 1])
+        codes, marked, fate = [f"{code:.15g}" for code in numbers], np.isin(target, numbers), "a true value"
     warnings = []
     if codes:
         remedy = f"pass --missing={_quoted(','.join(codes))}" if is_table else "leave those rows out"
         warnings.append(
             f"{federation._place(int(marked.argmax()))}: {subject} has {some_names(codes)} in "
-            f"{counted(np.count_nonzero(marked), 'row')}, taken as {fate}. If that means missing, {remedy}."
+            f"{counted(marked.sum(), 'row')}, taken as {fate}. If that means missing, {remedy}."
         )
     if not federation.classes:
         rest = np.where(marked, np.nan, target)[:, None]

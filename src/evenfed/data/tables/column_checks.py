@@ -83,7 +83,7 @@ class ColumnChecks:
         return self._can_tell(self.target) and self._determines(codes[self.sample], self.target)
 
     def blanks_leak_target(self, known: Mask) -> bool:
-        """Whether the filled cells, or the empty ones, are found only with one class or one end of a number."""
+        """Whether the filled cells, or the empty ones, come only with one class or one end of a number."""
         filled = known[self.sample]
         if filled.all() or not filled.any() or not self._can_tell(self.target):
             return False

@@ -21,6 +21,9 @@ _CHUNK_ROWS = 20_000
 _ID_NAME = re.compile(
     r"(?:^|[\W_])(?i:id|uid|mrn|idx|index|no|nr|key|row|rownames?|rowid|record|#)\W*$|[a-z]I[Dd]$|^#$"
 )
+_PEOPLE_ADVICE = (
+    "one person's rows on both sides of the split flatter the scores. Pass --group {} to keep them together"
+)
 _ID_ADVICE = (
     "few rows share a value. Pass --drop for an id, or --group to keep one person's rows "
     "on one side of the split"
@@ -80,7 +83,9 @@ class FeatureReader:
         self._warn(self.empty, "is empty, and was left out", "are empty, and were left out")
         useless = "the model nothing"
         self._warn(self.constant, f"is constant, and tells {useless}", f"are constant, and tell {useless}")
-        self._warn(self.ids, f"looks like an id: {_ID_ADVICE}", f"look like ids: {_ID_ADVICE}")
+        people = self.people.ungrouped
+        advice = _PEOPLE_ADVICE.format(shown(people[0])) if people else _ID_ADVICE
+        self._warn(people + self.ids, f"looks like an id: {advice}", f"look like ids: {advice}")
 
     def _warn(self, columns: list[str], one: str, many: str) -> None:
         if columns:
@@ -103,7 +108,7 @@ class FeatureReader:
                 self.table.warn(
                     f"Column {shown(column)} looks like a row id. If it is one, pass --drop {shown(column)}."
                 )
-            elif not (is_people := self.people.warns_of(column)) and ID_NAME.search(column):
+            elif not (is_people := self.people.identifies(column)) and ID_NAME.search(column):
                 count = pl.Series(values).filter(known & self.fit_rows).n_unique()
                 self.ids += [column] * checks.has_high_cardinality(count, known)
             if code := checks.missing_sentinel(values):
@@ -132,7 +137,7 @@ class FeatureReader:
         limits.check(len(counts), limits.CATEGORIES, self.table.subject(column), "categories", remedy)
         labels = read_levels(self.table, column, distinct, self.fit_rows)
         known = labels.codes >= 0
-        is_people = self.people.warns_of(column, labels.codes)
+        is_people = self.people.identifies(column, labels.codes)
         if not (asked or is_people) and self.checks.has_high_cardinality(
             int(np.count_nonzero(counts)), known
         ):
@@ -158,8 +163,9 @@ class FeatureReader:
         if self.checks.is_constant(values, known):
             self.constant.append(column)
         elif leaks or self.checks.blanks_leak_target(known):
+            how = "" if leaks else ", by which cells are empty"
             self.table.warn(
-                f"Column {shown(column)} gives the target away{'' if leaks else ', by which cells are empty'}. "
+                f"Column {shown(column)} gives the target away{how}. "
                 f"If it is not known when a prediction is needed, pass --drop {shown(column)}."
             )
 

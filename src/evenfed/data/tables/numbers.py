@@ -113,7 +113,7 @@ class NumberParser:
         return Numbers(_finite(table, column, values), self.unit)
 
     def _with_both_marks(self, table: Grid, column: str, values: np.ndarray, ambiguous: Mask) -> np.ndarray:
-        """Read 1,495 as 1.495 among numbers such as 1.508: sites' files were joined, each with its own mark."""
+        """Read 1,495 as 1.495 among numbers such as 1.508, as when sites' files were joined."""
         text, spread = self.distinct.text, self.distinct.spread
         as_decimal = spread(np.where(np.abs(self.point) < np.abs(self.comma), self.point, self.comma), np.nan)
         grouped = ambiguous & (values != as_decimal)
@@ -130,8 +130,8 @@ class NumberParser:
         if (has_mark & ~surely_decimal).any() or not (stands_apart or has_mark.sum() >= _FEWEST_FRACTIONS):
             return values
         table.warn(
-            f"{table.place(row)}: column {shown(column)} has both decimal marks, so {shown(cell)} was read as "
-            f"{as_decimal[row]:g}, like its other values. If it marks thousands, pass --decimal {other}."
+            f"{table.place(row)}: column {shown(column)} has both decimal marks, so {shown(cell)} was read "
+            f"as {as_decimal[row]:g}, like its other values. If it marks thousands, pass --decimal {other}."
         )
         return np.where(grouped, as_decimal, values)
 

@@ -1,6 +1,7 @@
 """Columns that say whose row it is, in a table with several rows for each person."""
 
 import re
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,24 +27,22 @@ def names_people(column: str) -> bool:
     return bool(_PERSON.fullmatch(plain_name(column)))
 
 
+@dataclass(frozen=True, eq=False)
 class PeopleCheck:
-    """Warns where one person's rows would be on both sides of the split."""
+    """Finds where one person's rows would be on both sides of the split."""
 
-    def __init__(
-        self,
-        table: Grid,
-        owners: np.ndarray,
-        target: np.ndarray,
-        is_classes: bool,
-        parts: NDArray[np.int8] | None,
-    ) -> None:
-        self.table, self.owners, self.target = table, owners, target
-        self.is_classes, self.parts = is_classes, parts
+    table: Grid
+    owners: np.ndarray
+    target: np.ndarray
+    is_classes: bool
+    parts: NDArray[np.int8] | None
+    is_grouped: bool
+    ungrouped: list[str] = field(default_factory=list)  # the ids that the split should be made by
 
-    def warns_of(self, column: str, codes: NDArray[np.int32] | None = None) -> bool:
-        """Warn if the column identifies people, and say whether it did. Only a category has `codes`."""
+    def identifies(self, column: str, codes: NDArray[np.int32] | None = None) -> bool:
+        """Whether the column names people whom the split divides. Only a category has `codes`."""
         by_name, as_id = names_people(column), bool(ID_NAME.search(column))
-        if self.table.options.group or (codes is None and not (by_name or as_id or _NUMBERED.search(column))):
+        if self.is_grouped or (codes is None and not (by_name or as_id or _NUMBERED.search(column))):
             return False
         codes = Distinct.of(self.table.read(column)).codes if codes is None else codes
         values = int(codes.max()) + 1
@@ -62,7 +61,7 @@ class PeopleCheck:
             alike = self._spread_within(rows, unit) < 0.5 * self._spread_within(rows, self.owners[rows])
             if as_id + nested + alike < 2:
                 return False
-        return self._warn(column, codes)
+        return self._is_divided(column, codes)
 
     def _spread_within(self, rows: np.ndarray, groups: np.ndarray) -> float:
         """How much the targets of two rows of one group differ, on average."""
@@ -71,21 +70,18 @@ class PeopleCheck:
         steps = np.diff(self.target[rows[order]])[np.diff(groups[order]) == 0]
         return float(np.mean(steps != 0 if self.is_classes else np.abs(steps)))
 
-    def _warn(self, column: str, codes: NDArray[np.int32]) -> bool:
-        name = shown(column)
-        opening = f"Column {name} looks like an id that several rows share"
+    def _is_divided(self, column: str, codes: NDArray[np.int32]) -> bool:
         if self.parts is None:
-            self.table.warn(
-                f"{opening}. One person's rows on both sides of the split flatter the scores: "
-                f"pass --group {name} to keep them together."
-            )
+            self.ungrouped.append(column)
             return True
+        name = shown(column)
         parts = np.where(codes < 0, TEST, self.parts)  # rows without an id are no one person's
         leaked = seen_in_training(self.owners.astype(np.int64) << 32 | codes.astype(np.uint32), parts)
         if leaked.any():
             self.table.warn(
-                f"{opening}, and the given split has {counted(leaked.sum(), 'test row')} whose id is in training "
-                f"too (first at {self.table.place(int(leaked.argmax()))}), which flatters the scores. "
-                f"Correct the split, or pass --group {name} in place of --split-column."
+                f"Column {name} looks like an id that several rows share, and the given split has "
+                f"{counted(leaked.sum(), 'test row')} whose id is in "
+                f"training too (first at {self.table.place(int(leaked.argmax()))}), which flatters the "
+                f"scores. Correct the split, or pass --group {name} in place of --split-column."
             )
         return bool(leaked.any())

@@ -53,7 +53,7 @@ def read_table(source: Any, options: DataOptions) -> Federation:
         _check_parts(table, named["split"], parts)
 
     warn_of_odd_classes(table, named["target"], task.classes or (), values, fit_rows)
-    people = PeopleCheck(table, clients.codes, values, target.is_labels, parts)
+    people = PeopleCheck(table, clients.codes, values, target.is_labels, parts, "group" in named)
     reader = FeatureReader(
         table, fit_rows, ColumnChecks(values, target.is_labels, fit_rows, clients.codes), people
     )
@@ -64,7 +64,7 @@ def read_table(source: Any, options: DataOptions) -> Federation:
             columns.append(reader.read(column, categorical=role is not None))
         else:
             if role == "dropped" and names_people(column):  # the person's other cells still give them away
-                people.warns_of(column)
+                people.identifies(column)
             form = STEM if column == table.stem_column else ""
             columns.append(Column(column, role, notes.get(role, ""), form))
     reader.finish()
