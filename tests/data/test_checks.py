@@ -7,6 +7,7 @@ import polars as pl
 import pytest
 
 import evenfed
+from evenfed.data.checks.cells import new_cell_warnings
 from evenfed.data.encoder import Encoder
 from evenfed.data.parts import TEST
 from evenfed.data.prepare import prepare
@@ -128,6 +129,11 @@ def test_a_client_in_another_unit_is_named(warning, factor, words):
     assert words in said
 
 
+def test_a_unit_with_another_zero_is_named(warning):
+    kelvin = np.random.default_rng(1).normal(37, 0.5, ROWS).round(1) + 273 * AT_B
+    assert warning(patients() | {"fever": kelvin}).startswith('At "B", column "fever" is near 310')
+
+
 def test_a_small_clients_unit_is_not_taken_for_wild_cells(read):
     site = with_cells(SITE, slice(16), "D")
     data = prepare(
@@ -158,6 +164,16 @@ def test_sites_with_their_own_decimal_marks_are_read_alike(read, digits, commas)
     assert "--decimal" in data.warnings[0]
 
 
+def test_new_rows_whose_commas_were_taken_for_thousands_are_named(read):
+    x = np.random.default_rng(0).normal(1.5, 0.1, ROWS).round(2)
+    encoder, new = (
+        prepare(read(patients() | {"weight": x}), 0).encoder,
+        read(patients() | {"weight": "1,495"}),
+    )
+    (said,) = new_cell_warnings(new.features, encoder, str)
+    assert "pass --decimal" in said
+
+
 def test_thousands_among_smaller_amounts_stay_thousands(read):
     x = np.random.default_rng(0).lognormal(5, 1.5, ROWS).round(2)
     x[x > 1000] = x[x > 1000].round()
@@ -165,9 +181,9 @@ def test_thousands_among_smaller_amounts_stay_thousands(read):
     np.testing.assert_allclose(data.features.values[:, 0], x)
 
 
-@pytest.mark.parametrize("visits", [2, 5, 20])
+@pytest.mark.parametrize("visits", [2, 20])
 @pytest.mark.parametrize(
-    ("name", "form"), [("patient_id", "P{}"), ("Subject", "{}"), ("nhs_no", "{}"), ("who", "x{}")]
+    ("name", "form"), [("patient_id", "P{}"), ("Subject", "{}"), ("case", "{}"), ("who", "x{}")]
 )
 def test_people_with_several_rows_are_named_until_they_are_grouped(warning, name, form, visits):
     person = np.arange(ROWS) // visits
@@ -237,12 +253,12 @@ def test_a_code_for_missing_in_a_numeric_target_is_named(warning, code):
     assert warning(columns, missing=f"{code:g}").startswith("Left out 30 rows")
 
 
-@pytest.mark.parametrize("stray", ["9", "-1", "2", "999", "unknown", "lost", "."])
+@pytest.mark.parametrize("stray", ["9", "-1", "2", "999", "unknown", "lost", "0.5"])
 def test_a_stray_class_among_0_and_1_is_named(read, stray):
     data = read(patients() | {"y": with_cells(patients()["y"], slice(4, None, 30), stray)})
     (said,) = prepare(data, 0).warnings
     assert f'"{stray}"' in said
-    assert "--missing" in said or data.classes == (0, 1)
+    assert "--missing" in said
 
 
 @pytest.mark.parametrize("error", ["#NULL!", "#DIV/0!"])

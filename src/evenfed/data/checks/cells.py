@@ -64,7 +64,7 @@ def far_cells(
         remedy = "Correct the cell"
         if schema.kind == "table" and not is_date and not are_new:
             remedy += f", or pass --missing={text} if it means missing"
-        if 500 * typical.get(subjects[column], np.inf) < abs(cell) < 2000 * typical[subjects[column]]:
+        if are_new and abs(cell) / 2 < 1000 * typical.get(subjects[column], 0) < abs(cell) * 2:
             remedy += ", or pass --decimal if a decimal mark was misread"
         if fate != "kept":
             remedy += f". If it is right, {'train with' if are_new else 'pass'} --no-standardize to keep it"

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from evenfed.data.bounds import Bounds, without_wild
 from evenfed.data.checks.codings import MOST_IN_ALL, Tally, coding_warning
 from evenfed.data.checks.targets import target_subject
-from evenfed.data.checks.units import FEWEST_CELLS, unit_warning
+from evenfed.data.checks.units import FEWEST_CELLS, origin_warning, unit_warning
 from evenfed.data.federation import Federation
 from evenfed.data.lazy import gather
 from evenfed.data.prepared import Prepared, rows_in
@@ -17,7 +17,7 @@ from evenfed.data.sums import Sums, agreed_numbers
 from evenfed.labels import class_key, folded
 from evenfed.moments import Moments
 
-_MOST_CELLS = 1 << 22  # of the sample that one process compares
+_MOST_CELLS = 1 << 21  # of the sample that one process compares
 _ROWS_OF_A_CLIENT, _FEWEST_CLIENTS = 30, 100  # that it holds in any case
 _MOST_WARNINGS = 10
 
@@ -101,12 +101,9 @@ def _differences(
     def judge(subject: str, sums: Tally | Moments) -> str | None:
         if not isinstance(sums, Moments):
             return coding_warning(subject, clients, sums, sums is target)
-        codes = Tally.of_two_codes(sums)
-        return (
-            coding_warning(subject, clients, codes, sums is target)
-            if codes
-            else unit_warning(subject, clients, sums)
-        )
+        if codes := Tally.of_two_codes(sums):
+            return coding_warning(subject, clients, codes, sums is target)
+        return unit_warning(subject, clients, sums) or origin_warning(subject, clients, sums)
 
     with np.errstate(all="ignore"):
         return list(filter(None, (judge(*column) for column in columns())))[:_MOST_WARNINGS]

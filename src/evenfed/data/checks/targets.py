@@ -31,6 +31,7 @@ def target_warnings(federation: Federation, training: NDArray[np.int64]) -> list
     if federation.classes:
         names = [as_text(label) for label in federation.classes]
         strays = _stray_classes(list(map(folded, names)), np.bincount(target, minlength=len(names)))
+        strays = [one for one in strays if names[one] not in ("2", "-1") or _is_a_third(federation, one)]
         codes, marked, fate = [names[index] for index in strays], np.isin(target, strays), "a class"
     else:
         numbers = _missing_codes(target[:: len(target) // _SAMPLE + 1])
@@ -77,7 +78,7 @@ def _stray_classes(names: list[str], counts: np.ndarray) -> list[int]:
         for name in others - {"no", "yes", "n", "y", "false", "true", "0", "1"}:
             if _WHOLE.fullmatch(name):
                 follows = int(name) - 1 in numbers or (int(name) + 1 in numbers and int(name) < 0)
-                usual = 0.15 if int(name) < 0 else 0.05 if follows else 1
+                usual = 0.15 if int(name) < 0 else 0.08 if follows else 1
             else:
                 usual = 1 if "1" in pair else 0.1
             strays |= {name} if share[name] < usual else set()
@@ -86,9 +87,20 @@ def _stray_classes(names: list[str], counts: np.ndarray) -> list[int]:
     return [index for index, name in enumerate(names) if name in strays and counts[index] >= least]
 
 
+def _is_a_third(federation: Federation, code: int) -> bool:
+    """Whether some client has two more classes beside this one. If not, 2 belongs to a coding of 1/2."""
+    owners, count = federation.owners, len(federation.classes or ())
+    rows = np.isin(owners, owners[federation.target == code])
+    pairs = np.unique(owners[rows].astype(np.int64) * count + federation.target[rows])
+    return bool(np.bincount(pairs // count).max() > 2)
+
+
 def _missing_codes(sample: np.ndarray) -> list[float]:
     """Numbers that several rows share, outside the range of the rest: 999 just outside, others far."""
     values, counts = np.unique(sample, return_counts=True)
+    is_answer = np.isin(values, (0, 1))
+    if len(values) <= 5 and is_answer.sum() == 2 and counts[is_answer].sum() > 0.85 * len(sample):
+        return values[~is_answer].tolist()  # a fraction among them made the target a number
     ends = {*range(len(values))[:3], *range(len(values))[-3:]}
     shared = [end for end in sorted(ends) if counts[end] >= 3 and values[end]]
     codes = [end for end in shared if _CODE.fullmatch(f"{values[end]:.15g}")]

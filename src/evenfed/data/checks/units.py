@@ -9,10 +9,29 @@ from evenfed.moments import Moments
 
 FEWEST_CELLS = 8
 _MANY_CLIENTS = 10
+_APART = 6  # standard deviations
 _TIGHT = 0.4  # spread over size, up to which a column is one such as weight
 _CLOSE = 1.2  # and half of the clients' sizes are within this factor of the usual one
 _TIGHT_RATIO = 1.8
 _LOOSE_RATIOS, _TELLING_CELLS = (300, 36, 6), (5, 20)  # the more cells, the less it takes
+
+
+def origin_warning(subject: str, clients: Sequence[str], moments: Moments) -> str | None:
+    """For a unit with another zero, as kelvin has: a client's values lie apart, while the others' overlap."""
+    usable = np.flatnonzero((moments.count >= FEWEST_CELLS) & (moments.spread() > 0))
+    if len(usable) < 3:
+        return None
+    mean, spread = moments.mean[usable], moments.spread()[usable]
+    usual = np.argsort(mean)[len(mean) // 2]
+    distance = np.abs(mean - mean[usual]) / np.maximum(spread, spread[usual])
+    odd = distance > _APART
+    if not 0 < 2 * odd.sum() < len(odd) or distance[~odd].max() > 1:
+        return None
+    return (
+        f"At {some_names(clients[one] for one in usable[odd])}, {subject} is near "
+        f"{mean[distance.argmax()]:.4g}, and at the other clients near {mean[usual]:.4g}, with no overlap. "
+        "If that is another unit, convert it."
+    )
 
 
 def unit_warning(subject: str, clients: Sequence[str], moments: Moments) -> str | None:

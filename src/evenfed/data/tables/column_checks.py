@@ -54,6 +54,16 @@ class ColumnChecks:
         rows = np.count_nonzero(known & self.fit_rows)
         return bool(rows >= 5 * _FEWEST_ROWS and values > rows / 5)
 
+    def keeps_to_clients(self, values: NDArray[np.float64]) -> bool:
+        """Whether numbers are whole and each is at one client, as ids are. A quick look, at some rows."""
+        step = len(self.sample) // 2000 + 1
+        sample, owners = values[self.sample[::step]], self.owners[::step]
+        if (sample != np.round(sample)).any():
+            return False
+        order = np.argsort(sample)
+        same = np.diff(sample[order]) == 0
+        return bool(same.any() and np.mean(np.diff(owners[order])[same] != 0) < 0.05)
+
     def missing_sentinel(self, values: NDArray[np.float64]) -> float | None:
         """A value such as -999 that several rows have, far outside the range of all others."""
         sample = values[self.sample]
@@ -98,7 +108,7 @@ class ColumnChecks:
                 rates = np.bincount(self.owners, outcome) / np.bincount(self.owners)
                 expected = (1 - rates)[self.owners[side]].sum()
                 covers = np.mean(side[outcome]) >= (0.2 if self.is_classes else 0.9)
-                if covers and expected >= 8 and np.count_nonzero(side & ~outcome) <= expected / 25:
+                if covers and expected >= 8 and np.count_nonzero(side & ~outcome) <= expected / 10:
                     return True
         return False
 

@@ -108,7 +108,9 @@ class FeatureReader:
                 self.table.warn(
                     f"Column {shown(column)} looks like a row id. If it is one, pass --drop {shown(column)}."
                 )
-            elif not (is_people := self.people.identifies(column)) and ID_NAME.search(column):
+            elif not (
+                is_people := self.people.identifies(column, checks.keeps_to_clients(values))
+            ) and ID_NAME.search(column):
                 count = pl.Series(values).filter(known & self.fit_rows).n_unique()
                 self.ids += [column] * checks.has_high_cardinality(count, known)
             if code := checks.missing_sentinel(values):
@@ -137,7 +139,7 @@ class FeatureReader:
         limits.check(len(counts), limits.CATEGORIES, self.table.subject(column), "categories", remedy)
         labels = read_levels(self.table, column, distinct, self.fit_rows)
         known = labels.codes >= 0
-        is_people = self.people.identifies(column, labels.codes)
+        is_people = self.people.identifies(column, True, labels.codes)
         if not (asked or is_people) and self.checks.has_high_cardinality(
             int(np.count_nonzero(counts)), known
         ):

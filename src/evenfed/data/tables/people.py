@@ -13,10 +13,9 @@ from evenfed.data.tables.grid import Grid, plain_name
 from evenfed.errors import counted
 
 ID_NAME = re.compile(r"(?:^|[\W_])(?i:id|mrn)$|[a-z]I[Dd]$")
-_NUMBERED = re.compile(r"(?i)[\W_](?:no|nr|num|number|key|code)\W?$|#$")
 _PERSON = re.compile(
     r"(patient|pat|pt|u?subj|subject|participant|person|respondent|member|customer|user|student|child|record)"
-    r"\W?(id|no|nr|num|number|code|key)\W?|(patient|subject|participant|person|respondent)\W?|mrn|pid|eid|id"
+    r"\W?(id|no|nr|num|number|code|key|name)\W?|(patient|subject|participant|person|respondent)\W?|mrn|pid|eid|id"
 )
 _FEWEST_PEOPLE = 20
 _SAMPLE = 50_000
@@ -39,10 +38,12 @@ class PeopleCheck:
     is_grouped: bool
     ungrouped: list[str] = field(default_factory=list)  # the ids that the split should be made by
 
-    def identifies(self, column: str, codes: NDArray[np.int32] | None = None) -> bool:
-        """Whether the column names people whom the split divides. Only a category has `codes`."""
+    def identifies(
+        self, column: str, may_be_id: bool = False, codes: NDArray[np.int32] | None = None
+    ) -> bool:
+        """Whether the column names people whom the split divides. Unless `may_be_id`, its name tells."""
         by_name, as_id = names_people(column), bool(ID_NAME.search(column))
-        if self.is_grouped or (codes is None and not (by_name or as_id or _NUMBERED.search(column))):
+        if self.is_grouped or not (by_name or as_id or may_be_id):
             return False
         codes = Distinct.of(self.table.read(column)).codes if codes is None else codes
         values = int(codes.max()) + 1

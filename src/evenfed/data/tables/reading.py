@@ -161,11 +161,13 @@ def _count_left_out(
                 f"No row of {table.name} has a {role} in column {shown(named[role])}. Check --{role}."
             )
         if rows.any():
+            is_most = role == "client" and rows.sum() > kept.sum()
             marks = table.text(named[role]).filter(rows).drop_nulls().unique(maintain_order=True).to_list()
             table.warn(
                 f"Left out {counted(rows.sum(), 'row')} with no {role} in column {shown(named[role])} "
                 f"(first at {table.place(int(rows.argmax()))})."
                 + (f" Read as missing: {some_names(marks)}. If that is a class, rename it." if marks else "")
+                + (" If a record takes several rows, fill its client down." if is_most else "")
             )
     if len(clients.names) < len(everyone.names):
         lost = everyone.names.filter(~everyone.names.is_in(clients.names.implode()))
