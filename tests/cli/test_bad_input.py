@@ -14,7 +14,7 @@ FILES = {
     "binary": ("\x01\x02\x03" * 100, [], ["t.csv is not text"]),
     "one class": (TEXT.replace(",yes\n", ",no\n"), [], ['"readmitted"', "only one class"]),
     "infinite": (TEXT.replace("24.4", "inf", 1), [], ['t.csv, line 2: "inf" in column "bmi"', "infinite"]),
-    "too large": (TEXT.replace("24.4", "1e200", 1), [], ['"bmi"', "too large"]),
+    "too large": (TEXT.replace("24.4", "1e200", 1), ["--no-standardize"], ['"bmi"', "too large"]),
     "stray word": (TEXT.replace("24.4", "high", 1), [], ["line 2", '"high"', '--categorical "bmi"']),
     "long row": (TEXT.replace("24.0", "24,0", 1), [], ["line 3 has 10 cells"]),
     "split label": (SPLIT.replace("train", "holdout", 1), ["--split-column", "part"], ['line 2: "holdout"']),

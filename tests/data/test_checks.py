@@ -192,6 +192,12 @@ def test_people_with_several_rows_are_named_until_they_are_grouped(warning, name
     assert warning(columns, group=name) is None
 
 
+def test_a_dropped_id_is_named_only_if_a_persons_rows_share_their_target(warning):
+    columns = patients() | {"patient": np.arange(ROWS) // 5}
+    assert warning(columns, drop="patient") is None
+    assert '--group "patient"' in warning(columns | {"y": columns["y"][columns["patient"]]}, drop="patient")
+
+
 def test_a_given_split_is_blamed_only_if_it_divides_people(warning):
     columns = patients() | {"patient": np.arange(ROWS) // 5}
     assert "120 test rows whose id is in training too" in warning(columns | {"part": PART})

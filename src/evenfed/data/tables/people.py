@@ -38,31 +38,43 @@ class PeopleCheck:
     is_grouped: bool
     ungrouped: list[str] = field(default_factory=list)  # the ids that the split should be made by
 
-    def identifies(
-        self, column: str, may_be_id: bool = False, codes: NDArray[np.int32] | None = None
-    ) -> bool:
+    def identifies(self, column: str, may_be_id: bool, codes: NDArray[np.int32] | None = None) -> bool:
         """Whether the column names people whom the split divides. Unless `may_be_id`, its name tells."""
         by_name, as_id = names_people(column), bool(ID_NAME.search(column))
         if self.is_grouped or not (by_name or as_id or may_be_id):
             return False
         codes = Distinct.of(self.table.read(column)).codes if codes is None else codes
-        values = int(codes.max()) + 1
-        if values < (_FEWEST_PEOPLE // 2 if by_name else _FEWEST_PEOPLE):
+        if (sample := self._sample(codes, _FEWEST_PEOPLE // 2 if by_name else _FEWEST_PEOPLE)) is None:
             return False
+        if not by_name:
+            rows, unit = sample
+            clients, people = len(np.unique(self.owners[rows])), unit.max() + 1
+            nested = clients > 1 and 3 * clients <= people <= 1.05 * len(np.unique(codes[rows]))
+            if as_id + int(nested) + self._targets_agree(rows, unit, 0.5) < 2:
+                return False
+        return self._is_divided(column, codes)
+
+    def check_dropped(self, column: str) -> None:
+        """Other cells still tell a person, which matters where a person's rows have much the same target."""
+        if not self.is_grouped and names_people(column):
+            codes = Distinct.of(self.table.read(column)).codes
+            if (sample := self._sample(codes, _FEWEST_PEOPLE)) and self._targets_agree(*sample, 0.25):
+                self._is_divided(column, codes)
+
+    def _sample(self, codes: NDArray[np.int32], fewest: int) -> tuple[np.ndarray, np.ndarray] | None:
+        """Some rows and each one's person, if there are enough people and they have several rows."""
+        if (values := int(codes.max()) + 1) < fewest:
+            return None
         # Whole people are sampled, since a sample of rows would hold no repeats.
         step = max(1, min(len(codes) // _SAMPLE, values // 500))
         rows = np.flatnonzero((codes >= 0) & (codes % step == 0))
         rows = rows[:: len(rows) // (4 * _SAMPLE) + 1]
         units, unit = np.unique(self.owners[rows].astype(np.int64) << 32 | codes[rows], return_inverse=True)
-        if len(units) > 0.95 * len(rows):
-            return False
-        if not by_name:
-            clients = len(np.unique(units >> 32))
-            nested = clients > 1 and 3 * clients <= len(units) <= 1.05 * len(np.unique(codes[rows]))
-            alike = self._spread_within(rows, unit) < 0.5 * self._spread_within(rows, self.owners[rows])
-            if as_id + nested + alike < 2:
-                return False
-        return self._is_divided(column, codes)
+        return (rows, unit) if len(units) < 0.95 * len(rows) else None
+
+    def _targets_agree(self, rows: np.ndarray, unit: np.ndarray, share: float) -> bool:
+        """Whether one person's targets differ by less than this share of what one client's do."""
+        return self._spread_within(rows, unit) < share * self._spread_within(rows, self.owners[rows])
 
     def _spread_within(self, rows: np.ndarray, groups: np.ndarray) -> float:
         """How much the targets of two rows of one group differ, on average."""

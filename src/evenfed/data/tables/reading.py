@@ -14,7 +14,7 @@ from evenfed.data.tables.features import FeatureReader, stack_features
 from evenfed.data.tables.folder import STEM
 from evenfed.data.tables.labels import Labels, read_clients
 from evenfed.data.tables.loading import load_table
-from evenfed.data.tables.people import PeopleCheck, names_people
+from evenfed.data.tables.people import PeopleCheck
 from evenfed.data.tables.table import Table
 from evenfed.data.tables.targets import TableTarget, warn_of_odd_classes
 from evenfed.errors import InputError, counted, some_names
@@ -63,8 +63,8 @@ def read_table(source: Any, options: DataOptions) -> Federation:
         if (role := roles.get(column)) is None or role == "category":
             columns.append(reader.read(column, categorical=role is not None))
         else:
-            if role == "dropped" and names_people(column):  # the person's other cells still give them away
-                people.identifies(column)
+            if role == "dropped":
+                people.check_dropped(column)
             form = STEM if column == table.stem_column else ""
             columns.append(Column(column, role, notes.get(role, ""), form))
     reader.finish()
