@@ -68,3 +68,15 @@ def test_a_wild_cell_is_left_out_of_the_sums_and_quoted_only_at_its_site(tmp_pat
     assert any('line 2: 12345678901 in column "pulse"' in text for text in hospitals.said)
     assert any('"east" has cells far from all others' in text for text in run.summary["warnings"])
     assert not any(b"12345678901" in payload for _, payload in federated.replies)
+
+
+def test_bounds_follow_a_column_whatever_its_place_at_a_site(hospitals):
+    east, west = hospitals.of("east"), hospitals.of("west")
+    hospitals.write("east", [row | {"age": ""} for row in east])
+    wild = [row | {"pulse": "1e12"} if place in (0, 1) else row for place, row in enumerate(west)]
+    hospitals.write("west", [dict(reversed(row.items())) for row in wild])
+    encoder = hospitals.train(**QUICK)._stored.encoder
+    means = dict(zip(encoder.schema.names("number"), encoder.mean, strict=True))
+    assert means == pytest.approx({"age": 66, "dose": 5, "pulse": 70}, abs=2)
+    (said,) = {text for text in hospitals.said if "far from" in text}
+    assert 'line 2: 1000000000000 in column "pulse"' in said
