@@ -14,7 +14,7 @@ _NINES = {sign * (10.0**digits - 1) for sign in (1, -1) for digits in range(2, 8
 class ColumnChecks:
     """Judges columns on `fit_rows` alone, and on an even sample of them where that is enough."""
 
-    def __init__(self, target: np.ndarray, is_classes: bool, fit_rows: Mask) -> None:
+    def __init__(self, target: np.ndarray, is_classes: bool, fit_rows: Mask, owners: np.ndarray) -> None:
         self.fit_rows = fit_rows
         self.sample = np.flatnonzero(fit_rows)
         self.count = len(self.sample)
@@ -22,6 +22,7 @@ class ColumnChecks:
             self.sample = np.sort(np.random.default_rng(0).choice(self.sample, _SAMPLE, replace=False))
         self.target = target[self.sample]
         self.is_classes = is_classes
+        self.owners = np.unique(owners[self.sample], return_inverse=True)[1]
 
     def is_constant(self, values: np.ndarray, known: Mask) -> bool:
         first = values[self.sample[0]]
@@ -53,6 +54,16 @@ class ColumnChecks:
         rows = np.count_nonzero(known & self.fit_rows)
         return bool(rows >= 5 * _FEWEST_ROWS and values > rows / 5)
 
+    def keeps_to_clients(self, values: NDArray[np.float64]) -> bool:
+        """Whether numbers are whole and each is at one client, as ids are. A quick look, at some rows."""
+        step = len(self.sample) // 2000 + 1
+        sample, owners = values[self.sample[::step]], self.owners[::step]
+        if (sample != np.round(sample)).any():
+            return False
+        order = np.argsort(sample)
+        same = np.diff(sample[order]) == 0
+        return bool(same.any() and np.mean(np.diff(owners[order])[same] != 0) < 0.05)
+
     def missing_sentinel(self, values: NDArray[np.float64]) -> float | None:
         """A value such as -999 that several rows have, far outside the range of all others."""
         sample = values[self.sample]
@@ -80,6 +91,26 @@ class ColumnChecks:
 
     def category_leaks_target(self, codes: NDArray[np.int32]) -> bool:
         return self._can_tell(self.target) and self._determines(codes[self.sample], self.target)
+
+    def blanks_leak_target(self, known: Mask) -> bool:
+        """Whether the filled cells, or the empty ones, come only with one class or one end of a number."""
+        filled = known[self.sample]
+        if filled.all() or not filled.any() or not self._can_tell(self.target):
+            return False
+        for side in (filled, ~filled):
+            if self.is_classes:
+                outcomes = [self.target == np.bincount(self.target[side]).argmax()]
+            else:
+                low, high = np.quantile(self.target[side], [0.01, 0.99])
+                outcomes = [self.target >= low, self.target <= high]
+            for outcome in outcomes:
+                # A client that never fills the column may well have another case mix.
+                rates = np.bincount(self.owners, outcome) / np.bincount(self.owners)
+                expected = (1 - rates)[self.owners[side]].sum()
+                covers = np.mean(side[outcome]) >= (0.2 if self.is_classes else 0.9)
+                if covers and expected >= 8 and np.count_nonzero(side & ~outcome) <= expected / 10:
+                    return True
+        return False
 
     def _determines(self, values: np.ndarray, target: np.ndarray) -> bool:
         """Whether a few values each fix the target, with a hundredth of the errors of guessing."""
