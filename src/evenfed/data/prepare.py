@@ -55,9 +55,11 @@ def arrange(federation: Federation, parts: NDArray[np.int8], encoder: Encoder) -
     target, warnings = encoder.task.encode(truth), [*federation.warnings, *odd]
     if left_out := len(parts) - len(origin):
         warnings.append(f"Text windows left out for overlapping another part of the split: {left_out:,}.")
-    inputs = encoder.encode(aligned(federation.features, federation.schema, encoder.schema), origin)
+    features = aligned(federation.features, federation.schema, encoder.schema)
+    inputs = encoder.encode(features, origin)
     prepared = Prepared(federation.clients, bounds, inputs, target, truth, origin, encoder, tuple(warnings))
-    return _with_odd_clients(prepared)
+    is_flat = encoder.mean and len(encoder.shape) == 1 and isinstance(features.values, np.ndarray)
+    return _with_odd_clients(replace(prepared, raw=features.values) if is_flat else prepared)
 
 
 def _with_odd_clients(prepared: Prepared) -> Prepared:

@@ -24,6 +24,7 @@ class Prepared:
     encoder: Encoder
     warnings: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()  # traits of the data that call for no action
+    raw: np.ndarray | None = None  # flat rows' numbers before encoding, by `origin`, for training alone
 
     def spans(self, part: str) -> NDArray[np.int64]:
         """Each client's first row of `part` and the row after its last, as (clients, 2)."""

@@ -3,6 +3,7 @@
 A model's parameters are one flat float64 vector. Clients are indexes into the roster.
 """
 
+from evenfed.exchange.alone import TrainAlone
 from evenfed.exchange.evaluation import Evaluate, Personalize, ScoreModels
 from evenfed.exchange.request import Request
 from evenfed.exchange.roster import ALL_ROWS, Indexes, Part, Roster, Vector
@@ -19,5 +20,6 @@ from evenfed.exchange.training import (
 
 __all__ = [
     "ALL_ROWS", "LOSS_FLOOR", "Curvature", "Evaluate", "Gradient", "Gradients", "Indexes", "Part",
-    "Personalize", "Reports", "Request", "Roster", "ScoreModels", "SecondMoments", "Train", "Vector", "Work",
+    "Personalize", "Reports", "Request", "Roster", "ScoreModels", "SecondMoments", "Train", "TrainAlone",
+    "Vector", "Work",
 ]  # fmt: skip

@@ -33,7 +33,7 @@ class Evaluate(Request):
 
     def check(self, reply: Any, setup: Setup, client: int) -> bool:
         rows = setup.roster.rows(self.part)[client]
-        return _check_tally(reply, setup, rows, self.detail, paired=self.against is not None)
+        return check_tally(reply, setup, rows, self.detail, paired=self.against is not None)
 
     def merge(self, replies: Mapping[int, Tally], setup: Setup) -> Tally:
         return join([replies.get(client) for client in self.recipients(setup.roster)])
@@ -77,7 +77,7 @@ class FitAtClients(Request):
 
     def check(self, reply: Any, setup: Setup, client: int) -> bool:
         rows, tallies = setup.roster.rows(self.score_on)[client], expect_list(reply, self.tried())
-        finite = [_check_tally(tally, setup, rows, self.detail, paired=self.paired) for tally in tallies]
+        finite = [check_tally(tally, setup, rows, self.detail, paired=self.paired) for tally in tallies]
         return all(finite)
 
     def merge(self, replies: Mapping[int, list[Tally]], setup: Setup) -> list[Tally]:
@@ -126,7 +126,7 @@ class Personalize(FitAtClients):
         return int(np.count_nonzero(roster.rows(self.part)[self.recipients(roster)])) * len(self.strengths)
 
 
-def _check_tally(reply: Any, setup: Setup, rows: int, detail: bool, paired: bool) -> bool:
+def check_tally(reply: Any, setup: Setup, rows: int, detail: bool, paired: bool) -> bool:
     expect(reply, Tally)
     if expect_array(reply.counts, (1,), np.int64)[0] != rows:
         raise InvalidReply(checks.WRONG_COUNT)

@@ -78,10 +78,6 @@ class Family(ABC):
     def auto(self, engine: Engine, options: TrainOptions) -> Fitted:
         """The search behind `--algorithm auto`."""
 
-    def alone(self, engine: Engine, options: TrainOptions, penalty: float) -> Fitted | None:
-        """Clients that train alone, if the family serves them better than `Personalize` at this strength."""
-        return None
-
     def step_size(self, engine: Engine, work: Work) -> float:
         """A local step that no client overshoots with."""
         raise NotImplementedError(f"{self.name} has local steps, so it must size them")

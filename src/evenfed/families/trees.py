@@ -53,10 +53,5 @@ class Trees(Family):
             engine, options
         )
 
-    def alone(self, engine: Engine, options: TrainOptions, penalty: float) -> Fitted | None:
-        from evenfed.search.table import fit_alone
-
-        return fit_alone(engine, options, penalty)
-
 
 TREES = Trees()

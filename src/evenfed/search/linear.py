@@ -7,11 +7,12 @@ import numpy as np
 
 from evenfed.engine.fitted import Fitted
 from evenfed.engine.loop import Engine
-from evenfed.exchange import ALL_ROWS, Evaluate, Indexes, Personalize
+from evenfed.exchange import ALL_ROWS, Evaluate, Indexes, Personalize, Request
 from evenfed.learners.lbfgs import Objective
 from evenfed.options import TrainOptions
 from evenfed.options.fields import flag
 from evenfed.search import choice
+from evenfed.search.alone import by_solver
 from evenfed.search.choice import EVEN, STRESSED, Candidate
 from evenfed.search.reasons import ONE_CLIENT, explain_personal, explain_shared, too_costly
 from evenfed.search.solver import Solver
@@ -26,7 +27,6 @@ PROXIMAL_TERMS = {
     1.0: (1000.0, 300.0, 100.0, 30.0, 10.0, 3.0, 1.0, 0.3, 0.1, 0.03),
     0.3: (100.0, 30.0, 10.0, 3.0, 1.0, 0.3, 0.1),
 }
-ALONE_PENALTIES = (100.0, 10.0, 1.0, 0.1)
 # With this few clients a round is what costs, so all candidates share rounds. With more, work is what
 # costs, so candidates follow one another from warm starts, and a path ends once it turns worse.
 FEW_CLIENTS = 12
@@ -40,7 +40,6 @@ class LinearChoice:
     baseline: Candidate
     shared: Candidate
     personal: Candidate  # the shared one, or one without a strength, if there are no personal models
-    alone_penalty: float | None
 
 
 def panel_of(engine: Engine, size: int) -> Indexes | None:
@@ -82,8 +81,8 @@ class LinearSearch:
     def choose(self) -> LinearChoice:
         baseline = self._choose_penalty(self._usual)
         shared = self._choose_shared(baseline, replace(self._given, l2=baseline.objective.l2))
-        personal = self._choose_personal(shared, baseline) if self.clients > 1 else (shared, None)
-        return LinearChoice(baseline, shared, *personal)
+        is_open = self.clients > 1 and self.options.personalize is not False
+        return LinearChoice(baseline, shared, self._choose_personal(shared, baseline) if is_open else shared)
 
     def refit(self, chosen: LinearChoice) -> Fitted:
         return self._refit(chosen.shared.objective, chosen.baseline.objective, chosen.shared, chosen.baseline)
@@ -91,7 +90,7 @@ class LinearSearch:
     def finish(self, chosen: LinearChoice) -> Fitted:
         fitted = self.refit(chosen)
         name = self.engine.model.delivered(fitted.model).spec["name"]
-        self._finish_at_clients(fitted, chosen.personal, chosen.alone_penalty)
+        self._finish_at_clients(fitted, chosen.personal)
         fitted.candidates = [one.entry(name, one in (chosen.shared, chosen.personal)) for one in self.tried]
         if not choice.affordable(chosen.shared, chosen.baseline, self.options.max_drop):
             fitted.warnings.append(too_costly(self.options.max_drop))
@@ -165,15 +164,14 @@ class LinearSearch:
         self.tried += found
         return found
 
-    def _choose_personal(self, shared: Candidate, baseline: Candidate) -> tuple[Candidate, float]:
-        """The choice of personal models, and the penalty that serves clients best when they train alone."""
-        untrained, terms = self.engine.initial(), {} if self.options.personalize is False else PROXIMAL_TERMS
+    def _choose_personal(self, shared: Candidate, baseline: Candidate) -> Candidate:
         panel = panel_of(self.engine, PANEL)
-        requests = [Personalize(shared.model, terms[anchor], anchor=anchor, panel=panel) for anchor in terms]
+        requests = [
+            Personalize(shared.model, terms, anchor=anchor, panel=panel)
+            for anchor, terms in PROXIMAL_TERMS.items()
+        ]
         self.engine.progress.begin("Trying personal models")
-        by_itself = Personalize(untrained, ALONE_PENALTIES, whole=True, panel=panel)
-        alone, *replies = self.engine.ask([by_itself, *requests])
-        criteria = [Candidate(shared.objective, untrained, tally).criterion(EVEN) for tally in alone]
+        replies = self.engine.ask(requests)
         others = [
             replace(shared, tally=tally, strength=strength, anchor=request.anchor)
             for request, tallies in zip(requests, replies, strict=True)
@@ -181,10 +179,9 @@ class LinearSearch:
         ]
         sampled = shared.among(panel)
         chosen = choice.choose_personal(sampled, others, baseline.among(panel), self.options.max_drop)
-        if others:
-            self.reasons.append(explain_personal(chosen, sampled))
+        self.reasons.append(explain_personal(chosen, sampled))
         self.tried += others
-        return chosen, ALONE_PENALTIES[int(np.argmin(criteria))]
+        return chosen
 
     def _refit(
         self, ours: Objective, plain: Objective, shared: Candidate | None, baseline: Candidate | None
@@ -200,15 +197,14 @@ class LinearSearch:
         fitted.warnings += unused_options(self.options)
         return fitted
 
-    def _finish_at_clients(self, fitted: Fitted, chosen: Candidate, alone_penalty: float | None) -> None:
+    def _finish_at_clients(self, fitted: Fitted, chosen: Candidate) -> None:
         """Fit the personal models for good, and score what each client would get alone."""
-        if alone_penalty is None:
+        if self.clients == 1:
             return
-        start = self.engine.initial()
-        requests = [Personalize(start, (alone_penalty,), None, ALL_ROWS, "test", whole=True, detail=True)]
+        requests: list[Request] = [by_solver(self.engine)]
         if (strength := chosen.strength) and (anchor := chosen.anchor):
             requests.append(Personalize(fitted.model, (strength,), None, ALL_ROWS, keep=True, anchor=anchor))
             fitted.personalized = True
             fitted.settings = {"personal_pull": strength, "personal_anchor": anchor}
         self.engine.progress.begin("Fitting at each client")
-        fitted.alone = self.engine.ask(requests)[0][0]
+        fitted.alone = self.engine.ask(requests)[0]

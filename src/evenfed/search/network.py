@@ -13,12 +13,12 @@ from evenfed.engine.fitted import Fitted
 from evenfed.engine.loop import Engine
 from evenfed.exchange import ALL_ROWS, Evaluate, Part, Personalize
 from evenfed.learners.by_rule import RuleLearner, Schedule
-from evenfed.learners.early_stopping import stopping_criterion
 from evenfed.learners.lbfgs import Objective
 from evenfed.learners.optimisers import AdaptiveAdam
 from evenfed.metrics.tallies import Tally
 from evenfed.options import TrainOptions
 from evenfed.rules.tilted import AveragedTilted, Tilted
+from evenfed.search.alone import by_epochs
 from evenfed.search.choice import Candidate, affordable, cannot_choose, choose, choose_personal
 from evenfed.search.network_budget import plan_budget, run_sharing
 from evenfed.search.reasons import ONE_CLIENT, explain_personal, explain_shared, too_costly
@@ -26,7 +26,7 @@ from evenfed.search.warm_start import WarmStart
 
 RIVALS = ((1.0, "size"), (5.0, "size"), (0.0, "uniform"), (1.0, "uniform"))
 EPOCHS = (1, 2, 5, 10, 20, 50)  # of fine-tuning, and of training alone
-_FEWEST_PERSONAL_EPOCHS, _FEWEST_EPOCHS_ALONE = 5, 20
+_FEWEST_PERSONAL_EPOCHS, _USUAL_EPOCHS_ALONE = 5, 20
 _FEWEST_SETTLING_ROUNDS = 5
 
 
@@ -137,14 +137,11 @@ class NetworkSearch:
 
     def _train_alone(self) -> Tally | None:
         """What each client would get by itself, unless a fair try would cost more than the warm start did."""
-        epochs, untrained = self._affordable_epochs(1), self.engine.initial()
-        if epochs[-1] < _FEWEST_EPOCHS_ALONE:
+        epochs = self._affordable_epochs(1)
+        if epochs[-1] < _USUAL_EPOCHS_ALONE:
             return None
         self.engine.progress.begin("Training each client alone")
-        (tallies,) = self.engine.ask([Personalize(untrained, epochs, self.work, whole=True)])
-        best = epochs[int(np.argmin([stopping_criterion(tally) for tally in tallies]))]
-        final = Personalize(untrained, (best,), self.work, ALL_ROWS, "test", whole=True, detail=True)
-        return self.engine.ask([final])[0][0]
+        return self.engine.ask([by_epochs(self.engine, self.work, epochs, _USUAL_EPOCHS_ALONE)])[0]
 
     def _affordable_epochs(self, at_least: int) -> tuple[int, ...]:
         passes = max(self.warm.rounds_run * self.budget.passes_a_round, at_least)

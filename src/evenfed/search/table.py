@@ -1,6 +1,5 @@
 """auto for tables: trees alone, or the choice among a linear model, trees and blends of the two."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, cast
 
@@ -8,12 +7,13 @@ import numpy as np
 
 from evenfed.engine.fitted import Fitted
 from evenfed.engine.loop import Engine
-from evenfed.exchange import ALL_ROWS, Vector
+from evenfed.exchange import ALL_ROWS, Request
 from evenfed.exchange.boosting import LocalFit, PersonalizeTrees
 from evenfed.learners.lbfgs import Objective
 from evenfed.options import TrainOptions
 from evenfed.search import choice
-from evenfed.search.choice import EVEN, Candidate
+from evenfed.search.alone import by_solver
+from evenfed.search.choice import Candidate
 from evenfed.search.growth import MOST_ROUNDS, Sizes
 from evenfed.search.linear import LinearChoice, LinearSearch, unused_options
 from evenfed.search.reasons import ONE_CLIENT, explain_model, too_costly
@@ -35,18 +35,18 @@ def choose_model(engine: Engine, options: TrainOptions) -> Fitted:
     name, own = next(iter(engine.backend.task.losses)), linear.choose()
     trees = TreeSearch(engine, options, sizes, together=False)
     baseline, shared = cast(tuple[Candidate, Candidate], trees.boost())
-    personal, alone = trees.follow(shared, baseline), None
+    personal = trees.follow(shared, baseline)
     simplest, blends, chosen = _mix(trees, own, personal)
     if chosen is not simplest:  # trees pay, so the rest of their choices are worth the time
         shared, earlier = trees.choose_shared(), personal
-        personal, alone = trees.choose_personal(shared, baseline)
+        personal = trees.choose_personal(shared, baseline)
         if personal is not earlier:
             simplest, blends, chosen = _mix(trees, own, personal)
     if not (share := chosen.fit.share):
         fitted = linear.finish(own)
     else:
         fitted = _with_trees(linear.refit(own), trees, shared.objective, share)
-        _finish_at_clients(engine, fitted, chosen.fit, _best_alone(trees, shared, alone, own.alone_penalty))
+        _finish_at_clients(trees, fitted, chosen.fit)
         parts = [(shared, baseline), *[(own.shared, own.baseline)] * (share < 1)]
         if not all(choice.affordable(*part, options.max_drop) for part in parts):
             fitted.warnings.append(too_costly(options.max_drop))
@@ -82,32 +82,14 @@ def fit_trees(engine: Engine, options: TrainOptions) -> Fitted:
         trees.refit(trees.given, [linear])
         return _with_trees(replace(fitted, model=linear.model), trees, trees.given, 1.0)
     baseline, shared = found[0], trees.choose_shared()
-    personal, alone = trees.choose_personal(shared, baseline)
+    personal = trees.choose_personal(shared, baseline)
     fitted = _with_trees(replace(fitted, model=linear.model), trees, shared.objective, 1.0)
-    _finish_at_clients(engine, fitted, personal.fit, [alone.fit] if alone else [])
+    _finish_at_clients(trees, fitted, personal.fit)
     fitted.candidates = [one.entry("trees", one in (shared, personal)) for one in trees.tried]
     fitted.warnings += trees.warnings()
     if not choice.affordable(shared, baseline, options.max_drop):
         fitted.warnings.append(too_costly(options.max_drop))
     return fitted
-
-
-def fit_alone(engine: Engine, options: TrainOptions, penalty: float) -> Fitted | None:
-    """Each client's own trees, or their best mix with its linear model of this penalty, if either wins."""
-    sizes = Sizes(engine, options)
-    if choice.cannot_choose(engine.roster) or sizes.is_heavy:
-        return None
-    sizes.check()
-    trees = TreeSearch(engine, options, sizes, together=False)
-    untrained, alone = trees.alone()
-    if alone is None:
-        return None
-    (fit,) = [alone.fit] if options.model == "trees" else _best_alone(trees, untrained, alone, penalty)
-    if not fit.share:
-        return None
-    model = trees.model.join(engine.initial(), replace(trees.model.trees(untrained.model), share=fit.share))
-    engine.ask([PersonalizeTrees(model, (fit,), ALL_ROWS, keep=True)])
-    return Fitted(model, settings=fit.settings(), personalized=True)
 
 
 def _obstacle(engine: Engine, linear: LinearSearch, sizes: Sizes) -> str | None:
@@ -126,29 +108,13 @@ def _mix(
     """The linear model, its mixes with the trees, and the choice among them. Each has its personal models."""
     start = replace(of_trees.fit, proximal=own.personal.strength, anchor=own.personal.anchor or 1.0)
     fits = [replace(start, share=share) for share in (0.0, *SHARES)]
-    both = _with_linear(own.shared.model, of_trees.model)
-    simplest, *blends = _try(trees, both, fits, of_trees.objective)
-    return simplest, blends, choice.choose_blend(simplest, blends, trees.options.max_drop)
-
-
-def _best_alone(
-    trees: TreeSearch, shared: Candidate, alone: Candidate | None, penalty: float | None
-) -> list[LocalFit]:
-    """Clients that train alone get the same choice of a linear model, trees or a blend."""
-    if penalty is None or alone is None:
-        return [LocalFit(share=0.0, proximal=penalty)] * (penalty is not None)
-    fits = [replace(alone.fit, share=share, proximal=penalty) for share in (0.0, *SHARES)]
-    return [min(_try(trees, shared.model, fits, shared.objective), key=lambda one: one.criterion(EVEN)).fit]
-
-
-def _with_linear(linear: Vector, model: Vector) -> Vector:
-    return np.concatenate([linear, model[len(linear) :]])
-
-
-def _try(trees: TreeSearch, model: Vector, fits: Sequence[LocalFit], objective: Objective) -> list[Candidate]:
+    both = np.concatenate([own.shared.model, of_trees.model[len(own.shared.model) :]])
     trees.engine.progress.begin("Trying blends")
-    (tallies,) = trees.engine.ask([PersonalizeTrees(model, tuple(fits), panel=trees.panel)])
-    return [Candidate(objective, model, tally, fit=fit) for fit, tally in zip(fits, tallies, strict=True)]
+    (tallies,) = trees.engine.ask([PersonalizeTrees(both, tuple(fits), panel=trees.panel)])
+    simplest, *blends = (
+        Candidate(of_trees.objective, both, tally, fit=fit) for fit, tally in zip(fits, tallies, strict=True)
+    )
+    return simplest, blends, choice.choose_blend(simplest, blends, trees.options.max_drop)
 
 
 def _with_trees(linear: Fitted, trees: TreeSearch, objective: Objective, share: float) -> Fitted:
@@ -186,16 +152,15 @@ def _with_trees(linear: Fitted, trees: TreeSearch, objective: Objective, share: 
     )
 
 
-def _finish_at_clients(engine: Engine, fitted: Fitted, fit: LocalFit, alone: Sequence[LocalFit]) -> None:
+def _finish_at_clients(trees: TreeSearch, fitted: Fitted, fit: LocalFit) -> None:
     """Fit the personal models for good, and score what each client would get alone."""
-    untrained = _with_linear(engine.initial(), fitted.model)
-    requests = [PersonalizeTrees(untrained, (one,), ALL_ROWS, "test", detail=True) for one in alone]
+    if trees.clients == 1:
+        return
+    requests: list[Request] = [by_solver(trees.engine)]
     fit = fit if fit.share < 1 else replace(fit, proximal=None)
     if fit.is_personal:
         requests.append(PersonalizeTrees(fitted.model, (fit,), ALL_ROWS, keep=True))
         fitted.personalized = True
         fitted.settings |= fit.settings()
-    if requests:
-        engine.progress.begin("Fitting at each client")
-        replies = engine.ask(requests)
-        fitted.alone = replies[0][0] if alone else None
+    trees.engine.progress.begin("Fitting at each client")
+    fitted.alone = trees.engine.ask(requests)[0]

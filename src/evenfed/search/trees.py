@@ -11,7 +11,7 @@ from evenfed.engine.loop import Engine
 from evenfed.errors import counted
 from evenfed.exchange import ALL_ROWS, Evaluate, Indexes, Vector
 from evenfed.exchange.boosting import LocalFit, PersonalizeTrees
-from evenfed.exchange.forest import NODE_SIZE, OWN_NODES, Forest, Trees
+from evenfed.exchange.forest import NODE_SIZE, OWN_NODES, Trees
 from evenfed.learners.bin_edges import ROUNDS, BinEdges
 from evenfed.learners.boosting import Booster, Growth
 from evenfed.learners.lbfgs import Objective
@@ -101,30 +101,17 @@ class TreeSearch:
         """The choice among personal intercepts and leaves, which are quick to try."""
         return self._choose(shared, baseline, self._followers(shared))
 
-    def choose_personal(self, shared: Candidate, baseline: Candidate) -> tuple[Candidate, Candidate | None]:
-        """The choice of personal models, and the trees that serve clients best when they train alone."""
-        others, alone = self._followers(shared), None
+    def choose_personal(self, shared: Candidate, baseline: Candidate) -> Candidate:
+        """The choice of personal models, with clients' own trees among them."""
+        if not (others := self._followers(shared)):
+            return shared
         if self._clients_can_grow():
-            starts = [LocalFit(alone=True), *[self.follow(shared, baseline).fit] * bool(others)]
-            grown = self._explore(shared, [_path(start, "own_trees", OWN_TREES) for start in starts])
-            alone = min((one for one in grown if one.fit.alone), key=lambda one: one.criterion(EVEN))
-            others += grown * bool(others)
+            starts = LocalFit(alone=True), self.follow(shared, baseline).fit
+            others += self._explore(shared, [_path(start, "own_trees", OWN_TREES) for start in starts])
         chosen = self._choose(shared, baseline, others)
-        if others:
-            self.tried += others
-            self.reasons.append(explain_own(chosen, chosen if chosen is shared else shared.among(self.panel)))
-        return chosen, alone
-
-    def alone(self) -> tuple[Candidate, Candidate | None]:
-        """A model of no trees, and the trees that serve clients best when they train alone."""
-        model = self.model.join(
-            self.engine.initial(), Trees(1.0, self.growth.bins, Forest.empty(self.model.tree_width))
-        )
-        untrained = Candidate(Objective(), model, self.engine.ask([Evaluate(model)])[0])
-        paths = [_path(LocalFit(alone=True), "own_trees", OWN_TREES)] * self._clients_can_grow()
-        return untrained, min(
-            self._explore(untrained, paths), key=lambda one: one.criterion(EVEN), default=None
-        )
+        self.tried += others
+        self.reasons.append(explain_own(chosen, chosen if chosen is shared else shared.among(self.panel)))
+        return chosen
 
     def refit(self, objective: Objective, beside: Sequence[Learner] = ()) -> tuple[Refit, Refit]:
         """This objective's forest and the baseline's, on all rows that may be learned from."""

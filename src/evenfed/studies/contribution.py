@@ -115,5 +115,5 @@ def _joint_models(engine: Engine, options: TrainOptions) -> Fitted:
         raise TrainingError(fitted.failure)
     if fitted.alone is None:  # auto had too few validation rows to choose by
         work = replace(usual_work(engine, options), lr=fitted.lr or 1.0, part=ALL_ROWS)
-        fitted.alone = train_alone(engine, work, tuned=False)
+        fitted.alone = train_alone(engine, work)
     return fitted

@@ -6,6 +6,7 @@ from typing import Self
 
 import numpy as np
 
+from evenfed.backends.compiled.alone import SecondModel, lone_outputs
 from evenfed.backends.compiled.gradients import Weighting, smoothness_bound, sum_gradients
 from evenfed.backends.compiled.layout import Rows
 from evenfed.backends.compiled.model import LinearModel
@@ -18,7 +19,7 @@ from evenfed.backends.compiled.simd import LANES
 from evenfed.backends.compiled.workspace import KINDS, PIECE_OF_WORK, WorkerPool, Workspace, cut
 from evenfed.backends.local import LocalBackend, Outputs
 from evenfed.data.prepared import Prepared, rows_in
-from evenfed.exchange import ALL_ROWS, Indexes, Part, Personalize, ScoreModels, Vector
+from evenfed.exchange import ALL_ROWS, Indexes, Part, Personalize, ScoreModels, TrainAlone, Vector
 from evenfed.exchange.model import Personal
 from evenfed.exchange.training import Curvature, Gradient, Gradients, Reports, SecondMoments, Train, Work
 from evenfed.metrics.tallies import Tally
@@ -130,6 +131,10 @@ class CompiledBackend(LocalBackend):
             self.personal = personal
         return tallies
 
+    def outputs_alone(self, request: TrainAlone, second: SecondModel | None = None) -> Outputs:
+        """For the test rows."""
+        return lone_outputs(self, request, self._workers, self._row_cost, second)
+
     def part_outputs(self, model: Vector, part: Part, personal: Personal | None) -> Outputs:
         return self._span_outputs(model, self.spans[part], self.owners(personal), personal)
 
@@ -137,7 +142,7 @@ class CompiledBackend(LocalBackend):
         if self._kind is None:
             return super().row_losses(outputs, target)
         losses = np.empty(len(outputs))
-        fill_row_losses(self._kind, outputs, target.astype(np.float32), losses)
+        fill_row_losses(self._kind, outputs.astype(np.float32, copy=False), target.astype(np.float32), losses)
         return losses
 
     def _unfitted(

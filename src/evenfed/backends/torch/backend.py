@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from evenfed.backends.local import LocalBackend, Outputs
+from evenfed.backends.torch.alone import lone_outputs
 from evenfed.backends.torch.chain import find_chain
 from evenfed.backends.torch.checks import check_fit
 from evenfed.backends.torch.devices import CPU, isolated
@@ -21,7 +22,7 @@ from evenfed.backends.torch.stacked import StackedTrainer
 from evenfed.backends.torch.state import copy_with_module, to_numpy
 from evenfed.data.keys import mix
 from evenfed.data.prepared import Prepared
-from evenfed.exchange import LOSS_FLOOR, Indexes, Part, Personalize, Reports, Train, Vector, Work
+from evenfed.exchange import LOSS_FLOOR, Indexes, Part, Personalize, Reports, Train, TrainAlone, Vector, Work
 from evenfed.exchange.model import Personal
 from evenfed.metrics.tallies import Tally
 
@@ -71,7 +72,7 @@ class TorchBackend(LocalBackend):
             self._start_personal(clients[counts > 0], request.model)
 
         def train_group(trainer: Trainer, places: Indexes) -> None:
-            rows = self._rows(clients[places], work.part, request.round)
+            rows = self.rows_of(clients[places], work.part, request.round)
             models = shared.repeat(len(places), 1)
             if work.adapt:
                 support, rows = rows.shuffled(0).halves()
@@ -107,13 +108,21 @@ class TorchBackend(LocalBackend):
 
     def personalize(self, request: Personalize) -> list[Tally]:
         everyone = self.roster.everyone
-        fit, scored = self._rows(everyone, request.part, _FINE_TUNING), self._rows(everyone, request.score_on)
+        fit, scored = (
+            self.rows_of(everyone, request.part, _FINE_TUNING),
+            self.rows_of(everyone, request.score_on),
+        )
         if not request.whole:  # no epochs give the shared model's outputs, to pair each row with
             request = replace(request, strengths=(0, *request.strengths))
         outputs, personal = fine_tune(request, self.model, self.source, self.stacked, fit, scored)
         self.personal = personal or self.personal
         shared = None if request.whole else outputs.pop(0)
         return [self.score(one, request.score_on, against=shared, detail=request.detail) for one in outputs]
+
+    def outputs_alone(self, request: TrainAlone) -> Outputs:
+        """For the test rows."""
+        with self.running():
+            return lone_outputs(self, request, _FINE_TUNING)
 
     def part_outputs(self, model: Vector, part: Part, personal: Personal | None) -> Outputs:
         owners = None if personal is None else np.repeat(self.owners(personal), self.roster.rows(part))
@@ -123,17 +132,17 @@ class TorchBackend(LocalBackend):
     def row_losses(self, outputs: Outputs, target: np.ndarray) -> Vector:
         if not len(target):
             return np.zeros(0)
-        losses = self.model.loss.of_scores(self.state.to_device(outputs), self._as_targets(target))
+        losses = self.model.loss.of_scores(self.state.to_device(outputs), self.as_targets(target))
         return to_numpy(losses).astype(np.float64)
 
     def _targets(self, index: Indexes) -> Tensor:
-        return self._as_targets(self.data.target[index])
+        return self.as_targets(self.data.target[index])
 
-    def _as_targets(self, target: np.ndarray) -> Tensor:
+    def as_targets(self, target: np.ndarray) -> Tensor:
         dtype = self.state.dtype if target.dtype.kind == "f" else torch.int64
         return torch.from_numpy(target).to(dtype).to(self.model.device)
 
-    def _rows(self, clients: Indexes, part: Part, stream: int = 0) -> Rows:
+    def rows_of(self, clients: Indexes, part: Part, stream: int = 0) -> Rows:
         return Rows.of_spans(self.spans[part][clients], mix(self.keys[clients], stream))
 
     def _start_personal(self, clients: Indexes, model: Vector) -> None:
@@ -153,7 +162,7 @@ class TorchBackend(LocalBackend):
         assert self.personal is not None
         places = np.searchsorted(self.personal.clients, clients)
         models = self.state.to_device(self.personal.values[places])
-        rows = self._rows(clients, work.part, _PERSONAL + round)
+        rows = self.rows_of(clients, work.part, _PERSONAL + round)
         trainer.descend(models, shared, map(rows.shuffled, range(work.epochs)), work)
         trained = to_numpy(models)
         sound = np.isfinite(trained).all(axis=1)

@@ -7,15 +7,17 @@ from typing import Any
 
 import numpy as np
 
+from evenfed.backends.compiled.alone import SecondModel
 from evenfed.backends.compiled.backend import CompiledBackend
 from evenfed.backends.compiled.workspace import cut
 from evenfed.backends.local import Outputs
+from evenfed.backends.trees.alone import lone_trees
 from evenfed.backends.trees.binning import count_ranks, fill_bins
 from evenfed.backends.trees.boosters import Boosters, pieces
 from evenfed.backends.trees.model import TreesModel, linear_part
 from evenfed.backends.trees.personal import Tables, fit_tables
 from evenfed.data.prepared import Prepared, rows_in
-from evenfed.exchange import Indexes, Part, Request, Vector
+from evenfed.exchange import Indexes, Part, Request, TrainAlone, Vector
 from evenfed.exchange.aggregator import Aggregator
 from evenfed.exchange.boosting import CountCells, Counts, Grow, Histograms, LocalFit, PersonalizeTrees
 from evenfed.exchange.forest import Bins, Trees
@@ -109,6 +111,9 @@ class TreesBackend(CompiledBackend):
         if request.keep:
             self.personal = personal
         return tallies
+
+    def outputs_alone(self, request: TrainAlone, second: SecondModel | None = lone_trees) -> Outputs:
+        return super().outputs_alone(request, second)
 
     def part_outputs(self, model: Vector, part: Part, personal: Personal | None) -> Outputs:
         linear = super().part_outputs(model[: self.model.size], part, linear_part(personal))

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from evenfed.backends.alone.scaling import marks_of
 from evenfed.backends.compiled.model import LinearModel
 from evenfed.backends.trees import routing
 from evenfed.backends.trees.binning import Cells, cells_of, fill_bins
@@ -51,8 +52,7 @@ class TreesModel(LinearModel):
         count, schema = len(encoder.mean), encoder.schema
         named = (*schema.names(*NUMBER_ROLES), *schema.names("category"))
         self.columns = named if schema.kind == "table" else tuple(f"x{place}" for place in range(count))
-        self._marks = np.full(count, -1)
-        self._marks[list(encoder.flagged)] = count + np.arange(len(encoder.flagged))
+        self._marks = marks_of(encoder)
         gain = np.array(encoder.gain)
         scales = np.where(gain > 0, gain, np.inf)
         # Of the encoded numbers.

@@ -5,6 +5,7 @@ and the client's rows in it have the sums G and H, its own leaf is (λ v − ste
 value where it has few rows, and its own Newton step where it has many.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +17,7 @@ from evenfed.backends.splitting import Splitter, split_leaves, splitter
 from evenfed.backends.trees import histograms
 from evenfed.backends.trees.gradients import fill_terms
 from evenfed.backends.trees.routing import add_values, descend
+from evenfed.data.prepared import rows_in
 from evenfed.exchange import Indexes
 from evenfed.exchange.boosting import LocalFit
 from evenfed.exchange.forest import (
@@ -39,13 +41,25 @@ _NEWTON_STEPS = 8
 
 
 class OwnRows:
-    """Some clients' binned rows, contiguous by client, and their outputs so far. One thread works on them."""
+    """Some clients' binned rows, contiguous by client, and their outputs so far. One thread works on them.
+
+    A client's rows from its entry in `held_out` on get outputs from its own trees, but have no say in them.
+    """
 
     def __init__(
-        self, binned: Array, first: int, target: Array, counts: Indexes, loss: Loss, width: int
+        self,
+        binned: Array,
+        first: int,
+        target: Array,
+        counts: Indexes,
+        loss: Loss,
+        width: int,
+        held_out: Indexes | None = None,
     ) -> None:
         self._binned, self._first, self._target, self._loss = binned, first, target, loss
         self._bounds = np.concatenate([[0], np.cumsum(counts)])
+        stops = self._bounds[1:]
+        self._spans = np.column_stack([self._bounds[:-1], stops if held_out is None else held_out, stops])
         self._clients, self._width, self._counts = len(counts), width, counts
         self.margins = np.zeros((len(target), width), np.float32)
         self._terms = np.zeros((len(target), lanes_for(width)), np.float32)
@@ -53,8 +67,10 @@ class OwnRows:
 
     def start_alone(self) -> Tables:
         intercepts = np.zeros((self._clients, self._width), np.float32)
+        held_out = rows_in(self._spans[:, 1:])
         for _ in range(_NEWTON_STEPS):
             self._fill_terms(np.zeros(self._width, np.float32))
+            self._terms[held_out] = 0
             sums = np.add.reduceat(self._terms, self._bounds[:-1], dtype=np.float64)[:, 1:]
             intercepts -= np.clip(
                 sums[:, : self._width] / (sums[:, self._width : 2 * self._width] + OWN_L2), -1, 1
@@ -86,18 +102,29 @@ class OwnRows:
 
     def boost(self, bins: Bins, trees: int, seed: int) -> Tables:
         """Grow trees at each client, from its outputs so far."""
-        nodes = np.zeros((trees, self._clients, OWN_NODES, NODE_SIZE), np.uint16)
-        nodes[..., CHILD] = np.arange(OWN_NODES)
-        values, lanes = np.zeros((*nodes.shape[:3], self._width), np.float32), self._terms.shape[1]
-        how = splitter(bins.sizes, len(bins.edges), self._width, OWN_FEWEST_ROWS, OWN_L2)
-        cells = histograms.aligned_cells(int(bins.sizes.sum()) << (OWN_DEPTH - 1), lanes)
+        grow, everyone = self.grower(bins.sizes, len(bins.edges), seed), np.arange(self._clients)
+        nodes, values = zip(*(grow(tree, everyone) for tree in range(trees)), strict=True)
+        return {"nodes": np.stack(nodes, axis=1), "leaf_values": np.stack(values, axis=1)}
+
+    def grower(
+        self, sizes: Indexes, numbers: int, seed: int
+    ) -> Callable[[int, Indexes], tuple[Array, Array]]:
+        """What grows the tree of a given number at some clients, and returns their nodes and values."""
+        how, lanes = splitter(sizes, numbers, self._width, OWN_FEWEST_ROWS, OWN_L2), self._terms.shape[1]
+        cells = histograms.aligned_cells(int(sizes.sum()) << (OWN_DEPTH - 1), lanes)
         room = _Room(histograms.room(), cells, np.zeros((OWN_NODES, lanes)), np.zeros(OWN_NODES))
-        for tree in range(trees):
+
+        def grow(tree: int, clients: Indexes) -> tuple[Array, Array]:
+            nodes = np.zeros((len(clients), OWN_NODES, NODE_SIZE), np.uint16)
+            nodes[..., CHILD] = np.arange(OWN_NODES)
+            values = np.zeros((len(clients), OWN_NODES, self._width), np.float32)
             self._fill_terms(np.zeros(self._width, np.float32))
-            rows = self._binned, self._first, self._bounds, self._at, self._terms, self.margins
-            columns, salt = draws(len(bins.sizes), seed, tree, _MOST_OWN_COLUMNS)
-            _own_tree(*rows, how, salt, columns, OWN_STEP, room, nodes[tree], values[tree])
-        return {"nodes": nodes.swapaxes(0, 1), "leaf_values": values.swapaxes(0, 1)}
+            rows = self._binned, self._first, self._spans[clients], self._at, self._terms, self.margins
+            columns, salt = draws(len(sizes), seed, tree, _MOST_OWN_COLUMNS)
+            _own_tree(*rows, how, salt, columns, OWN_STEP, room, nodes, values)
+            return nodes, values
+
+        return grow
 
     def _fill_terms(self, intercept: Array) -> None:
         fill_terms(self._loss, intercept, self.margins, self._target, self._terms, self._losses)
@@ -149,7 +176,7 @@ def _own_leaves(
 def _own_tree(
     binned: Array,
     offset: int,
-    bounds: Array,
+    spans: Array,
     at: Array,
     terms: Array,
     margins: Array,
@@ -163,15 +190,15 @@ def _own_tree(
 ) -> None:
     """Grow a tree at each client, and add it to that client's outputs."""
     cells, totals, width = room.cells, room.totals, how.width
-    for client in range(len(bounds) - 1):
-        first, stop, tree, count = bounds[client], bounds[client + 1], nodes[client], np.int64(1)
-        reached, own = at[first:stop], terms[first:stop]
+    for client in range(len(spans)):
+        first, stop, tree, count = spans[client, 0], spans[client, 2], nodes[client], np.int64(1)
+        reached, learned, own = at[first:stop], at[first : spans[client, 1]], terms[first:stop]
         for row in range(len(reached)):
             reached[row] = 0
         for level in range(OWN_DEPTH):
             sizes, none = how.sizes, np.int64(-1)
             histograms.add_rows(
-                binned, offset + first, own, reached, tree[:count], none, columns, sizes, room.rows, cells
+                binned, offset + first, own, learned, tree[:count], none, columns, sizes, room.rows, cells
             )
             count = split_leaves(how, salt + level, cells, columns, tree, count, totals, room.gains)
             descend(binned, offset + first, tree, np.int64(1), reached)

@@ -21,7 +21,7 @@ from evenfed.options import TrainOptions
 from evenfed.pipeline.clients import local_clients
 from evenfed.search.choice import cannot_choose
 from evenfed.studies.compare.entries import ALONE, AUTO, POOLED, Entry
-from evenfed.studies.compare.references import fit_alone, fit_pooled
+from evenfed.studies.compare.references import fit_pooled, plan_alone
 from evenfed.studies.compare.rivals import fit_rival
 from evenfed.training.fit import fit
 
@@ -80,21 +80,25 @@ def _place(error: Exception) -> str:
 
 def _run(job: Job, backend: LocalBackend) -> Outcome:
     name, engine, started = job.entry.name, Engine(backend, job.options.seed), perf_counter()
-    fitted = _fit(job, engine, backend)
+    fitted, outputs = _alone(job, engine, backend) if name == ALONE else (_fit(job, engine, backend), None)
     seconds = perf_counter() - started
     if fitted.failure:
         raise TrainingError(fitted.failure)
-    (tally,) = engine.ask([Evaluate(fitted.model, "test", fitted.personalized, detail=True)], counted=False)
+    scoring = Evaluate(fitted.model, "test", fitted.personalized, detail=True)
+    tally = fitted.alone if name == ALONE and fitted.alone else engine.ask([scoring], counted=False)[0]
     if np.isinf(tally.scores).any() or not np.isfinite(tally.losses[tally.counts > 0]).any():
         raise TrainingError("The model's outputs are not finite. Pass a small --lr.")
     is_federated = name not in (ALONE, POOLED)
     chosen = {"lr": fitted.lr, "l2": fitted.l2, "q": fitted.q, "weighting": fitted.weighting}
     for unused in {ALONE: ("l2", "q", "weighting"), POOLED: ("q", "weighting")}.get(name, ()):
         del chosen[unused]
+    has_trees = backend.model.spec["name"] in ("auto", "trees")
     record = {
         "seed": job.options.seed,
         "status": DONE,
-        "model": backend.model.delivered(fitted.model).spec["name"],
+        "model": "blend"
+        if name == ALONE and has_trees
+        else backend.model.delivered(fitted.model).spec["name"],
         "test": fairness_metrics(tally),
         "test_loss": loss_metrics(tally),
         "rounds": engine.log.rounds if is_federated else None,
@@ -104,8 +108,21 @@ def _run(job: Job, backend: LocalBackend) -> Outcome:
     }
     may_be_personal = fitted.personalized or (name == AUTO and bool(job.options.personalize))
     personal = backend.personal if fitted.personalized else None
-    outputs = backend.part_outputs(fitted.model, "test", personal) if job.keeps_outputs else None
-    return Outcome(record, may_be_personal, fitted.warnings, outputs)
+    if outputs is None and job.keeps_outputs:
+        outputs = backend.part_outputs(fitted.model, "test", personal)
+    return Outcome(record, may_be_personal, fitted.warnings, outputs if job.keeps_outputs else None)
+
+
+def _alone(job: Job, engine: Engine, backend: Any) -> tuple[Fitted, Outputs]:
+    """Clients' own models take other inputs than the shared one, so only their outputs are kept."""
+    request = plan_alone(engine, job.options, 1 if cannot_choose(engine.roster) else job.trials)
+    with np.errstate(all="ignore"):
+        outputs = backend.outputs_alone(request)
+        tally = backend.score(outputs, "test", detail=True)
+    lr, settings = (
+        (request.work.lr, {"epochs": request.strengths[request.usual]}) if request.work else (None, {})
+    )
+    return Fitted(request.model, lr=lr, settings=settings, personalized=True, alone=tally), outputs
 
 
 def _fit(job: Job, engine: Engine, backend: LocalBackend) -> Fitted:
@@ -114,8 +131,6 @@ def _fit(job: Job, engine: Engine, backend: LocalBackend) -> Fitted:
     if entry.rule is not None:
         return fit_rival(engine, entry, options, trials)
     options = replace(options, set=job.tree_settings or None)
-    if entry.name == ALONE:
-        return fit_alone(engine, options, trials)
     if entry.name == POOLED:
         return fit_pooled(job.federation, backend.data.encoder, options)
     personalize = None if entry.name == AUTO and options.personalize else False

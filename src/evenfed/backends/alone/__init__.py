@@ -1,0 +1,1 @@
+"""What the back ends share when each client trains by itself."""
