@@ -19,8 +19,8 @@ from evenfed.packing import message
 class TrainAlone(Request):
     """Each client scales, tunes and fits a model by itself. The reply is a detailed `Tally` of test rows.
 
-    A strength is a penalty, in falling order, or with `work` a number of epochs, in rising order.
-    A back end that has trees tries them too.
+    A strength is a penalty over the loss's typical second derivative, in falling order, or with `work` a
+    number of epochs, in rising order. A back end that has trees tries them too.
     """
 
     model: Vector  # untrained

@@ -3,7 +3,7 @@
 from evenfed.engine.loop import Engine
 from evenfed.exchange import ALL_ROWS, Part, TrainAlone, Work
 
-PENALTIES, USUAL_PENALTY = (100.0, 10.0, 1.0, 0.1), 1.0
+PENALTIES, USUAL_PENALTY = (100.0, 10.0, 1.0, 0.1), 10.0  # times the loss's typical second derivative
 
 
 def by_solver(engine: Engine, part: Part = ALL_ROWS) -> TrainAlone:

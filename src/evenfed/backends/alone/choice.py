@@ -7,25 +7,23 @@ import numpy as np
 from evenfed.data.parts import TRAIN, VALIDATION
 from evenfed.exchange import Indexes, Vector
 
-FEWEST_VALIDATION_ROWS = 5
-_PRIOR_WIDTH = 1.5  # rungs
-_SHARP = 0.5
+_FEWEST_VALIDATION_ROWS = 5
 
 
 def can_choose(counts: Indexes) -> np.ndarray:
-    return (counts[:, VALIDATION] >= FEWEST_VALIDATION_ROWS) & (counts[:, TRAIN] > 0)
+    return (counts[:, VALIDATION] >= _FEWEST_VALIDATION_ROWS) & (counts[:, TRAIN] > 0)
 
 
-def choose_rung(losses: Sequence[Vector], counts: Indexes, usual: int) -> Indexes:
+def choose_rung(losses: Sequence[Vector], counts: Indexes, usual: int, width: float) -> Indexes:
     """Each client's place on a ladder of settings, from its mean validation loss at each.
 
-    The least loss of a few rows is mostly luck, so this is the posterior mean, with a prior around the
-    `usual` place. The likelihood is that of a Gaussian error of unknown size, loss^(−rows / 2).
+    The least loss of a few rows is mostly luck, so this is the posterior mean, under a normal prior of that
+    `width` around the `usual` place. The likelihood is of a Gaussian error of unknown size, loss^(−rows / 2).
     """
     rungs = np.arange(len(losses))
     with np.errstate(all="ignore"):
-        evidence = -counts[:, VALIDATION, None] * _SHARP * np.log(np.maximum(np.transpose(losses), 1e-12))
-        logs = np.where(np.isnan(evidence), -np.inf, evidence) - ((rungs - usual) / _PRIOR_WIDTH) ** 2 / 2
+        evidence = -counts[:, VALIDATION, None] / 2 * np.log(np.maximum(np.transpose(losses), 1e-12))
+        logs = np.where(np.isnan(evidence), -np.inf, evidence) - ((rungs - usual) / width) ** 2 / 2
         weights = np.exp(logs - logs.max(axis=1, keepdims=True))
         means = (weights * rungs).sum(axis=1) / weights.sum(axis=1)
     return np.where(can_choose(counts) & np.isfinite(means), np.rint(means), usual).astype(np.int64)

@@ -17,8 +17,10 @@ from evenfed.data.parts import TEST, VALIDATION
 from evenfed.data.prepared import Prepared, rows_in
 from evenfed.exchange import ALL_ROWS, Indexes, TrainAlone, Vector
 
-SHARES = np.linspace(0, 1, 5, dtype=np.float32)  # of a second model in a blend
-USUAL_B, USUAL_T, USE_B = 1, 1, True
+_SHARES = np.linspace(0, 1, 5, dtype=np.float32)  # of a second model in a blend
+_NONE, _HALF = 0, 2  # places among them
+_PENALTY_WIDTH, _SHARE_WIDTH = 0.7, 2.0  # of the priors, in rungs
+_FEWEST_ROWS_FOR_TWO = 20  # linear models
 
 # A tuned model: its outputs for the validation rows, and a refit that gives marked clients' for test rows.
 Tuned = tuple[Array, Callable[[Array], Array]]
@@ -85,11 +87,14 @@ class LoneClients:
         rows = self.rows
         if self._classes is not None and self.outputs == 1:
             return self._among_all_classes(np.zeros((rows.counts[:, TEST].sum(), 1), np.float32))
-        tuned = self._linear(self.numbers)
-        if USE_B and self._spreads.shape[1] > 1 and can_choose(rows.counts).any():
-            tuned = self._blend(tuned, self._linear(self._in_one_unit()), USUAL_B)
+        tuned, has_rows = (
+            self._linear(self.numbers),
+            rows.counts[:, :TEST].sum(axis=1) >= _FEWEST_ROWS_FOR_TWO,
+        )
+        if self._spreads.shape[1] > 1 and has_rows.any():
+            tuned = self._blend(tuned, self._linear(self._in_one_unit()), _HALF, has_rows)
         if second and (grown := second(self)):
-            tuned = self._blend(tuned, grown, USUAL_T)
+            tuned = self._blend(tuned, grown, _NONE, np.isfinite(self._losses(grown[0])))
         outputs = tuned[1](np.ones(len(rows.counts), bool))
         return rows.in_shared_units(outputs) if self._classes is None else self._among_all_classes(outputs)
 
@@ -117,7 +122,11 @@ class LoneClients:
         def solve(which: Array, penalty: float, bound: int) -> None:
             spans = np.ascontiguousarray(rows.bounds[:, [0, bound]] * which[:, None])  # others' are empty
             workspace.run(
-                solve_clients, Problem(np.arange(inputs), float(penalty), *room), origin, spans, models
+                solve_clients,
+                Problem(np.arange(inputs), penalty * loss.typical_hessian, *room),
+                origin,
+                spans,
+                models,
             )
 
         def score(part: int) -> Array:
@@ -132,27 +141,24 @@ class LoneClients:
                 solve(which & (rungs == rung), penalty, self.fitted)
             return score(TEST)
 
-        rungs, tried = np.full(len(clients), request.usual), []
-        if not (choosing := can_choose(rows.counts)).any():
-            return np.zeros(0), refit
+        choosing, tried = can_choose(rows.counts), []
         for penalty in request.strengths:
             solve(choosing, penalty, VALIDATION)
             tried.append(score(VALIDATION))
-        rungs = choose_rung([self._losses(one) for one in tried], rows.counts, request.usual)
+        losses = [self._losses(one) for one in tried]
+        rungs = choose_rung(losses, rows.counts, request.usual, _PENALTY_WIDTH)
         by_row = np.repeat(rungs, rows.counts[:, VALIDATION])
         return np.array(tried)[by_row, np.arange(len(by_row))], refit
 
-    def _blend(self, first: Tuned, second: Tuned, usual: int) -> Tuned:
-        """A client that did not try the second model has NaN for its outputs."""
+    def _blend(self, first: Tuned, second: Tuned, usual: int, open_to: Array) -> Tuned:
         counts = self.rows.counts
 
         def mixed(shares: Array, part: int, one: Array, other: Array) -> Array:
             by_row = np.repeat(shares, counts[:, part])[:, None]
             return np.where(by_row > 0, (1 - by_row) * one + by_row * other, one)
 
-        losses = [self._losses((1 - share) * first[0] + share * second[0]) for share in SHARES]
-        was_tried = can_choose(counts) & np.isfinite(losses[-1])
-        shares = SHARES[choose_rung(losses, counts, usual) * was_tried]
+        losses = [self._losses((1 - share) * first[0] + share * second[0]) for share in _SHARES]
+        shares = _SHARES[choose_rung(losses, counts, usual, _SHARE_WIDTH) * open_to]
 
         def refit(which: Array) -> Array:
             return mixed(shares, TEST, first[1](which & (shares < 1)), second[1](which & (shares > 0)))

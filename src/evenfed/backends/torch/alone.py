@@ -14,6 +14,8 @@ from evenfed.data.lazy import LazyRows, blocks
 from evenfed.data.parts import TEST, TRAIN, VALIDATION
 from evenfed.exchange import Part, Personalize, TrainAlone
 
+_PRIOR_WIDTH = 1.5  # rungs of epochs
+
 
 def lone_outputs(backend: Any, request: TrainAlone, stream: int) -> Array:
     """For the test rows of a `TorchBackend`."""
@@ -39,7 +41,7 @@ def lone_outputs(backend: Any, request: TrainAlone, stream: int) -> Array:
         )
         tried = trained(choosing, request.strengths, "train", "validation")
         losses = [runs(counts[:, VALIDATION]).means(backend.row_losses(one, target)) for one in tried]
-        rungs[choosing] = choose_rung(losses, counts, request.usual)
+        rungs[choosing] = choose_rung(losses, counts, request.usual, _PRIOR_WIDTH)
     outputs = model.no_scores(rows.counts[:, TEST].sum())
     for rung in np.unique(rungs).tolist():
         (found,) = trained(rungs == rung, (request.strengths[rung],), request.part, "test")

@@ -1,6 +1,7 @@
 """The trees of clients that train alone, on each one's own bins."""
 
 from collections.abc import Callable
+from itertools import pairwise
 
 import numpy as np
 
@@ -57,20 +58,18 @@ class _Group:
         self.places, self._clients, self._binned, self._numbers = places, clients, binned, numbers
         index, self._counts = rows_in(clients.rows.bounds[places, ::3]), clients.rows.counts[places]
         self._target, self._parts = clients.target[index], clients.rows.parts[index]
+        self._bounds, self._sizes = bounds_of(self._counts), binned.max(axis=1).astype(np.int64) + 1
+        self._margins = np.zeros((len(index), tree_width(clients.backend.loss, clients.outputs)), np.float32)
         self._trees = np.zeros(len(places), np.int64)
 
     def tune(self) -> Array:
         """Choose each client's number of trees, and give its validation rows' outputs."""
-        own, grow = self._start(VALIDATION)
         counts, target = self._counts[:, VALIDATION], self._target[self._parts == VALIDATION]
         growing, least = np.ones(len(counts), bool), np.full(len(counts), np.inf)
-        best = self._outputs(own, VALIDATION)
-        for done, stage in zip((0, *_STAGES), _STAGES, strict=False):
-            if not len(some := np.flatnonzero(growing)):
-                break
-            for tree in range(done, stage):
-                grow(tree, some)
-            found = self._outputs(own, VALIDATION)
+        best = self._outputs(VALIDATION)
+        for done, stage in pairwise((0, *_STAGES)):
+            self._boost(growing, range(done, stage), VALIDATION, VALIDATION)
+            found = self._outputs(VALIDATION)
             losses = runs(counts).means(self._clients.backend.row_losses(found, target))
             growing &= losses < least
             least[growing], self._trees[growing] = losses[growing], stage
@@ -78,21 +77,29 @@ class _Group:
         return best
 
     def refit(self, which: Array) -> Array:
-        own, grow = self._start(self._clients.fitted)
-        trees = self._trees * which[self.places]
-        for tree in range(trees.max()):
-            grow(tree, np.flatnonzero(trees > tree))
-        return self._outputs(own, TEST)
+        for done, stage in pairwise((0, *_STAGES)):
+            self._boost(
+                which[self.places] & (self._trees >= stage), range(done, stage), self._clients.fitted, TEST
+            )
+        return self._outputs(TEST)
 
-    def _start(self, bound: int) -> tuple[OwnRows, Callable[[int, Indexes], object]]:
-        backend, held_out = self._clients.backend, bounds_of(self._counts)[:, bound]
-        width = tree_width(backend.loss, self._clients.outputs)
-        own = OwnRows(self._binned, 0, self._target, self._counts.sum(axis=1), backend.loss, width, held_out)
-        own.start_alone()
-        return own, own.grower(self._binned.max(axis=1).astype(np.int64) + 1, self._numbers, backend.seed)
+    def _boost(self, which: Array, trees: range, bound: int, last: int) -> None:
+        """Learn from the parts before `bound`, and give outputs to those up to the `last`."""
+        if not which.any():
+            return
+        backend, bounds, width = self._clients.backend, self._bounds[which], self._margins.shape[1]
+        index, counts = rows_in(bounds[:, [0, last + 1]]), bounds[:, last + 1] - bounds[:, 0]
+        binned, held_out = self._binned.take(index, axis=1), bounds[:, last + 1] - bounds[:, bound]
+        own = OwnRows(binned, 0, self._target[index], counts, backend.loss, width, held_out)
+        if trees.start:
+            own.margins[:] = self._margins[index]
+        else:
+            own.start_alone()
+        own.boost(self._sizes, self._numbers, trees, backend.seed)
+        self._margins[index] = own.margins
 
-    def _outputs(self, own: OwnRows, part: int) -> Array:
-        margins = own.margins[self._parts == part]
+    def _outputs(self, part: int) -> Array:
+        margins = self._margins[self._parts == part]
         return margins if margins.shape[1] == self._clients.outputs else np.hstack([-margins, margins]) / 2
 
 

@@ -5,7 +5,6 @@ and the client's rows in it have the sums G and H, its own leaf is (λ v − ste
 value where it has few rows, and its own Newton step where it has many.
 """
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -43,7 +42,7 @@ _NEWTON_STEPS = 8
 class OwnRows:
     """Some clients' binned rows, contiguous by client, and their outputs so far. One thread works on them.
 
-    A client's rows from its entry in `held_out` on get outputs from its own trees, but have no say in them.
+    A client's last `held_out` rows get outputs from its own trees, but have no say in them.
     """
 
     def __init__(
@@ -54,12 +53,11 @@ class OwnRows:
         counts: Indexes,
         loss: Loss,
         width: int,
-        held_out: Indexes | None = None,
+        held_out: Indexes | int = 0,
     ) -> None:
         self._binned, self._first, self._target, self._loss = binned, first, target, loss
         self._bounds = np.concatenate([[0], np.cumsum(counts)])
-        stops = self._bounds[1:]
-        self._spans = np.column_stack([self._bounds[:-1], stops if held_out is None else held_out, stops])
+        self._spans = np.column_stack([self._bounds[:-1], self._bounds[1:] - held_out, self._bounds[1:]])
         self._clients, self._width, self._counts = len(counts), width, counts
         self.margins = np.zeros((len(target), width), np.float32)
         self._terms = np.zeros((len(target), lanes_for(width)), np.float32)
@@ -100,31 +98,20 @@ class OwnRows:
             {} if leaf_l2 is None else {"leaves": np.concatenate(leaves, axis=1)}
         )
 
-    def boost(self, bins: Bins, trees: int, seed: int) -> Tables:
+    def boost(self, sizes: Indexes, numbers: int, trees: range, seed: int) -> Tables:
         """Grow trees at each client, from its outputs so far."""
-        grow, everyone = self.grower(bins.sizes, len(bins.edges), seed), np.arange(self._clients)
-        nodes, values = zip(*(grow(tree, everyone) for tree in range(trees)), strict=True)
-        return {"nodes": np.stack(nodes, axis=1), "leaf_values": np.stack(values, axis=1)}
-
-    def grower(
-        self, sizes: Indexes, numbers: int, seed: int
-    ) -> Callable[[int, Indexes], tuple[Array, Array]]:
-        """What grows the tree of a given number at some clients, and returns their nodes and values."""
-        how, lanes = splitter(sizes, numbers, self._width, OWN_FEWEST_ROWS, OWN_L2), self._terms.shape[1]
+        nodes = np.zeros((len(trees), self._clients, OWN_NODES, NODE_SIZE), np.uint16)
+        nodes[..., CHILD] = np.arange(OWN_NODES)
+        values, lanes = np.zeros((*nodes.shape[:3], self._width), np.float32), self._terms.shape[1]
+        how = splitter(sizes, numbers, self._width, OWN_FEWEST_ROWS, OWN_L2)
         cells = histograms.aligned_cells(int(sizes.sum()) << (OWN_DEPTH - 1), lanes)
         room = _Room(histograms.room(), cells, np.zeros((OWN_NODES, lanes)), np.zeros(OWN_NODES))
-
-        def grow(tree: int, clients: Indexes) -> tuple[Array, Array]:
-            nodes = np.zeros((len(clients), OWN_NODES, NODE_SIZE), np.uint16)
-            nodes[..., CHILD] = np.arange(OWN_NODES)
-            values = np.zeros((len(clients), OWN_NODES, self._width), np.float32)
+        for place, tree in enumerate(trees):
             self._fill_terms(np.zeros(self._width, np.float32))
-            rows = self._binned, self._first, self._spans[clients], self._at, self._terms, self.margins
+            rows = self._binned, self._first, self._spans, self._at, self._terms, self.margins
             columns, salt = draws(len(sizes), seed, tree, _MOST_OWN_COLUMNS)
-            _own_tree(*rows, how, salt, columns, OWN_STEP, room, nodes, values)
-            return nodes, values
-
-        return grow
+            _own_tree(*rows, how, salt, columns, OWN_STEP, room, nodes[place], values[place])
+        return {"nodes": nodes.swapaxes(0, 1), "leaf_values": values.swapaxes(0, 1)}
 
     def _fill_terms(self, intercept: Array) -> None:
         fill_terms(self._loss, intercept, self.margins, self._target, self._terms, self._losses)
@@ -228,7 +215,9 @@ def fit_tables(
         span = slice(int(edges[piece.start]), int(edges[piece.stop]))
         rows = OwnRows(binned, span.start, target[span], counts[piece], loss, len(forest.intercept))
         tables = rows.start_alone() if fit.alone else rows.follow(forest, fit.intercept_l2, fit.leaf_l2)
-        return tables | (rows.boost(bins, fit.own_trees, seed) if fit.own_trees else {})
+        return tables | (
+            rows.boost(bins.sizes, len(bins.edges), range(fit.own_trees), seed) if fit.own_trees else {}
+        )
 
     # Each piece goes through every tree in Python, so it must be far heavier than one call of a kernel.
     parts = pool.map(job, cut(counts * 50 + bool(fit.own_trees) * 10 * bins.sizes.sum()))
