@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from evenfed.data.parts import TEST, TRAIN, VALIDATION
+from evenfed.data.parts import TEST, TRAIN
 from evenfed.data.prepared import Prepared, rows_in
-from evenfed.exchange import Indexes, Vector
+from evenfed.exchange import Indexes
 from evenfed.metrics.scoring import Rows
 from evenfed.tasks.regression import Regression
 
@@ -26,10 +26,6 @@ class LoneRows:
         if isinstance(task := data.encoder.task, Regression):
             self._scale_target(task)
         self.target[self.parts == TEST] = 0
-
-    def mean_losses(self, losses: Vector) -> Vector:
-        """Each client's, from those of the validation rows."""
-        return runs(self.counts[:, VALIDATION]).means(losses)
 
     def in_shared_units(self, outputs: Array) -> Array:
         """The test rows' outputs as the task decodes them, in float64 so that it loses no digits."""

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from evenfed.backends.alone.choice import can_choose, choose_rung
-from evenfed.backends.alone.rows import Array, LoneRows
+from evenfed.backends.alone.rows import Array, LoneRows, runs
 from evenfed.backends.alone.scaling import own_numbers
 from evenfed.backends.compiled.layout import Rows
 from evenfed.backends.compiled.personal_solver import HISTORY, VECTORS, Problem, solve_clients
@@ -79,6 +79,7 @@ class LoneClients:
             np.put_along_axis(places, classes, np.arange(self.outputs), axis=1)
             self.target = places[rows.owners, rows.target]
         self.fitted = VALIDATION if request.part == "train" else TEST  # the bound of the final fit's rows
+        self.choosing = can_choose(rows.counts, classes is not None)
         self._validation_target = self.target[rows.parts == VALIDATION]
         (self.numbers, self._spreads), self.codes = own_numbers(rows), rows.codes()
 
@@ -99,8 +100,9 @@ class LoneClients:
         return rows.in_shared_units(outputs) if self._classes is None else self._among_all_classes(outputs)
 
     def _losses(self, outputs: Array) -> Vector:
-        """Each client's mean over its validation rows."""
-        return self.rows.mean_losses(self.backend.row_losses(outputs, self._validation_target))
+        """Each client's mean over its validation rows, if it has enough."""
+        losses = self.backend.row_losses(outputs, self._validation_target)
+        return np.where(self.choosing, runs(self.rows.counts[:, VALIDATION]).means(losses), np.nan)
 
     def _in_one_unit(self) -> Array:
         """Where columns share a unit, as pixels do, standardising each would magnify those that are noise."""
@@ -141,9 +143,9 @@ class LoneClients:
                 solve(which & (rungs == rung), penalty, self.fitted)
             return score(TEST)
 
-        choosing, tried = can_choose(rows.counts), []
+        tried = []
         for penalty in request.strengths:
-            solve(choosing, penalty, VALIDATION)
+            solve(self.choosing, penalty, VALIDATION)
             tried.append(score(VALIDATION))
         losses = [self._losses(one) for one in tried]
         rungs = choose_rung(losses, rows.counts, request.usual, _PENALTY_WIDTH)

@@ -34,7 +34,7 @@ def lone_outputs(backend: Any, request: TrainAlone, stream: int) -> Array:
         return fine_tune(tuning, model, source, stacked, fit, scored)[0]
 
     rungs = np.full(len(rows.counts), request.usual)
-    if (choosing := can_choose(rows.counts)).any():
+    if (choosing := can_choose(rows.counts, bool(backend.classes))).any():
         counts, target = (
             rows.counts[choosing],
             rows.target[(rows.parts == VALIDATION) & choosing[rows.owners]],

@@ -5,7 +5,6 @@ from itertools import pairwise
 
 import numpy as np
 
-from evenfed.backends.alone.choice import can_choose
 from evenfed.backends.alone.rows import MOST_LEVELS, Array, bounds_of, runs
 from evenfed.backends.alone.scaling import marks_of
 from evenfed.backends.compiled.alone import LoneClients, Tuned
@@ -16,14 +15,14 @@ from evenfed.data.prepared import rows_in
 from evenfed.exchange import Indexes
 
 _STAGES = (5, 10, 20, 40, 70, 100)  # trees; a client stops at the first that gains nothing
-_BINS = 32
-_FEWEST_ROWS = 15
+_MOST_BINS, _ROWS_A_BIN = 32, 3
+_FEWEST_ROWS = 40  # for training; with fewer, trees seldom beat a line
 
 
 def lone_trees(clients: LoneClients) -> Tuned | None:
     """Boost at each client that has the rows for it. The others' outputs are NaN."""
     rows = clients.rows
-    able = np.flatnonzero(can_choose(rows.counts) & (rows.counts[:, TRAIN] >= _FEWEST_ROWS))
+    able = np.flatnonzero(clients.choosing & (rows.counts[:, TRAIN] >= _FEWEST_ROWS))
     if not len(able):
         return None
     bounds, numbers = bounds_of(rows.counts[able]), len(rows.data.encoder.mean)
@@ -109,11 +108,12 @@ def _own_bins(clients: LoneClients, which: Indexes) -> Array:
     index, counts = rows_in(rows.bounds[which, ::3]), rows.counts[which]
     owners, trains = np.repeat(np.arange(len(which)), counts.sum(axis=1)), rows.parts[index] == TRAIN
     sizes, firsts = counts[owners, TRAIN], (np.cumsum(counts[:, TRAIN]) - counts[:, TRAIN])[owners]
+    bins = np.minimum(sizes // _ROWS_A_BIN, _MOST_BINS)
     binned = np.empty((len(index), len(marks) + clients.codes.shape[1]), np.uint8)
     for column, mark in enumerate(marks):
         keys = (owners << 36) + (clients.numbers[index, column] * 2**20).astype(np.int64)  # by client first
         ranks = np.searchsorted(np.sort(keys[trains]), keys) - firsts
-        binned[:, column] = 1 - (-ranks * _BINS // sizes)
+        binned[:, column] = 1 - (-ranks * bins // sizes)
         if mark >= 0:
             binned[clients.numbers[index, mark] != 0, column] = 0
     codes = clients.codes[index]
