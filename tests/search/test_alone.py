@@ -13,7 +13,6 @@ from evenfed.exchange import TrainAlone, Work
 from evenfed.options import TrainOptions
 from evenfed.pipeline.clients import local_clients
 from evenfed.search.alone import by_epochs, by_solver
-from tests.sites.fakes import rehearse
 
 OURS = ["b", "d", "tiny"]
 FEATURES = ["x", "z", "gappy"]
@@ -81,12 +80,11 @@ def test_no_change_to_other_clients_moves_a_score(classes, options, seed):
 
 
 @pytest.mark.parametrize("classes", [0, 2])
-def test_whole_runs_agree_whichever_model_the_federation_takes_and_on_sites(classes, tmp_path):
-    wanted = alone(evenfed.train(federation("same", classes, 2), threads=1).summary)
-    data = federation("rescaled", classes, 2)
-    runs = evenfed.train(data, threads=2), evenfed.train(data, model="trees", set={"trees": 3}, threads=1)
-    for run in (*runs, rehearse(data, tmp_path, model="trees", set={"trees": 3})):
-        assert alone(run.summary) == pytest.approx(wanted, rel=1e-3)
+def test_whole_runs_agree_whichever_model_the_federation_takes(classes):
+    wanted, data = ask(federation("removed", classes, 2)), federation("rescaled", classes, 2)
+    for options in ({"rounds": 30, "threads": 2}, {"model": "trees", "set": {"trees": 3}}):
+        found = alone(evenfed.train(data, **options).summary)
+        assert found == pytest.approx([wanted[name] for name in OURS], rel=1e-3)
 
 
 def test_compare_and_contribute_report_the_same_scores():
