@@ -19,7 +19,7 @@ from evenfed.exchange import ALL_ROWS, Indexes, TrainAlone, Vector
 
 _SHARES = np.linspace(0, 1, 5, dtype=np.float32)  # of a second model in a blend
 _NONE, _HALF = 0, 2  # places among them
-_PENALTY_WIDTH, _SHARE_WIDTH = 1.0, 2.0  # of the priors, in rungs
+_PENALTY_WIDTH, _SHARE_WIDTH = 1.0, 3.0  # of the priors, in rungs
 _FEWEST_ROWS_FOR_TWO = 20  # linear models
 
 # A tuned model: its outputs for the validation rows, and a refit that gives marked clients' for test rows.

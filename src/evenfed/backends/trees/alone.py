@@ -16,7 +16,7 @@ from evenfed.exchange import Indexes
 
 _STAGES = (5, 10, 20, 40, 70, 100)  # trees; a client stops at the first that gains nothing
 _MOST_BINS, _ROWS_A_BIN = 32, 3
-_FEWEST_ROWS = 40  # for training; with fewer, trees seldom beat a line
+_FEWEST_ROWS = 30  # for training; with fewer, trees seldom beat a line
 
 
 def lone_trees(clients: LoneClients) -> Tuned | None:
