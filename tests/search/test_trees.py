@@ -319,9 +319,7 @@ def test_only_clients_with_enough_rows_can_show_that_trees_hurt_the_worst(rows, 
     trees = candidate(np.where(np.arange(200) % 20 == 1, 3.0, 0.1), 1.0)
     chosen = choose_blend(linear, [trees], 1.0)
     assert chosen.fit.share == share
-    assert ("but hurt the worst served" in explain_model("logistic", chosen, linear, [trees], 9)) == (
-        not share
-    )
+    assert ("but hurt the worst served" in explain_model("logistic", chosen, linear, [trees], 9)) == (not share)
 
 
 def test_histograms_past_the_limit_are_refused_before_any_work():
