@@ -56,7 +56,7 @@ def finish_run(
     scores = score(clients, engine, fitted, event_of(clients, evaluation or EvaluationOptions()))
     model = backend.model.delivered(fitted.model)
     facts: RunSummary = {
-        "format": format_for(model.spec),
+        "format": format_for(model.spec, clients.encoder),
         "algorithm": algorithm,
         "q": fitted.q,
         "metric": backend.metric,

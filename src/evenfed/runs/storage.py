@@ -22,7 +22,7 @@ from evenfed.exchange.model import Personal
 from evenfed.runs import ties
 from evenfed.summary import RunSummary
 
-FORMAT, NEWEST_FORMAT = 1, 2  # the second adds trees
+FORMAT, NEWEST_FORMAT = 1, 2  # the second adds trees, and bounds for wild cells
 FILES = ("run.json", "model.safetensors", "clients.csv", "history.csv", "report.html")
 SUMMARY, MODEL, CLIENTS, HISTORY, PAGE = FILES
 CHECKPOINT = "checkpoint"
@@ -53,9 +53,9 @@ class StoredModel:
     personal: Personal | None
 
 
-def format_for(spec: Mapping[str, Any]) -> int:
+def format_for(spec: Mapping[str, Any], encoder: Encoder) -> int:
     """The oldest that holds the model, so that older releases open all that they can."""
-    return NEWEST_FORMAT if "family" in spec else FORMAT
+    return NEWEST_FORMAT if "family" in spec or encoder.bounds else FORMAT
 
 
 def summary_text(summary: Mapping[str, Any]) -> str:
@@ -86,7 +86,7 @@ def model_bytes(model: StoredModel, summary: Mapping[str, Any], history: str | N
         for name, part in (parts.pop("tables") | parts).items():
             tensors[_PERSONAL + name] = np.ascontiguousarray(part)
     header = {
-        "format": format_for(model.spec),
+        "format": format_for(model.spec, model.encoder),
         "model": model.spec,
         "encoder": json.loads(model.encoder.to_json()),
         "clients": _clients_checksum(summary),

@@ -16,6 +16,7 @@ from evenfed.backends.splitting import Splitter, split_leaves, splitter
 from evenfed.backends.trees import histograms
 from evenfed.backends.trees.gradients import fill_terms
 from evenfed.backends.trees.routing import add_values, descend
+from evenfed.data.prepared import rows_in
 from evenfed.exchange import Indexes
 from evenfed.exchange.boosting import LocalFit
 from evenfed.exchange.forest import (
@@ -39,13 +40,24 @@ _NEWTON_STEPS = 8
 
 
 class OwnRows:
-    """Some clients' binned rows, contiguous by client, and their outputs so far. One thread works on them."""
+    """Some clients' binned rows, contiguous by client, and their outputs so far. One thread works on them.
+
+    A client's last `held_out` rows get outputs from its own trees, but have no say in them.
+    """
 
     def __init__(
-        self, binned: Array, first: int, target: Array, counts: Indexes, loss: Loss, width: int
+        self,
+        binned: Array,
+        first: int,
+        target: Array,
+        counts: Indexes,
+        loss: Loss,
+        width: int,
+        held_out: Indexes | int = 0,
     ) -> None:
         self._binned, self._first, self._target, self._loss = binned, first, target, loss
         self._bounds = np.concatenate([[0], np.cumsum(counts)])
+        self._spans = np.column_stack([self._bounds[:-1], self._bounds[1:] - held_out, self._bounds[1:]])
         self._clients, self._width, self._counts = len(counts), width, counts
         self.margins = np.zeros((len(target), width), np.float32)
         self._terms = np.zeros((len(target), lanes_for(width)), np.float32)
@@ -53,8 +65,10 @@ class OwnRows:
 
     def start_alone(self) -> Tables:
         intercepts = np.zeros((self._clients, self._width), np.float32)
+        held_out = rows_in(self._spans[:, 1:])
         for _ in range(_NEWTON_STEPS):
             self._fill_terms(np.zeros(self._width, np.float32))
+            self._terms[held_out] = 0
             sums = np.add.reduceat(self._terms, self._bounds[:-1], dtype=np.float64)[:, 1:]
             intercepts -= np.clip(
                 sums[:, : self._width] / (sums[:, self._width : 2 * self._width] + OWN_L2), -1, 1
@@ -84,19 +98,19 @@ class OwnRows:
             {} if leaf_l2 is None else {"leaves": np.concatenate(leaves, axis=1)}
         )
 
-    def boost(self, bins: Bins, trees: int, seed: int) -> Tables:
+    def boost(self, sizes: Indexes, numbers: int, trees: range, seed: int) -> Tables:
         """Grow trees at each client, from its outputs so far."""
-        nodes = np.zeros((trees, self._clients, OWN_NODES, NODE_SIZE), np.uint16)
+        nodes = np.zeros((len(trees), self._clients, OWN_NODES, NODE_SIZE), np.uint16)
         nodes[..., CHILD] = np.arange(OWN_NODES)
         values, lanes = np.zeros((*nodes.shape[:3], self._width), np.float32), self._terms.shape[1]
-        how = splitter(bins.sizes, len(bins.edges), self._width, OWN_FEWEST_ROWS, OWN_L2)
-        cells = histograms.aligned_cells(int(bins.sizes.sum()) << (OWN_DEPTH - 1), lanes)
+        how = splitter(sizes, numbers, self._width, OWN_FEWEST_ROWS, OWN_L2)
+        cells = histograms.aligned_cells(int(sizes.sum()) << (OWN_DEPTH - 1), lanes)
         room = _Room(histograms.room(), cells, np.zeros((OWN_NODES, lanes)), np.zeros(OWN_NODES))
-        for tree in range(trees):
+        for place, tree in enumerate(trees):
             self._fill_terms(np.zeros(self._width, np.float32))
-            rows = self._binned, self._first, self._bounds, self._at, self._terms, self.margins
-            columns, salt = draws(len(bins.sizes), seed, tree, _MOST_OWN_COLUMNS)
-            _own_tree(*rows, how, salt, columns, OWN_STEP, room, nodes[tree], values[tree])
+            rows = self._binned, self._first, self._spans, self._at, self._terms, self.margins
+            columns, salt = draws(len(sizes), seed, tree, _MOST_OWN_COLUMNS)
+            _own_tree(*rows, how, salt, columns, OWN_STEP, room, nodes[place], values[place])
         return {"nodes": nodes.swapaxes(0, 1), "leaf_values": values.swapaxes(0, 1)}
 
     def _fill_terms(self, intercept: Array) -> None:
@@ -149,7 +163,7 @@ def _own_leaves(
 def _own_tree(
     binned: Array,
     offset: int,
-    bounds: Array,
+    spans: Array,
     at: Array,
     terms: Array,
     margins: Array,
@@ -163,15 +177,15 @@ def _own_tree(
 ) -> None:
     """Grow a tree at each client, and add it to that client's outputs."""
     cells, totals, width = room.cells, room.totals, how.width
-    for client in range(len(bounds) - 1):
-        first, stop, tree, count = bounds[client], bounds[client + 1], nodes[client], np.int64(1)
-        reached, own = at[first:stop], terms[first:stop]
+    for client in range(len(spans)):
+        first, stop, tree, count = spans[client, 0], spans[client, 2], nodes[client], np.int64(1)
+        reached, learned, own = at[first:stop], at[first : spans[client, 1]], terms[first:stop]
         for row in range(len(reached)):
             reached[row] = 0
         for level in range(OWN_DEPTH):
             sizes, none = how.sizes, np.int64(-1)
             histograms.add_rows(
-                binned, offset + first, own, reached, tree[:count], none, columns, sizes, room.rows, cells
+                binned, offset + first, own, learned, tree[:count], none, columns, sizes, room.rows, cells
             )
             count = split_leaves(how, salt + level, cells, columns, tree, count, totals, room.gains)
             descend(binned, offset + first, tree, np.int64(1), reached)
@@ -201,7 +215,9 @@ def fit_tables(
         span = slice(int(edges[piece.start]), int(edges[piece.stop]))
         rows = OwnRows(binned, span.start, target[span], counts[piece], loss, len(forest.intercept))
         tables = rows.start_alone() if fit.alone else rows.follow(forest, fit.intercept_l2, fit.leaf_l2)
-        return tables | (rows.boost(bins, fit.own_trees, seed) if fit.own_trees else {})
+        return tables | (
+            rows.boost(bins.sizes, len(bins.edges), range(fit.own_trees), seed) if fit.own_trees else {}
+        )
 
     # Each piece goes through every tree in Python, so it must be far heavier than one call of a kernel.
     parts = pool.map(job, cut(counts * 50 + bool(fit.own_trees) * 10 * bins.sizes.sum()))
