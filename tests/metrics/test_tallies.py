@@ -34,7 +34,7 @@ def some(said, start, stop):
 
 def reference(metric, truth, said):
     held = np.unique(truth)
-    if len(held) < (2 if metric == "auc" else 1):
+    if len(held) < (2 if metric in ("auc", "balanced-accuracy") else 1):
         return np.nan
     return {
         "accuracy": lambda: 100 * np.mean(truth == said.values),
@@ -114,7 +114,11 @@ def test_variances_are_unbiased_at_six_rows(metric):
 def test_a_damaged_reply_is_not_sound():
     truth, said = made_up(2)
     good = tally("auc", truth, said, [0, 150], classes=2, detail=True)
+    strata = good.detail.strata
+    broken = [None, replace(strata, kinds=strata.kinds + 1), replace(strata, sums=strata.sums[:1])]
+    broken += [replace(strata, sums=strata.sums * [1, 1, 1, 1, 99]), replace(strata, sums=0 * strata.sums)]
     damaged = [
+        *(replace(good, detail=replace(good.detail, strata=one)) for one in broken),
         replace(good, scores=np.array([101.0])),
         replace(good, counts=np.array([-1])),
         replace(good, counts=np.array([0])),

@@ -139,5 +139,5 @@ def _check_tally(reply: Any, setup: Setup, rows: int, detail: bool, paired: bool
         (reply.classes, reply.detail is not None) != (setup.classes, detail)
     ):
         raise InvalidReply("sent impossible scores")
-    may_lack_score = METRICS[setup.metric].ranks  # as a site with one class does
+    may_lack_score = METRICS[setup.metric].needs_two_classes
     return not rows or bool(np.isfinite([*reply.losses, 0.0 if may_lack_score else reply.scores[0]]).all())

@@ -18,7 +18,8 @@ class Metric:
     label: str
     score: Scorer
     percent: bool = False
-    ranks: bool = False  # it needs probabilities, and rows of two classes
+    ranks: bool = False  # it needs probabilities
+    needs_two_classes: bool = False  # so a client with rows may have no score
 
     @property
     def sign(self) -> int:
@@ -32,8 +33,8 @@ def mean_of(each: Callable[..., np.ndarray]) -> Scorer:
 
 
 ACCURACY = Metric("accuracy", mean_of(lambda truth, said: said.are_right(truth)), percent=True)
-BALANCED_ACCURACY = Metric("balanced accuracy", balanced_score, percent=True)
-AUC = Metric("AUC", auc_score, percent=True, ranks=True)
+BALANCED_ACCURACY = Metric("balanced accuracy", balanced_score, percent=True, needs_two_classes=True)
+AUC = Metric("AUC", auc_score, percent=True, ranks=True, needs_two_classes=True)
 RMSE = Metric("RMSE", mean_of(lambda truth, said: said.errors(truth) ** 2))
 MAE = Metric("MAE", mean_of(lambda truth, said: np.abs(said.errors(truth))))
 LOSS = Metric("loss", mean_of(lambda truth, said: said.losses))

@@ -19,6 +19,9 @@ class Change:
         self.sizes = after.sizes
         self.differences = after.measured - before.measured
         self.percent = METRICS[after.metric].percent
+        self.is_none = paired is not None and (after.same or before.same) and not self.differences.any()
+        # Counts of rows need no variance from other clients, and smoothed ones hold it already.
+        self._needs_no_pool = paired is None or after.metric in ("accuracy", "balanced-accuracy")
         if paired is None:
             variances = after.smoothed + before.smoothed
         elif after.metric == "rmse":  # the delta method, from squared errors to their root
@@ -33,6 +36,8 @@ class Change:
         # What one more row could do, since a few rows may hold none on which the models disagree.
         usual = float(np.sqrt((self.variances * self.sizes).mean()))
         self.step = after.error_cost if self.percent else max(usual, after.error_cost / 4)
+        if self.is_none:
+            self.variances, self.step = np.zeros(len(self.sizes)), 0.0
 
     def client_limits(self) -> tuple[Vector, Vector]:
         margin = self._margin(self.variances + self.differences**2 / self.sizes**2, 1 / self.sizes)
@@ -45,7 +50,8 @@ class Change:
         It is NaN where the models differ on too few rows for any outcome to be clear. Such clients need no
         test, so they do not raise the bar for the others (Tarone's rule).
         """
-        under_none = self.variances * (1 - 1 / self.sizes).clip(min=0.5) + self.differences**2 / self.sizes
+        variances = self.variances if self._needs_no_pool else self._without_luck()
+        under_none = variances * (1 - 1 / self.sizes).clip(min=0.5) + self.differences**2 / self.sizes
         if self.after.metric == "accuracy":
             discordant = under_none * (self.sizes / 100) ** 2
             under_none = np.where(discordant > FEWEST_DISCORDANT - 0.5, under_none, 0)
@@ -106,6 +112,14 @@ class Change:
         terms = one**2 * own, other**2 * theirs, one**2 * own + other**2 * theirs - 2 * one * other * shared
         first, second, third = (4 * max(float(term.sum()), 0) / len(own) ** 2 for term in terms)
         return first, second, third
+
+    def _without_luck(self) -> Vector:
+        """A client may lack the rare rows on which the models differ most, so it borrows others' noise."""
+        scales = 1.0 if self.percent else np.maximum(self.after.measured**2, self.before.measured**2)
+        usual = ratio((self.variances * self.sizes**2).sum(), (scales * self.sizes).sum())
+        is_tested = (self.variances > 0) | (self.differences != 0)
+        unseen = (self.step / self.sizes) ** 2 * METRICS[self.after.metric].ranks  # an event that nobody has
+        return (np.maximum(self.variances, usual * scales / self.sizes) + unseen) * is_tested
 
     def _mean_margin(self, shares: Vector) -> float:
         weights = shares / self.sizes

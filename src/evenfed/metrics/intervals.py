@@ -73,7 +73,8 @@ def _variance_interval(noise: Noise) -> Interval:
 
         return bisect(excess, 0, 50 * (abs(seen) + floor + linear))
 
-    return limit(estimate - bias, if_alike, Z), limit(max(estimate + bias, 0), noise.smoothed, -Z)
+    low = 0.0 if noise.may_be_alike else limit(estimate - bias, if_alike, Z)
+    return low, limit(max(estimate + bias, 0), noise.smoothed, -Z)
 
 
 def _tail(

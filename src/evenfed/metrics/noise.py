@@ -2,15 +2,18 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from evenfed.metrics.chance import Chance
 from evenfed.metrics.scoring import Vector, ratio
 from evenfed.metrics.tallies import Tally, from_natural, to_natural
 from evenfed.registry import METRICS
 
 Z = 1.96  # 95% intervals
+_SPREAD_Z = 2.05  # 2%, which leaves room for naming a client by chance
 
 
 class Noise(ABC):
@@ -33,8 +36,14 @@ class Noise(ABC):
         self.own = tally.detail.variances[chosen]
         self.sizes = tally.detail.sizes[chosen]
         self.blind = tally.detail.blind[chosen]
+        self.same = tally.detail.same
+        self.chance = Chance(tally, chosen) if tally.detail.strata else None
         self.scores = self.measured
         self.bias = np.zeros(len(self.scores))
+
+    @cached_property
+    def may_be_alike(self) -> bool:
+        return self.chance is not None and self.chance.spread() < _SPREAD_Z
 
     @abstractmethod
     def client_limits(self) -> tuple[Vector, Vector]:
@@ -68,7 +77,11 @@ class BinomialNoise(Noise):
 
     def __init__(self, tally: Tally, chosen: np.ndarray) -> None:
         super().__init__(tally, chosen)
-        mean = self.scores.mean()
+        mean, self._tosses = self.scores.mean(), self.sizes
+        if self.chance and METRICS[self.metric].needs_two_classes and 0 < mean < 100:
+            # Where errors fall on the rare class, or a few events are missed by far, rows count for less.
+            excess = np.maximum(1e4 * self.chance.variances / self.variances_at(mean), 1)
+            self.sizes, self.blind = self.sizes / excess, self.blind * excess
         unseen = self.blind * mean * (100 - mean)
         self.variances = self.for_means = 1e4 * self.own + unseen
         self.variance_bias = unseen * 0.7
@@ -90,9 +103,9 @@ class BinomialNoise(Noise):
 
     def z_scores(self, level: float) -> Vector:
         expected = np.clip(level / 100, 1e-12, 1 - 1e-12)
-        seen = np.minimum(self.means + 0.5 / self.sizes, expected)  # half a row, as counts are whole
+        seen = np.minimum(self.means + 0.5 / self._tosses, expected)  # half a row, as counts are whole
         divergence = seen * np.log(seen / expected) + (1 - seen) * np.log((1 - seen) / (1 - expected))
-        return np.sqrt(2 * self.sizes * np.maximum(divergence, 0))
+        return np.sqrt(2 * self._tosses * np.maximum(divergence, 0))
 
 
 class GammaNoise(Noise):
@@ -121,6 +134,12 @@ class GammaNoise(Noise):
             unseen = self.blind * self.means**2 * common / (1 + common)
             self.variances, self.variance_bias = self.own + unseen, unseen * 0.7
         self.smoothed = self.for_means = self.variances_at(self.scores)
+
+    def mean_limits(self, mean: float, shares: Vector, extra: float = 0.0) -> tuple[float, float]:
+        low, high = super().mean_limits(mean, shares, extra)
+        if self.metric == "rmse" and self.may_be_alike:  # then one client's wild row could be anyone's
+            high += max(float(np.sqrt(shares @ self.means)) - mean, 0)
+        return low, high
 
     def _common_dispersion(self, seen: Vector) -> float:
         """A row's variance over its squared mean, c. In n gamma rows it shows as only n c / (n + c)."""

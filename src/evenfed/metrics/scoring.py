@@ -9,6 +9,8 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
+from evenfed.metrics.strata import POWERS, Strata, power_sums
+
 Vector = NDArray[np.float64]
 
 
@@ -25,6 +27,13 @@ class Predictions:
 
     def errors(self, truth: np.ndarray) -> Vector:
         return np.subtract(self.values, truth, dtype=np.float64)
+
+    def equals(self, other: "Predictions") -> bool:
+        """Whether two models said the same of every row, but for rounding."""
+        pairs = (self.probabilities, other.probabilities), (self.losses, other.losses)
+        return np.array_equal(self.values, other.values) and all(
+            one is None or two is None or np.allclose(one, two, rtol=1e-5, atol=1e-12) for one, two in pairs
+        )
 
 
 class Rows:
@@ -62,6 +71,7 @@ class Scored:
     blind: Vector | None = None  # one row shows no variance: the squared weight of what rests on single rows
     # For each row. The squared differences of two models' add up to the variance of their scores' difference.
     influence: Vector | None = None
+    strata: Strata | None = None
 
 
 def ratio(above: np.ndarray | float, below: np.ndarray, otherwise: float = 0.0) -> Vector:
@@ -80,11 +90,14 @@ def mean_score(values: np.ndarray, rows: Rows, detail: bool) -> Scored:
     variances = rows.sums(influence**2)
     alone = rows.bounds[:-1][single]
     influence[alone] = values[alone]  # all of a difference on one row may be noise
-    return Scored(means, variances, sizes, 1.0 * single, influence)
+    # Roots tame heavy tails, so that one client's wild row does not hide another's steady gap.
+    roots, clients = np.cbrt(values, dtype=np.float64), np.arange(len(sizes))
+    strata = Strata.of(len(sizes), clients, 0 * clients, power_sums(roots, rows.owners, len(sizes)))
+    return Scored(means, variances, sizes, 1.0 * single, influence, strata)
 
 
 def balanced_score(truth: np.ndarray, said: Predictions, rows: Rows, classes: int, detail: bool) -> Scored:
-    """The mean recall over the classes that each client has."""
+    """The mean recall over the classes that each client has. One class leaves nothing to balance."""
     right, clients, width = said.are_right(truth), len(rows.counts), classes + 1
     cell = rows.owners * width + (truth + 1)
     if clients * width <= 4 * len(cell):
@@ -92,13 +105,14 @@ def balanced_score(truth: np.ndarray, said: Predictions, rows: Rows, classes: in
     else:  # a table of every client and class would outgrow the rows
         cells, cell = np.unique(cell, return_inverse=True)
     sizes = np.bincount(cell, minlength=len(cells)).astype(np.float64)
-    recalls = ratio(np.bincount(cell, right, len(cells)), sizes)
+    hits = np.bincount(cell, right, len(cells))
+    recalls = ratio(hits, sizes)
 
     def by_client(values: np.ndarray) -> Vector:
         return np.bincount(cells // width, values, clients).astype(np.float64)
 
     held = by_client(sizes > 0)
-    scores = ratio(by_client(recalls), held, np.nan)
+    scores = ratio(by_client(recalls), held * (held > 1), np.nan)
     if not detail:
         return Scored(scores)
     return Scored(
@@ -107,6 +121,9 @@ def balanced_score(truth: np.ndarray, said: Predictions, rows: Rows, classes: in
         sizes=ratio(held**2, by_client(ratio(1.0, sizes))),
         blind=ratio(by_client(sizes == 1), held**2),
         influence=right / (sizes[cell] * rows.repeat(held)),  # not centred: rare classes flip whole by chance
+        strata=Strata.of(
+            clients, cells // width, cells % width, np.column_stack([sizes] + [hits] * (POWERS - 1))
+        ),
     )
 
 
@@ -120,7 +137,8 @@ def auc_score(truth: np.ndarray, said: Predictions, rows: Rows, classes: int, de
     assert said.probabilities is not None
     held, total, inverse_size, blind, excess = np.zeros((5, len(rows.counts)))
     influence = np.zeros(len(truth) if detail else 0)
-    for label in ranked_classes(classes):
+    cells = [(np.zeros(0, np.int64), np.zeros(0, np.int64), np.zeros((0, POWERS)))]
+    for place, label in enumerate(ranked_classes(classes)):
         positive = truth == label
         positives = rows.sums(positive)
         negatives = rows.counts - positives
@@ -136,7 +154,10 @@ def auc_score(truth: np.ndarray, said: Predictions, rows: Rows, classes: int, de
         # DeLong: each row's share of pairs in the right order acts like one observation of the AUC.
         own = np.where(positive, rows.repeat(positives), rows.repeat(negatives))
         others = rows.repeat(rows.counts) - own
-        deviation = ratio(wins, others) - rows.repeat(auc)
+        placements, sides = ratio(wins, others), np.flatnonzero(np.repeat(pairs, 2))
+        sums = power_sums(placements, 2 * rows.owners + ~positive, 2 * len(pairs))
+        cells.append((sides // 2, 2 * place + sides % 2, sums[sides]))
+        deviation = placements - rows.repeat(auc)
         influence += deviation * _scale(own)
         # Both sides' deviations hold the noise of single pairs, which should count only once.
         spread = pairs * auc * (1 - auc) - rows.sums(ties * positive) / 4 - rows.sums(deviation**2 * others)
@@ -152,7 +173,8 @@ def auc_score(truth: np.ndarray, said: Predictions, rows: Rows, classes: int, de
     weight = ratio(1.0, held * np.maximum(held - 1, 1))
     influence *= rows.repeat(ratio(1.0, held))
     variances = np.maximum(rows.sums(influence**2) - excess * weight, 0)
-    return Scored(scores, variances, ratio(1.0, inverse_size * weight), blind * weight, influence)
+    strata = Strata.of(len(held), *map(np.concatenate, zip(*cells, strict=True)))
+    return Scored(scores, variances, ratio(1.0, inverse_size * weight), blind * weight, influence, strata)
 
 
 def _wins(values: np.ndarray, positive: np.ndarray, rows: Rows) -> tuple[Vector, Vector]:

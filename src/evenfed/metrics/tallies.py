@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from evenfed.metrics.fairness import summarize
 from evenfed.metrics.histogram import Histogram, histogram, merge
 from evenfed.metrics.scoring import Predictions, Rows, Scored, Vector, ranked_classes
+from evenfed.metrics.strata import POWERS, Strata
 from evenfed.packing import message
 from evenfed.registry import METRICS
 from evenfed.summary import FairnessMetrics
@@ -26,6 +27,8 @@ class Detail:
     paired: Vector | None  # the variance of each score's difference from the other model's
     recalls: NDArray[np.int64] | None  # balanced accuracy: right rows and all rows, (2, classes + 1)
     histograms: list[Histogram]  # AUC: one for each ranked class
+    strata: Strata | None = None  # a stored tally may be older than these
+    same: bool = False  # the other model said the same of every row
 
 
 @message
@@ -67,6 +70,7 @@ def tally(
         if detail:
             other = None if against is None else score(truth, against, rows, classes, detail)
             result.detail = _detail(result, truth, predictions, rows, scored, other)
+            result.detail.same = against is not None and predictions.equals(against)
     return result
 
 
@@ -114,7 +118,12 @@ def join(tallies: Sequence[Tally | None]) -> Tally:
             paired=column(details, "paired") if all(detail.paired is not None for detail in given) else None,
             recalls=np.sum(recalls, axis=0) if recalls else None,
             histograms=[merge(parts) for parts in zip(*(detail.histograms for detail in given), strict=True)],
+            same=all(detail.same for detail in given),
         )
+        if all(detail.strata for detail in given):
+            joined.detail.strata = Strata.join(
+                [one.detail.strata if one and one.detail else None for one in tallies]
+            )
     return joined
 
 
@@ -153,6 +162,27 @@ def _detail_is_sound(tally: Tally) -> bool:
         and bool((detail.sizes[~np.isnan(tally.scores)] > 0).all())
         and len(detail.histograms) == (len(ranked_classes(tally.classes)) if tally.metric == "auc" else 0)
         and all(_histogram_is_sound(part) for part in detail.histograms)
+        and isinstance(detail.same, bool)
+        and _strata_are_sound(detail.strata, tally)
+    )
+
+
+def _strata_are_sound(strata: Any, tally: Tally) -> bool:
+    metric = METRICS[tally.metric]
+    most = (
+        2 * len(ranked_classes(tally.classes))
+        if metric.ranks
+        else 1 + metric.needs_two_classes * tally.classes
+    )
+    if not (isinstance(strata, Strata) and _within(strata.held, tally.counts.shape, "i", 0, most)):
+        return False
+    cells = int(strata.held.sum())
+    return (
+        _within(strata.kinds, (cells,), "i", 0, most - 1)
+        and _within(strata.sums, (cells, POWERS), "f", -1e300, 1e300)
+        and bool(strata.held[~np.isnan(tally.scores)].all())
+        and bool((strata.sums[:, 0] >= 1).all())
+        and not (metric.percent and ((strata.sums < 0) | (strata.sums > strata.sums[:, :1])).any())
     )
 
 
@@ -177,7 +207,7 @@ def _detail(
     result: Tally, truth: np.ndarray, said: Predictions, rows: Rows, scored: Scored, other: Scored | None
 ) -> Detail:
     assert scored.variances is not None and scored.sizes is not None and scored.blind is not None
-    detail = Detail(scored.sizes, scored.variances, scored.blind, None, None, [])
+    detail = Detail(scored.sizes, scored.variances, scored.blind, None, None, [], scored.strata)
     if other is not None and other.influence is not None and scored.influence is not None:
         detail.paired = rows.sums((scored.influence - other.influence) ** 2)
     if result.metric == "balanced-accuracy":

@@ -44,6 +44,11 @@ def assess_change(after: Tally, before: Tally, seed: int) -> Assessment:
         return Assessment()
     paired = None if after.detail is None or after.detail.paired is None else after.detail.paired[chosen]
     change = Change(noise_of(after, chosen), noise_of(before, chosen), paired)
+    if change.is_none:
+        zeros, nobody = _on_roster(change.differences, chosen), np.zeros_like(chosen)
+        return Assessment(
+            dict.fromkeys(("mean", "worst10", "best10", "variance"), (0.0, 0.0)), zeros, zeros, nobody, nobody
+        )
     new, new_tails = metric_intervals(change.after, seed)
     old, old_tails = metric_intervals(change.before, seed)
     random = np.random.default_rng([seed, 1])
@@ -86,7 +91,8 @@ def _behind(noise: Noise) -> np.ndarray:
     own = noise.variances_at(mean)
     # The mean is measured too, partly on this client.
     of_gap = own * (1 - 2 / clients) + own.sum() / clients**2
-    return discoveries(noise.z_scores(mean) * np.sqrt(ratio(own, of_gap)))
+    deviations = noise.z_scores(mean) * np.sqrt(ratio(own, of_gap))
+    return discoveries(np.minimum(deviations, noise.chance.behind()) if noise.chance else deviations)
 
 
 def _on_roster(values: np.ndarray, chosen: np.ndarray) -> np.ndarray:
