@@ -51,7 +51,7 @@ def test_a_planted_gap_is_found(metric):
     random = np.random.default_rng(0)
     errors = np.zeros(ROWS), random.standard_t(4, ROWS)
     pool = errors if metric in ("rmse", "mae") else POOLS["few events"](random)
-    assert gap_rates(metric, *pool, 10, 400, 20, random, planted=True)["named"] >= 0.8
+    assert gap_rates(metric, *pool, 5, 1000, 20, random, planted=True)["named"] >= 0.8
 
 
 def test_a_client_that_lacks_the_rare_costly_rows_is_not_better_off():

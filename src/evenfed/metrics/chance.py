@@ -31,8 +31,8 @@ class Chance:
         within = (squares + _PRIOR_ROWS * second) / (spare + _PRIOR_ROWS)
 
         classes = cells.counts / sides
-        if sides == 2:  # a client's last AUC nearly follows from the others
-            classes = np.sqrt(classes * np.maximum(classes - 1, 1))
+        if sides == 2:  # a confused row lowers the AUC of two classes
+            classes = np.maximum(classes - 1, np.sqrt(classes))
         weights = 1 / (rows * cells.repeat(classes))
 
         def of_score(cumulant: Vector, order: int) -> Vector:
