@@ -30,25 +30,27 @@ class Chance:
         squares = np.bincount(kinds, np.maximum(sums[2] - sums[1] ** 2 / rows, 0))
         within = (squares + _PRIOR_ROWS * second) / (spare + _PRIOR_ROWS)
 
-        classes = cells.counts / sides
-        if sides == 2:  # a confused row lowers the AUC of two classes
-            classes = np.maximum(classes - 1, np.sqrt(classes))
+        classes, by_cell = cells.counts / sides, second[kinds]
+        if sides == 2:
+            classes = np.maximum(classes - 1, np.sqrt(classes))  # a confused row lowers two classes' AUC
+            tied = ratio(np.bincount(kinds, rows * strata.ties[kept]), pooled[0])
+            by_cell = _shared_by_sides(second, mean * (1 - mean) - tied / 4, kinds, rows)
         weights = 1 / (rows * cells.repeat(classes))
 
         def of_score(cumulant: Vector, order: int) -> Vector:
-            return cells.sums(rows * weights**order * cumulant[kinds])
+            return cells.sums(rows * weights**order * cumulant)
 
         # A client that happens to lack a hard class scores higher, and is no better served for that.
         is_luck = _lacks_by_luck(pooled[0][::sides], tally.counts[chosen], len(kinds) // sides)
         worse = -METRICS[tally.metric].sign
         self._values = worse * cells.means(sums[1] / rows - is_luck * mean[kinds])
         self._second, self._third, self._fourth = (
-            of_score(second, 2),
-            worse * of_score(third, 3),
-            of_score(fourth, 4),
+            of_score(by_cell, 2),
+            worse * of_score(third[kinds], 3),
+            of_score(fourth[kinds], 4),
         )
         self._steps = 0.5 / sides  # counts are whole, and an AUC's steps are finer
-        self.variances = of_score(within, 2)  # of each score, without the real gaps between clients
+        self.variances = of_score(within[kinds], 2)  # of each score, without the real gaps between clients
 
     def behind(self) -> Vector:
         """By how many standard deviations of a normal each client is worse than the mean."""
@@ -65,12 +67,14 @@ class Chance:
             return 0.0
         shares = precisions / precisions.sum()
         squares = (self._values - shares @ self._values) ** 2 * precisions
-        skew, kurtosis = self._third * precisions**1.5, np.maximum(self._fourth * precisions**2, 0)
+        skew, kurtosis = self._third * precisions**1.5, np.maximum(self._fourth * precisions**2, 1e-9)
         # One rare row makes a small client's square huge, so it counts by how steady it is.
         weights, free = 2 / (2 + kurtosis), 1 - shares
-        second = weights**2 * (2 + kurtosis) @ free
-        jumps = weights**3 * (12 * kurtosis + 10 * skew**2 + kurtosis**2) @ free  # what normal scores lack
-        excess = weights @ (squares - free) - ratio(jumps, 4 * second)
+        # A rare row is in the pooled variance too, so only the size of the client that it falls to is luck.
+        left = 1 - weights.sum() ** 2 / (weights**2 @ kurtosis * (1 / kurtosis).sum())
+        second = weights**2 * (2 + left * kurtosis) @ free
+        jumps = weights**3 * (4 * skew**2 + left * (12 * kurtosis + 6 * skew**2 + kurtosis**2)) @ free
+        excess = weights @ (squares - free) - ratio(jumps, 4 * second)  # a correction for continuity
         return float(_deviate(excess, second, 8 * weights**3 @ free + jumps))
 
 
@@ -82,6 +86,14 @@ def _cumulants(sums: np.ndarray) -> tuple[Vector, Vector, Vector, Vector]:
     third = cube - 3 * mean * square + 2 * mean**3
     fourth = last - 4 * mean * cube + 6 * mean**2 * square - 3 * mean**4 - 3 * second**2
     return mean, second * ratio(rows, rows - 1, 1.0), third, fourth
+
+
+def _shared_by_sides(of_row: Vector, of_pair: Vector, kinds: np.ndarray, rows: Vector) -> Vector:
+    """An AUC's variance for a row of each cell. The noise of single pairs shows on both sides: each gets half."""
+    others = rows.reshape(-1, 2)[:, ::-1].ravel()
+    from_pairs = ratio(np.bincount(kinds, rows / others), np.bincount(kinds, rows))
+    own = ratio(of_row - from_pairs * of_pair, 1 - from_pairs).clip(0, of_row)
+    return (own[kinds] * (others - 1) + np.maximum(of_pair, of_row)[kinds] / 2) / others
 
 
 def _lacks_by_luck(by_class: Vector, by_client: np.ndarray, held: int) -> bool:

@@ -137,7 +137,7 @@ def auc_score(truth: np.ndarray, said: Predictions, rows: Rows, classes: int, de
     assert said.probabilities is not None
     held, total, inverse_size, blind, excess = np.zeros((5, len(rows.counts)))
     influence = np.zeros(len(truth) if detail else 0)
-    cells = [(np.zeros(0, np.int64), np.zeros(0, np.int64), np.zeros((0, POWERS)))]
+    cells = [(np.zeros(0, np.int64), np.zeros(0, np.int64), np.zeros((0, POWERS)), np.zeros(0))]
     for place, label in enumerate(ranked_classes(classes)):
         positive = truth == label
         positives = rows.sums(positive)
@@ -156,11 +156,12 @@ def auc_score(truth: np.ndarray, said: Predictions, rows: Rows, classes: int, de
         others = rows.repeat(rows.counts) - own
         placements, sides = ratio(wins, others), np.flatnonzero(np.repeat(pairs, 2))
         sums = power_sums(placements, 2 * rows.owners + ~positive, 2 * len(pairs))
-        cells.append((sides // 2, 2 * place + sides % 2, sums[sides]))
+        tied = rows.sums(ties * positive)
+        cells.append((sides // 2, 2 * place + sides % 2, sums[sides], ratio(tied, pairs)[sides // 2]))
         deviation = placements - rows.repeat(auc)
         influence += deviation * _scale(own)
         # Both sides' deviations hold the noise of single pairs, which should count only once.
-        spread = pairs * auc * (1 - auc) - rows.sums(ties * positive) / 4 - rows.sums(deviation**2 * others)
+        spread = pairs * auc * (1 - auc) - tied / 4 - rows.sums(deviation**2 * others)
         excess += ratio(np.maximum(spread, 0), pairs * (positives - 1) * (negatives - 1))
         # Hanley and McNeil's variance, in Newcombe's symmetric form, as a number of coin tosses.
         shape = (1 - auc) / (2 - auc) + auc / (1 + auc)

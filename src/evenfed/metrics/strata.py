@@ -23,18 +23,27 @@ class Strata:
     held: NDArray[np.int64]  # each client's number of cells
     kinds: NDArray[np.int64]  # each cell's stratum
     sums: NDArray[np.float64]  # (cells, POWERS)
+    ties: NDArray[np.float64]  # AUC: the share of each cell's pairs that are tied
 
     @classmethod
-    def of(cls, clients: int, owners: np.ndarray, kinds: np.ndarray, sums: np.ndarray) -> "Strata":
+    def of(
+        cls,
+        clients: int,
+        owners: np.ndarray,
+        kinds: np.ndarray,
+        sums: np.ndarray,
+        ties: np.ndarray | None = None,
+    ) -> "Strata":
         """From cells in any order of their owners, and maybe empty."""
         filled = np.flatnonzero(sums[:, 0])
         order = filled[np.argsort(owners[filled], kind="stable")]
-        return cls(np.bincount(owners[order], minlength=clients), kinds[order], sums[order])
+        ties = np.zeros(len(order)) if ties is None else ties[order]
+        return cls(np.bincount(owners[order], minlength=clients), kinds[order], sums[order], ties)
 
     @classmethod
     def join(cls, parts: Sequence["Strata | None"]) -> "Strata":
         """Sites' as one, in order. None is one client that did not answer."""
-        absent = cls(np.zeros(1, np.int64), np.zeros(0, np.int64), np.zeros((0, POWERS)))
+        absent = cls(np.zeros(1, np.int64), np.zeros(0, np.int64), np.zeros((0, POWERS)), np.zeros(0))
         return cls(*map(np.concatenate, zip(*(vars(part or absent).values() for part in parts), strict=True)))
 
 

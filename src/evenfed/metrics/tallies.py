@@ -180,6 +180,8 @@ def _strata_are_sound(strata: Any, tally: Tally) -> bool:
     return (
         _within(strata.kinds, (cells,), "i", 0, most - 1)
         and _within(strata.sums, (cells, POWERS), "f", -1e300, 1e300)
+        and _within(strata.ties, (cells,), "f", 0, 1)
+        and not (metric.ranks and (strata.held % 2).any())
         and bool(strata.held[~np.isnan(tally.scores)].all())
         and bool((strata.sums[:, 0] >= 1).all())
         and not (metric.percent and ((strata.sums < 0) | (strata.sums > strata.sums[:, :1])).any())
