@@ -44,11 +44,8 @@ class Chance:
         is_luck = _lacks_by_luck(pooled[0][::sides], tally.counts[chosen], len(kinds) // sides)
         worse = -METRICS[tally.metric].sign
         self._values = worse * cells.means(sums[1] / rows - is_luck * mean[kinds])
-        self._second, self._third, self._fourth = (
-            of_score(by_cell, 2),
-            worse * of_score(third[kinds], 3),
-            of_score(fourth[kinds], 4),
-        )
+        self._second, self._fourth = of_score(by_cell, 2), of_score(fourth[kinds], 4)
+        self._third = worse * of_score(third[kinds], 3)
         self._steps = 0.5 / sides  # counts are whole, and an AUC's steps are finer
         self.variances = of_score(within[kinds], 2)  # of each score, without the real gaps between clients
 
@@ -89,7 +86,7 @@ def _cumulants(sums: np.ndarray) -> tuple[Vector, Vector, Vector, Vector]:
 
 
 def _shared_by_sides(of_row: Vector, of_pair: Vector, kinds: np.ndarray, rows: Vector) -> Vector:
-    """An AUC's variance for a row of each cell. The noise of single pairs shows on both sides: each gets half."""
+    """What a row of each cell adds to an AUC's variance. Single pairs' noise shows on both sides."""
     others = rows.reshape(-1, 2)[:, ::-1].ravel()
     from_pairs = ratio(np.bincount(kinds, rows / others), np.bincount(kinds, rows))
     own = ratio(of_row - from_pairs * of_pair, 1 - from_pairs).clip(0, of_row)

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -37,12 +37,17 @@ class Noise(ABC):
         self.sizes = tally.detail.sizes[chosen]
         self.blind = tally.detail.blind[chosen]
         self.same = tally.detail.same
-        self.chance = Chance(tally, chosen) if tally.detail.strata else None
+        self._chance = partial(Chance, tally, chosen) if tally.detail.strata else None
         self.scores = self.measured
         self.bias = np.zeros(len(self.scores))
 
     @cached_property
+    def chance(self) -> Chance | None:
+        return self._chance() if self._chance else None
+
+    @cached_property
     def may_be_alike(self) -> bool:
+        """Whether rows dealt out at random could well have spread the scores so far."""
         return self.chance is not None and self.chance.spread() < _SPREAD_Z
 
     @abstractmethod
@@ -78,9 +83,10 @@ class BinomialNoise(Noise):
     def __init__(self, tally: Tally, chosen: np.ndarray) -> None:
         super().__init__(tally, chosen)
         mean, self._tosses = self.scores.mean(), self.sizes
-        if self.chance and METRICS[self.metric].needs_two_classes and 0 < mean < 100:
+        if METRICS[self.metric].needs_two_classes and 0 < mean < 100 and self.chance:
             # Where errors fall on the rare class, or a few events are missed by far, rows count for less.
             excess = np.maximum(1e4 * self.chance.variances / self.variances_at(mean), 1)
+            # `z_scores` keeps the plain count, since `Chance` makes its own test.
             self.sizes, self.blind = self.sizes / excess, self.blind * excess
         unseen = self.blind * mean * (100 - mean)
         self.variances = self.for_means = 1e4 * self.own + unseen
