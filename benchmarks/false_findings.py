@@ -2,7 +2,7 @@
 
 python benchmarks/false_findings.py [--against COMMIT] [--runs N] [--seed N] [--data-dir DIR]
 
-It prints Markdown tables, and exits with 1 if a kind of finding is false in over 5% of a case's runs.
+It prints Markdown tables, and exits with 1 if alike clients are called different in over 5% of a case's runs.
 """
 
 import argparse
@@ -120,7 +120,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--against", default="e0da7ed", metavar="COMMIT")
     parser.add_argument("--runs", type=int, default=120, help="for each layout")
-    parser.add_argument("--seed", type=int, default=1000)
+    parser.add_argument("--seed", type=int, default=2000)
     parser.add_argument("--data-dir", type=Path, default=Path("../shared/data"))
     parser.add_argument("--worker", action="store_true", help=argparse.SUPPRESS)
     arguments = parser.parse_args()
