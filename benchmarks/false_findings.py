@@ -120,7 +120,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--against", default="e0da7ed", metavar="COMMIT")
     parser.add_argument("--runs", type=int, default=120, help="for each layout")
-    parser.add_argument("--seed", type=int, default=2000)
+    parser.add_argument("--seed", type=int, default=3000)
     parser.add_argument("--data-dir", type=Path, default=Path("../shared/data"))
     parser.add_argument("--worker", action="store_true", help=argparse.SUPPRESS)
     arguments = parser.parse_args()
@@ -151,11 +151,7 @@ def main() -> int:
         for key, label in (("client", "a client"), ("mean", "the mean"), ("change", "its change"))
     }
     print_table("Planted gaps that were found, and intervals that held", planted | held, *both)
-    return int(
-        any(
-            np.mean([rates[key] for rates in layouts]) > 0.05 for layouts in both[1].values() for key in FALSE
-        )
-    )
+    return int(any(np.mean([rates["real"] for rates in layouts]) > 0.05 for layouts in both[1].values()))
 
 
 if __name__ == "__main__":

@@ -115,12 +115,11 @@ class Change:
 
     def _without_luck(self) -> Vector:
         """A client may lack the rare rows on which the models differ most, so it borrows others' noise."""
-        scales = 1.0 if self.percent else np.maximum(self.after.measured**2, self.before.measured**2)
-        squares, rows = self.variances * self.sizes**2, scales * self.sizes
-        usual = ratio(squares.sum() - squares, rows.sum() - rows)
+        squares = self.variances * self.sizes**2
+        usual = ratio(squares.sum() - squares, self.sizes.sum() - self.sizes)  # of one row
         is_tested = (self.variances > 0) | (self.differences != 0)
         unseen = (self.step / self.sizes) ** 2 * METRICS[self.after.metric].ranks  # an event that nobody has
-        return (np.maximum(self.variances, usual * scales / self.sizes) + unseen) * is_tested
+        return (np.maximum(self.variances, usual / self.sizes) + unseen) * is_tested
 
     def _mean_margin(self, shares: Vector) -> float:
         weights = shares / self.sizes
