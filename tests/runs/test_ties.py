@@ -76,7 +76,10 @@ def test_another_studys_contributions_are_refused(cli):
 def assert_opens_with_its_header_in_a_tensor(run, folder, rows):
     run.save(folder, report=False)
     with safe_open(folder / "model.safetensors", "np") as file:
-        assert json.loads(file.metadata()["evenfed"]) == {"format": 1, "in": "evenfed.header"}
+        assert json.loads(file.metadata()["evenfed"]) == {
+            "format": run.summary["format"],
+            "in": "evenfed.header",
+        }
     np.testing.assert_array_equal(evenfed.load(folder).predict_proba(rows), run.predict_proba(rows))
 
 

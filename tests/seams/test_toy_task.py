@@ -109,7 +109,7 @@ def test_it_is_saved_loaded_and_reported(cli, options):
     written = pl.read_csv(cli("predict", "run", "visits.csv").out.encode())
     np.testing.assert_allclose(written["prediction"], run.predict("visits.csv"))
     assert cli("report", "run").status == 0
-    assert "Deviance averages" in Path("run/report.html").read_text(encoding="utf-8")
+    assert "deviance averages" in Path("run/report.html").read_text(encoding="utf-8")
 
 
 def test_trees_boost_on_its_loss(table):

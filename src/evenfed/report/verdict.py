@@ -152,6 +152,6 @@ def _is(first: Sequence[ClientEntry], count: int) -> str:
 
 def _unscored_reason(found: Findings) -> str:
     rows = "rows" if found.is_audit else "test rows"
-    if found.summary["metric"] in ("auc", "balanced-accuracy"):
+    if found.scale.metric.needs_two_classes:
         return f"{found.scale.label} needs {rows} of two classes"
     return f"a score needs {rows}"

@@ -196,7 +196,7 @@ def test_with_too_few_validation_rows_nothing_is_tuned():
 
 def test_a_metric_that_no_client_has_is_refused_before_any_run():
     one = one_unlike()
-    with pytest.raises(evenfed.InputError, match="none has an AUC"):
+    with pytest.raises(evenfed.InputError, match="which AUC needs"):
         evenfed.compare(evenfed.Federation.from_arrays(one.X, one.y, clients=one.y), metric="auc")
 
 

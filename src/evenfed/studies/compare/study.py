@@ -19,6 +19,7 @@ from evenfed.options import DataOptions
 from evenfed.options.compare import CompareOptions
 from evenfed.pipeline.clients import local_clients
 from evenfed.progress import Progress
+from evenfed.registry import METRICS
 from evenfed.report.comparison.verdict import verdict
 from evenfed.runs.storage import FORMAT
 from evenfed.search.choice import cannot_choose
@@ -118,10 +119,10 @@ def _check_test_rows(backend: LocalBackend, source: str) -> None:
             f"{source} has no test rows to compare on. Give --split a test share, "
             "or mark some rows as test in --split-column."
         )
-    if backend.metric == "auc":
+    if (metric := METRICS[backend.metric]).needs_two_classes:
         (untrained,) = backend.exchange([Evaluate(backend.model.initial(), "test")])
         if np.isnan(untrained.scores).all():
             raise InputError(
-                f"In {source}, no client has test rows of two classes, so none has an AUC. "
+                f"In {source}, no client has test rows of two classes, which {metric.label} needs. "
                 "Choose another --metric."
             )
