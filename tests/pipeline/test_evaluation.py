@@ -113,6 +113,16 @@ def test_with_a_rare_outcome_the_verdict_leads_with_the_risk_figures():
     assert f"From a risk of 10%, it flags {risk['sensitivity']:.1f}% of these cases" in first
 
 
+def test_the_verdict_doubts_scores_that_a_leak_may_flatter():
+    table = patients(signal=3, rows=200)
+    leaks = table.assign(size=table.x.where(table.y == 1)), table.assign(patient_id=table.index // 5)
+    first = [
+        evenfed.train(one, model="logistic", drop="part", **COLUMNS).summary["verdict"][0]
+        for one in (table, *leaks)
+    ]
+    assert ["may flatter these scores" in said for said in first] == [False, True, True]
+
+
 @pytest.mark.parametrize("task", ["classification", "regression"])
 def test_a_client_whose_target_is_reversed_is_named(task):
     table = patients((0.4, 0.5, 0.5, 0.6))

@@ -245,7 +245,7 @@ def test_a_checkpoint_of_another_run_is_not_believed(cli, unfinished):
 DITTO = [*TRAIN, "--algorithm", "ditto", "--rounds", "8"]
 # What a later version might change, with requests of the same classes as before; and whether work survives.
 LATER = {
-    "the strengths tried": (TRAIN, (linear, "PENALTY_FACTOR", 4), True),
+    "the strengths tried": (TRAIN, (linear, "PROXIMAL_TERMS", {1.0: (30.0, 3.0), 0.3: (3.0,)}), True),
     "the last tolerance": (TRAIN, (solver, "FINAL", 1e-3), True),
     "the first tolerance": (TRAIN, (solver, "RANKING", 1e-2), False),
     "the batch": (DITTO, (named, "DEFAULT_BATCH", 7), False),

@@ -1,5 +1,6 @@
 """The verdict's first point: what the model predicts, and whether it does so better than guessing."""
 
+import re
 import shlex
 
 import numpy as np
@@ -11,6 +12,7 @@ from evenfed.report.words import NAMED, Scale, class_label, named_clients, short
 from evenfed.summary import PooledEvaluation
 
 _MODELS = {"trees": "the model of boosted trees", "blend": "the blend of trees and a linear model"}
+_LEAK = re.compile(r"flatter(s|ing)? the scores|gives the target away")  # as the checks of data word it
 _PERCENT = Scale("auc")
 
 
@@ -20,6 +22,8 @@ def skill(found: Findings, judgement: Judgement) -> str:
     if not judgement.beats_guessing and found.marked["base_rate"]:
         first += f", and {base_rate(found)}"
     sentences = [f"{first}."]
+    if judgement.beats_guessing and any(map(_LEAK.search, found.summary["warnings"])):
+        sentences.append("The data may flatter these scores: read the warnings before you trust them.")
     if risk := found.evaluation:
         sentences += [_ranking(found, judgement, risk), _alarms(found, risk) * found.is_rare]
     return " ".join(filter(None, sentences))
