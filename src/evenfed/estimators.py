@@ -15,6 +15,8 @@ from evenfed.api.train import read, train
 from evenfed.data.federation import Federation
 from evenfed.errors import InputError, did_you_mean
 from evenfed.labels import read_clients
+from evenfed.metrics.risk import Event
+from evenfed.options.evaluation import EvaluationOptions
 from evenfed.runs.run import Run
 from evenfed.tasks.task import usual_task
 
@@ -82,7 +84,7 @@ class _FairEstimator(BaseEstimator):
         check_consistent_length(X, y)
         return validate_data(self, X, skip_check_array=True), y
 
-    def _train(self, X: Any, y: np.ndarray, clients: Any, task: str) -> Self:
+    def _train(self, X: Any, y: np.ndarray, clients: Any, task: str, **fixed: Any) -> Self:
         X, clients = self._without_clients(X, clients)
         clients = np.full(len(y), "all") if clients is None else clients
         # Scoring is scikit-learn's job, so by default no row is kept back for it.
@@ -98,7 +100,7 @@ class _FairEstimator(BaseEstimator):
         seed = self.random_state
         seed = seed if isinstance(seed, Integral) else check_random_state(seed).randint(2**31 - 1)
         options = {name: getattr(self, name) for name in own} | {"seed": seed} | (self.options or {})
-        self.run_ = train(data, **options)
+        self.run_ = train(data, **options | fixed)
         return self
 
     def _rows(self, X: Any, clients: Any) -> tuple[Any, Any]:
@@ -136,7 +138,12 @@ class FairClassifier(ClassifierMixin, _FairEstimator):
         self.classes_, codes = np.unique(y, return_inverse=True)
         if len(self.classes_) < 2:
             raise InputError("y has only one class, so there is nothing to learn.")
-        return self._train(X, codes, clients, "classification")
+        labels, given = self.classes_.tolist(), (self.options or {}).get("positive")
+        event = Event.choose(labels, EvaluationOptions(positive=given), str)
+        self._train(X, codes, clients, "classification", positive=event and event.index)
+        if event and labels != [0, 1]:  # the run knows the classes only by their places
+            self.run_.summary["verdict"][0] += f' Here 0 stands for "{labels[0]}", and 1 for "{labels[1]}".'
+        return self
 
     def predict(self, X: Any, clients: Any = None) -> np.ndarray:
         """A label for each row: from its client's personal model if it has one, or else the shared model."""

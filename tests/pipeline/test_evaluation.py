@@ -178,3 +178,53 @@ def test_skill_is_the_gain_over_guessing_and_by_itself_asks_for_a_clear_one():
 def test_a_wrong_class_or_threshold_is_refused(options, message):
     with pytest.raises(InputError, match=message):
         evenfed.train(patients(rows=50), **QUICK | options)
+
+
+def test_clients_of_one_test_row_do_not_hide_a_good_regression():
+    random = np.random.default_rng(0)
+    site = np.repeat(np.arange(40), [300] * 10 + [5] * 30)
+    x = random.normal(size=len(site))
+    table = pd.DataFrame({"site": site, "x": x, "y": x + 0.2 * random.normal(size=len(x))})
+    summary = evenfed.train(table, model="linear", **COLUMNS).summary
+    assert "is clearly better than guessing" in summary["verdict"][0]
+    assert 0.3 < summary["uncertainty"]["skill"][0] < summary["uncertainty"]["skill"][1] < 1.3
+
+
+def test_a_client_whose_risks_are_too_low_is_not_excused_by_its_base_rate():
+    table = patients((0.05, 0.05, 0.4), 2, 2000)
+    excused = []
+    for shift in (0, np.log(0.4 / 0.6) - np.log(0.05 / 0.95)):
+        table["p"] = 1 / (1 + 19 * np.exp(-2 * table.x - shift * (table.site == "C")))
+        summary = evenfed.audit(table, prediction="p", metric="accuracy", threshold=0.5, **COLUMNS).summary
+        assert summary["uncertainty"]["behind"] == ["C"]
+        excused.append("base rate" in summary["verdict"][1])
+    assert excused == [False, True]
+
+
+def test_by_mae_an_audited_model_must_beat_the_median_too():
+    random = np.random.default_rng(0)
+    y = np.exp(1.5 * random.normal(size=3000))
+    table = pd.DataFrame({"site": np.arange(3000) % 3, "y": y, "prediction": random.normal(1, 0.01, 3000)})
+    assert not evenfed.audit(table, metric="mae", require="skill", **COLUMNS).passed
+
+
+def test_an_audit_of_small_clients_says_that_its_guess_has_hindsight():
+    table = patients((0.3, 0.3), 1, 1000).assign(site=lambda one: one.index // 8)
+    table["prediction"] = 1 / (1 + 7 / 3 * np.exp(-table.x))
+    first = evenfed.audit(table, metric="loss", **COLUMNS).summary["verdict"][0]
+    assert "the model clearly beats one guess for all" in first
+
+
+def test_of_two_clients_both_are_named_when_one_is_reversed():
+    table = patients((0.5, 0.5)).assign(prediction=lambda one: 1 * (one.x > 0))
+    table.loc[table.site == "A", "y"] ^= 1
+    (warning,) = evenfed.audit(table, **COLUMNS).summary["warnings"]
+    assert 'at one of "A" and "B" look reversed' in warning
+
+
+def test_an_estimator_takes_the_positive_class_by_its_label():
+    table = patients(rows=100)
+    estimator = evenfed.FairClassifier(model="logistic", split="60/20/20", options={"positive": 1})
+    summary = estimator.fit(table[["x"]], table.y + 1, table.site).run_.summary
+    assert summary["evaluation"]["positive"] == 0
+    assert summary["verdict"][0].endswith('Here 0 stands for "1", and 1 for "2".')

@@ -87,7 +87,7 @@ def test_many_clients_behind_are_counted_and_three_named():
 
 
 def test_one_client_no_baseline_and_no_scores_are_each_said():
-    assert "fairness needs more than one" in run_summary([90])["verdict"][1]
+    assert "fairness cannot be judged" in run_summary([90])["verdict"][1]
     assert run_summary([90, 80])["verdict"][2].startswith("fedavg ran without a baseline")
     assert run_summary([0, 0], 0)["verdict"][0].endswith(
         "no score at any client, since a score needs test rows."

@@ -1,7 +1,7 @@
 """What clients report so that a model can be judged before its fairness is, and what follows from it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -22,7 +22,7 @@ from evenfed.packing import message
 class Appraisal:
     """By client. The guesses' tallies have detail, and were paired with the model."""
 
-    guesses: list[Tally]  # each client's own, and then any one guess for all
+    guesses: list[Tally]  # each client's own come first, and one guess for all is the last
     risks: Risks | None  # for two classes
     correlations: Vector  # see `reversal`
     correlated_rows: np.ndarray
@@ -33,24 +33,48 @@ class Appraisal:
         marks = assess(auc, 0).worse if auc else None
         return np.zeros(len(self.correlations), bool) if marks is None else marks
 
+    @cached_property
+    def ranking(self) -> tuple[int, float | None]:
+        """Whether the AUC within clients is clearly above 50 (1), below it (-1) or neither; and that AUC."""
+        auc = self.risks and self.risks.ranking
+        if not auc or not np.isfinite(auc.scores).any():
+            return 0, None
+        noise = noise_of(auc, np.isfinite(auc.scores))
+        shares = noise.sizes / noise.sizes.sum()
+        low, high = noise.mean_limits(within := float(shares @ noise.scores), shares)
+        return int(low > 50) - int(high < 50), within
+
+    @property
+    def served_badly(self) -> np.ndarray:
+        """Where risks that mean something are clearly ranked worse, or are too high or too low."""
+        if not self.risks or self.ranking[0] <= 0:
+            return self.behind_by_auc
+        return self.behind_by_auc | self.risks.miscalibrated()
+
 
 @dataclass(frozen=True)
 class Judgement:
     """What the verdict needs that the summary does not hold."""
 
-    beats_guessing: bool = True
-    ranking: int = 1  # within clients, events clearly outrank the other rows (1), the reverse (-1) or neither
-    auc: float | None = None  # within clients, each counted by its rows
+    beats_guessing: bool
+    beats_one_guess: bool  # for all clients
+    ranking: int  # these two are `Appraisal.ranking`
+    auc: float | None
+    behind_by_auc: list[str]
+    reversed: list[str]
+    clients: int
     constant: bool = False  # an audited model gives all of a client's rows one answer
     assumed_class: bool = False  # an audit's scores did not say which class they are for
-    behind_by_auc: list[str] = field(default_factory=list)
-    reversed: list[str] = field(default_factory=list)
 
     def warnings(self, target: str) -> list[str]:
+        if not self.reversed:
+            return []
+        names, is_pair = some_names(self.reversed), self.clients == 2
+        where = f"at one of {names}" if is_pair else f"at {names}"
         return [
-            f"The values of {target} at {some_names(self.reversed)} look reversed: they run against what "
-            "the model expects, and the other clients' follow it. Check how they are coded there."
-        ] * bool(self.reversed)
+            f"The values of {target} {where} look reversed: the same features point the other way at the "
+            f"other client{'s' * (not is_pair)}. Check how they are coded."
+        ]
 
 
 def judge(names: Sequence[str], tally: Tally, appraisal: Appraisal) -> Judgement:
@@ -59,16 +83,9 @@ def judge(names: Sequence[str], tally: Tally, appraisal: Appraisal) -> Judgement
     def named(marks: np.ndarray) -> list[str]:
         return [names[index] for index in np.flatnonzero(marks).tolist()]
 
-    ranking, within = 0, None
     with np.errstate(all="ignore"):
-        beats = all(Skill(tally, guess).is_clear for guess in appraisal.guesses)
-        if (auc := appraisal.risks and appraisal.risks.ranking) and np.isfinite(auc.scores).any():
-            noise = noise_of(auc, np.isfinite(auc.scores))
-            shares = noise.sizes / noise.sizes.sum()
-            within = float(shares @ noise.scores)
-            low, high = noise.mean_limits(within, shares)
-            ranking = int(low > 50) - int(high < 50)
-    reversals = reversed_clients(appraisal.correlations, appraisal.correlated_rows)
-    return Judgement(
-        beats, ranking, within, behind_by_auc=named(appraisal.behind_by_auc), reversed=named(reversals)
-    )
+        beaten = [Skill(tally, guess).is_clear for guess in appraisal.guesses]
+        ranking, behind = appraisal.ranking, named(appraisal.behind_by_auc)
+    reversals = named(reversed_clients(appraisal.correlations, appraisal.correlated_rows))
+    reversals = list(names) if reversals and len(names) == 2 else reversals  # neither is the majority
+    return Judgement(all(beaten), beaten[-1], *ranking, behind, reversals, len(names))

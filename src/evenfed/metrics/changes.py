@@ -28,6 +28,7 @@ class Change:
             one, other = ratio(0.5, after.measured), ratio(0.5, before.measured)
             shared = (after.own + before.own - paired) * one * other
             variances = np.maximum(after.own * one**2 + before.own * other**2 - shared, 0)
+            variances = np.where(self.sizes == 1, self.differences**2, variances)  # one error may be near 0
             variances *= 1 + 4 / self.sizes  # which falls short on few rows
         else:
             variances = paired * (1e4 if self.percent else 1)

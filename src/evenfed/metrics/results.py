@@ -38,7 +38,7 @@ def results(
         change = Assessment() if baseline is None else assess_change(tally, baseline, seed)
         alone = clearly_better(others["alone"], tally) if "alone" in others else None
         skill = Skill(tally, guess)
-        base_rate = None if own.worse is None else skill.explains(own.worse) & ~appraisal.behind_by_auc
+        base_rate = None if own.worse is None else skill.explains(own.worse) & ~appraisal.served_badly
 
     def cells(values: np.ndarray | None) -> list[float | None]:
         return [None] * len(names) if values is None else plain_cells(values)

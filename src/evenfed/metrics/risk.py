@@ -65,6 +65,12 @@ class Risks:
     def has_probabilities(self) -> bool:
         return bool(np.isfinite(self.sums[:, SUMS.index("expected")]).all())
 
+    def miscalibrated(self) -> np.ndarray:
+        """The clients whose events are over three standard deviations, and a quarter, from those expected."""
+        rows, events, expected = self.sums.T[:3]
+        rarer = np.minimum(expected, rows - expected)
+        return np.abs(events - expected) > np.maximum(3 * np.sqrt(rarer) + 1, rarer / 4)
+
     def coarsened(self) -> "Risks":
         """As it may leave a site: exact log odds would tell the server too much of a row."""
         if not (self.ranking and self.ranking.detail and self.bins):

@@ -28,9 +28,9 @@ class Predictions:
     def errors(self, truth: np.ndarray) -> Vector:
         return np.subtract(self.values, truth, dtype=np.float64)
 
-    def equals(self, other: "Predictions") -> bool:
+    def equals(self, other: "Predictions", by_labels: bool) -> bool:
         """Whether two models said the same of every row, but for rounding."""
-        pairs = (self.probabilities, other.probabilities), (self.losses, other.losses)
+        pairs = () if by_labels else ((self.probabilities, other.probabilities), (self.losses, other.losses))
         return np.array_equal(self.values, other.values) and all(
             one is None or two is None or np.allclose(one, two, rtol=1e-5, atol=1e-12) for one, two in pairs
         )

@@ -4,12 +4,13 @@ import numpy as np
 
 from evenfed.metrics.changes import Change
 from evenfed.metrics.intervals import Interval
-from evenfed.metrics.noise import noise_of
+from evenfed.metrics.noise import Z, noise_of
 from evenfed.metrics.scoring import ratio
 from evenfed.metrics.tallies import Tally
 from evenfed.registry import METRICS
 
 _TOLERANCE = 1.1
+_MANY_CLIENTS = 20
 
 
 class Skill:
@@ -26,6 +27,11 @@ class Skill:
             )
             low, high = (self._metric.sign * limit for limit in self._change.mean_interval())
             self.interval = min(low, high), max(low, high)
+            # Clients' gains vary by their noise and more, which bounds it where many have a row or two.
+            if (count := len(gains := self._metric.sign * self._change.differences)) >= _MANY_CLIENTS:
+                margin = Z * (1 + 1.5 / count) * gains.std(ddof=1) / np.sqrt(count)  # as Student's t
+                if 0 < margin < abs(high - low) / 2:
+                    self.interval = gains.mean() - margin, gains.mean() + margin
 
     @property
     def is_clear(self) -> bool:

@@ -70,7 +70,8 @@ def tally(
         if detail:
             other = None if against is None else score(truth, against, rows, classes, detail)
             result.detail = _detail(result, truth, predictions, rows, scored, other)
-            result.detail.same = against is not None and predictions.equals(against)
+            by_labels = METRICS[metric].percent and not METRICS[metric].ranks
+            result.detail.same = against is not None and predictions.equals(against, by_labels)
     return result
 
 

@@ -13,6 +13,7 @@ from evenfed.summary import PooledEvaluation
 
 _MODELS = {"trees": "the model of boosted trees", "blend": "the blend of trees and a linear model"}
 _LEAK = re.compile(r"flatter(s|ing)? the scores|gives the target away")  # as the checks of data word it
+_FEW_ROWS = 30
 _PERCENT = Scale("auc")
 
 
@@ -22,6 +23,11 @@ def skill(found: Findings, judgement: Judgement) -> str:
     if not judgement.beats_guessing and found.marked["base_rate"]:
         first += f", and {base_rate(found)}"
     sentences = [f"{first}."]
+    if _has_hindsight(found, judgement):
+        sentences.append(
+            "That guess has seen each client's few rows, which favours it; "
+            "the model clearly beats one guess for all."
+        )
     if judgement.beats_guessing and any(map(_LEAK.search, found.summary["warnings"])):
         sentences.append("The data may flatter these scores: read the warnings before you trust them.")
     if risk := found.evaluation:
@@ -69,9 +75,16 @@ def _beside_guessing(found: Findings, judgement: Judgement) -> str:
         guess = "giving every row its client's base rate"
     figures = f"averages {ours} over {clients:,} clients" if clients > 1 else f"is {ours}"
     sentence = f"{scale.label} {figures}, against {guessed} for {guess}"
-    if not (judgement.beats_guessing or judgement.constant) and (found.uncertainty["skill"][0] or 0) > 0:
-        sentence += ", but one answer for all clients does about as well"
-    return sentence
+    if judgement.beats_guessing or judgement.constant or (found.uncertainty["skill"][0] or 0) <= 0:
+        return sentence
+    return f"{sentence}, but another constant answer does about as well"
+
+
+def _has_hindsight(found: Findings, judgement: Judgement) -> bool:
+    """An audit's guess comes from the audited rows."""
+    if not found.is_audit or judgement.beats_guessing or judgement.constant or not judgement.beats_one_guess:
+        return False
+    return bool(np.median([client["test"] for client in found.scored]) < _FEW_ROWS)
 
 
 def _commonest(found: Findings) -> str:

@@ -56,7 +56,8 @@ def metrics_table(found: Findings, *, full: bool) -> Table:
         texts.append(interval((found.uncertainty["test"] or {}).get(key), like))
         if baseline:
             texts += [number(baseline[key], like=like), number(found.change(key), like=like, signed=True)]
-            texts.append(interval((found.uncertainty["change"] or {}).get(key), like, signed=True))
+            limits = (found.uncertainty["change"] or {}).get(key)
+            texts.append("same" if limits and found.change(key) == 0 else interval(limits, like, signed=True))
         texts += [number(metrics[key], like=like) for metrics in others.values()]
         if loss["mean"] is not None:
             texts.append(number(loss[key], like=Scale("loss", loss["mean"]).like_for(key, loss[key])))

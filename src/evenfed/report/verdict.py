@@ -32,7 +32,7 @@ def _who(found: Findings, judgement: Judgement) -> str:
     mean, worst = (" to ".join(map(scale.score, intervals[key])) for key in ("mean", "worst10"))
     if len(found.scored) == 1:
         only = "There is one client" if len(found.summary["clients"]) == 1 else "One client has a score"
-        sentences = [f"{only} (95% interval {mean}); fairness needs more than one to compare."]
+        sentences = [f"{only}, so fairness cannot be judged. Its {scale.label} has the 95% interval {mean}."]
     else:
         tail = f"The {found.label('worst10')} scores {scale.score(found.test['worst10'])}"
         sentences = [_behind(found, judgement), f"{tail} (95% interval {worst}), and {_spread(found)}."]
@@ -64,7 +64,7 @@ def _spread(found: Findings) -> str:
         return "the spread between clients may be only sampling noise"
     ours, guessed = (np.array([one[key] for one in found.scored], float) for key in ("score", "no_skill"))
     with np.errstate(all="ignore"):
-        if np.var(ours - guessed) < np.var(ours) / 2:
+        if found.marked["behind"] == found.marked["base_rate"] and np.var(ours - guessed) < np.var(ours) / 2:
             cause = "their base rates" if found.has_classes else "the spread of each one's target"
             return f"the spread between clients is real, but mostly {cause}"
     part = "under 1%" if share < 0.01 else "most" if share > 0.95 else f"about {share:.0%}"

@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import polars as pl
 
 from evenfed.data.tables.cells import Mask, shown
 from evenfed.data.tables.labels import Labels, read_clients
@@ -47,18 +48,25 @@ def audit_summary(source: Any, options: AuditOptions) -> AuditSummary:
     score = partial(tally, read.metric, read.truth[order], bounds=bounds, classes=read.classes, detail=True)
     scored, baseline = (score(ours, against=others[0]), score(others[0])) if others else (score(ours), None)
     rows, names = Rows(bounds), clients.names.to_list()
-    guess, trends = (
-        score(read.guess(order, rows), against=ours),
+    guesses = [read.guess(order, rows), read.guess(order, Rows(bounds[[0, -1]]))]
+    if read.metric == "mae":  # a median beats the mean there
+        own = pl.DataFrame({"y": read.truth[order], "client": rows.owners})
+        medians = own.select(pl.col("y").median().over("client")).to_series().to_numpy()
+        guesses.insert(1, Predictions(medians))
+    appraisal = Appraisal(
+        [score(guess, against=ours) for guess in guesses],
+        read.risks(order, rows) if read.risks else None,
         correlations(read.expected[order], read.truth[order], rows),
+        rows.counts,
     )
-    appraisal = Appraisal([guess], read.risks(order, rows) if read.risks else None, trends, rows.counts)
     found = results(names, None, scored, appraisal, read.event, seed=options.seed, baseline=baseline)
     judgement = replace(judge(names, scored, appraisal), assumed_class=read.assumed_class)
     reached = found["test"] | {key: len(by_name(found["uncertainty"])[key]) for key in _COUNTS}
     reached["skill"], surely = skill_of(found, read.metric), found["uncertainty"]["skill"][0]
-    if reached["skill"] is not None and _is_constant(ours, rows):  # a median can beat the mean's MAE
-        reached["skill"], surely = min(reached["skill"], 0.0), min(surely or 0.0, 0.0)
+    if reached["skill"] is not None and _is_constant(ours, rows):
+        reached["skill"] = min(reached["skill"], 0.0)
         judgement = replace(judgement, beats_guessing=False, constant=True)
+    surely = surely if judgement.beats_guessing or surely is None else min(surely, 0.0)
     values = {text: surely if one.surely else reached[one.metric] for text, one in requirements.items()}
     fractions = _fraction_warnings(requirements) if METRICS[read.metric].percent else []
     facts: AuditSummary = {

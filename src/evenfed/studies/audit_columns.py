@@ -21,6 +21,7 @@ from evenfed.tasks.task import Task, usual_task
 
 LEAST_PROBABILITY = 1e-15
 _ROUNDING = 0.02  # how far from 1 rounded probabilities may add up
+_SLIP = 1e-12  # 1 − 0.9 is a little under 0.1
 _MOST_STRAYS = 0.2
 _BY_LABELS = ("accuracy", "balanced-accuracy")
 _NUMBER = r"^\s*[+-]?[\d.,]+\s*$"
@@ -135,7 +136,7 @@ class _Classes:
             are_chances = scores is not None and ours.losses is not None
             flagged = None if is_score else ours.values[order] == positive
             if scores is not None and are_chances:
-                flagged = scores >= event.threshold
+                flagged = scores >= event.threshold - _SLIP
             return risks(self.truth[order] == positive, scores, flagged, rows, are_chances)
 
         expected = 1.0 * ours.values if shares is None else shares @ np.arange(self.classes)
@@ -190,7 +191,7 @@ class _Classes:
                 return Predictions(values)
         elif self.event and self.cells[model].dtype.is_numeric():
             # A score is for the positive class, unless its name says that it is the other's.
-            named = _key(model.rpartition("p_")[2]) if "p_" in model else ""
+            named = _key(f"_{model}".rpartition("_p_")[2]) if "_p_" in f"_{model}" else ""
             key = named if named in self.keys else self.keys[self.event.index]
             if not self._is_score(model):
                 key = self.keys[1]
@@ -202,7 +203,7 @@ class _Classes:
             positive, other = (
                 self.all_keys.index(self.keys[one]) for one in (self.event.index, 1 - self.event.index)
             )
-            flagged = said.probabilities[:, positive] >= self.event.threshold
+            flagged = said.probabilities[:, positive] >= self.event.threshold - _SLIP
             return replace(said, values=np.where(flagged, positive, other))
         else:
             raise InputError(
