@@ -68,7 +68,10 @@ def metrics_table(found: Findings, *, full: bool) -> Table:
 def clients_rows(found: Findings, clients: Sequence[ClientEntry], *, full: bool) -> Table:
     """Some clients with their intervals. The full table draws them, and adds auto's other models."""
     scale = found.scale
-    others = [("no_skill", "guessing")] * bool(found.no_skill) + _other_models(found.summary) * full
+    has_room = full or not found.is_changed
+    others = [("no_skill", "guessing")] * (bool(found.no_skill) and has_room) + _other_models(
+        found.summary
+    ) * full
     limits = [client[key] for client in clients for key in ("low", "high") if client[key] is not None]
     least, most = (min(limits), max(limits)) if limits else (0, 0)
     score = partial(number_cell, like=scale.like)
