@@ -84,6 +84,22 @@ def test_a_wild_cell_is_named_and_is_as_an_empty_one(read, mean, spread, wild, r
     np.testing.assert_array_equal(found.inputs.values, empty.inputs.values)
 
 
+@pytest.mark.parametrize("kind", ["creatinine", "troponin", "dose"])
+def test_a_group_of_far_values_is_kept(warning, kind):
+    random, ill = np.random.default_rng(2), np.arange(ROWS) % 43 == 0
+    usual, far = {
+        "creatinine": (random.normal(0.95, 0.18, ROWS), random.uniform(4, 12, ROWS)),
+        "troponin": (random.lognormal(2, 0.5, ROWS), random.lognormal(7, 1, ROWS)),
+        "dose": (random.choice([5, 10, 20, 40], ROWS), 500),
+    }[kind]
+    assert warning(patients() | {"part": PART, "x": np.where(ill, far, usual).round(2)}) is None
+
+
+def test_several_slips_of_one_kind_are_wild(warning):
+    slips = np.where(np.arange(ROWS) % 61 == 0, 10, 1)
+    assert "So were 9 more cells" in warning(patients() | {"weight": patients()["weight"] * slips})
+
+
 def test_a_date_that_stands_for_none_is_wild_and_a_later_one_is_not(warning):
     days = (np.datetime64("2024-01-01") + np.arange(ROWS) % 97).astype(str)
     assert "1900-01-01 in column" in warning(patients() | {"seen": with_cells(days, 3, "1900-01-01")})
@@ -127,6 +143,11 @@ def test_a_client_in_another_unit_is_named(warning, factor, words):
     said = warning(patients() | {"weight": patients()["weight"] * np.where(AT_B, factor, 1)})
     assert said.startswith('At "B", column "weight"')
     assert words in said
+
+
+def test_of_two_clients_in_different_units_both_are_named(warning):
+    columns = {"site": np.where(AT_B, "B", "A"), "weight": patients()["weight"] * np.where(AT_B, 2.2, 1)}
+    assert 'times as large as at "A"' in warning(patients() | columns)
 
 
 def test_a_unit_with_another_zero_is_named(warning):
@@ -190,6 +211,12 @@ def test_people_with_several_rows_are_named_until_they_are_grouped(warning, name
     columns = patients() | {name: [form.format(one) for one in person], "y": patients()["y"][person]}
     assert f'--group "{name}"' in warning(columns)
     assert warning(columns, group=name) is None
+
+
+def test_people_are_told_by_a_target_that_varies_less_within_them(warning):
+    person, random = np.arange(ROWS) // 10, np.random.default_rng(1)
+    y = random.normal(0, 14, ROWS)[person] + random.normal(0, 9, ROWS)
+    assert '--group "animal"' in warning(patients() | {"animal": person, "y": y})
 
 
 def test_a_dropped_id_is_named_only_if_a_persons_rows_share_their_target(warning):
@@ -257,6 +284,13 @@ def test_a_code_for_missing_in_a_numeric_target_is_named(warning, code):
     assert f'line 6: the target "y" has "{code:g}" in 30 rows' in said
     assert f"--missing={code:g}." in said
     assert warning(columns, missing=f"{code:g}").startswith("Left out 30 rows")
+
+
+def test_a_negative_code_is_named_among_grades_and_in_a_single_row(warning):
+    grades = with_cells(np.arange(ROWS) % 6, slice(4, None, 20), -1.0)
+    assert "--missing=-1." in warning(patients() | {"y": grades})
+    sizes = np.random.default_rng(1).normal(25, 5, ROWS).round(1)
+    assert "--missing=-9." in warning(patients() | {"y": with_cells(sizes, 4, -9.0)})
 
 
 @pytest.mark.parametrize("stray", ["9", "-1", "2", "999", "unknown", "lost", "0.5"])

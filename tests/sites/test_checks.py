@@ -51,6 +51,14 @@ def test_the_odd_site_is_named_before_training_as_in_one_process(tmp_path, odd, 
     assert said in prepare(evenfed.read(hospitals.whole, client="site", target="ill"), 0).warnings
 
 
+def test_a_site_that_will_not_send_patients_ids_says_to_group_by_them(tmp_path):
+    rows = [row | {"patient_id": f"P{place // 2}"} for place, row in enumerate(coded_rows())]
+    hospitals = Hospitals(tmp_path, rows=rows)
+    with pytest.raises((evenfed.InputError, evenfed.TrainingError), match='pass --group "patient_id" or'):
+        hospitals.train(**QUICK)
+    assert hospitals.train(group="patient_id", **QUICK).summary["warnings"] == []
+
+
 def test_sites_that_agree_get_no_warning(tmp_path):
     assert Hospitals(tmp_path, rows=coded_rows()).train(**QUICK).summary["warnings"] == []
 

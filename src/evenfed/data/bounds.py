@@ -3,6 +3,7 @@
 Bounds come from order statistics, which a wild cell cannot move. They are round, and so quote none.
 """
 
+import re
 from collections.abc import Iterator
 
 import numpy as np
@@ -12,9 +13,11 @@ from evenfed.data.lazy import blocks, gather
 
 Bounds = NDArray[np.float64]  # (2, columns): low and high. NaN where too few cells tell, and inf for none
 
+CODE = re.compile(r"-?(9+[78]?|88+|77+|666+)(\.9+)?|-[1-8]")  # that people write for missing
 _SAMPLE_CELLS, _SAMPLE_ROWS = 1 << 21, 20_000
 _FEWEST_CELLS = 20
 _FEWEST_OF_A_CLIENT = 3
+_FEW_VALUES = 12
 _NOISE = 1e-9  # a smaller number may be a zero with a rounding error
 _DECADE = 3652.0  # in days
 
@@ -54,7 +57,22 @@ def _size_limit(cells: np.ndarray) -> float:
     ends = np.ceil(np.maximum(np.maximum(tail + 1, 2 * tail - median), upper + margin))
     following, beyond = np.append(tail[1:], np.inf), np.arange(len(tail))[::-1]
     is_gap = (following >= ends) & ((beyond <= max(0.03 * count, 1)) | (following - tail > 12))
-    return float(2 ** ends[is_gap.argmax()])
+    for gap in np.flatnonzero(is_gap[:-1]):
+        far = tail[gap + 1 :]
+        # Among a few fixed values, such as doses, several rows may well have a large one.
+        is_level = len(far) >= 3 and far[0] - tail[gap] < 6 and len(np.unique(sizes)) <= _FEW_VALUES
+        is_true = is_level or _is_a_group(far - tail[gap], count, 1.4)
+        if not is_true or CODE.fullmatch(f"{2 ** far[0]:.12g}"):
+            return float(2 ** ends[gap])
+    return float(2 ** ends[-1])
+
+
+def _is_a_group(distances: np.ndarray, cells: int, scatter: float = 2) -> bool:
+    """Whether far cells are several and scattered, as the very ill are. Slips of one kind lie together."""
+    if len(distances) < max(3, cells / 250):
+        return False
+    near, far = np.quantile(distances, [0.1, 0.9])
+    return bool(scatter * near < far < 12 * near)
 
 
 def _fences(ordered: np.ndarray, least_width: float) -> tuple[float, float]:
@@ -69,7 +87,9 @@ def _fences(ordered: np.ndarray, least_width: float) -> tuple[float, float]:
     below, above = np.floor((low - 4 * width) / step) * step, np.ceil((high + 4 * width) / step) * step
     # A tail that runs on without a gap is the column's own.
     tails = np.diff(np.searchsorted(ordered, [below, low - 2 * width, high + 2 * width, above]))
-    return -np.inf if tails[0] else below, np.inf if tails[2] else above
+    is_low = tails[0] or _is_a_group(low - ordered[ordered <= below], len(ordered))
+    is_high = tails[2] or _is_a_group(ordered[ordered >= above] - high, len(ordered))
+    return -np.inf if is_low else below, np.inf if is_high else above
 
 
 def widest(each: np.ndarray) -> Bounds:

@@ -83,7 +83,8 @@ def _refuse_ids(rows: Federation, shared: set[str | None]) -> None:
         count = len(np.unique(codes[codes >= 0]))
         most = _FEW_NAMES if names_people(column) else max(_FEW_NAMES, len(codes) / _FEWEST_ROWS_A_NAME)
         if column not in shared and count > most:
+            group = f"--group {shown(column)} or " * (names_people(column) and count < len(codes))
             raise RefusedError(
-                f"will not send the {count:,} values of column {shown(column)}, which look like ids: "
-                f"pass --drop {shown(column)}, or have the site join with --share-names {shown(column)}"
+                f"will not send the {count:,} values of column {shown(column)}, which look like ids: pass "
+                f"{group}--drop {shown(column)}, or have the site join with --share-names {shown(column)}"
             )

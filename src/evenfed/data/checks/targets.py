@@ -6,14 +6,13 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from evenfed.data.bounds import find_bounds, is_a_clients_scale
+from evenfed.data.bounds import CODE, find_bounds, is_a_clients_scale
 from evenfed.data.checks.cells import far_cells
 from evenfed.data.federation import Federation
 from evenfed.errors import counted, some_names
 from evenfed.labels import as_text, folded
 
 _SAMPLE = 50_000
-_CODE = re.compile(r"-?(9+[78]?|88+|77+|666+)(\.9+)?|-[1-8]")
 _WHOLE = re.compile(r"-?[0-9]{1,15}")
 _NO_ANSWER = re.compile(
     r"unk|unknown|missing|refused|declined|pending|tbd|n\.?[dk]\.?|n/[dk]|d/?k|don't know|no (data|answer)"
@@ -67,10 +66,12 @@ def _stray_classes(names: list[str], counts: np.ndarray) -> list[int]:
     share = dict(zip(names, counts / counts.sum(), strict=True))
     strays = {name for name in names if _NO_ANSWER.fullmatch(name)}
     numbers = sorted(int(name) for name in names if _WHOLE.fullmatch(name))
-    plain = [number for number in numbers if not _CODE.fullmatch(str(number))]
+    plain = [number for number in numbers if not CODE.fullmatch(str(number))]
     if len(plain) >= 2:
         reach = max(2, np.diff(plain).max())
         strays |= {str(one) for one in numbers if not plain[0] - reach <= one <= plain[-1] + reach}
+    if len(numbers) > 4 and numbers[0] < 0 <= numbers[1]:  # beside a count or a grade
+        strays.add(str(numbers[0]))
     pair = max(_ANSWERS, key=lambda pair: sum(share[name] for name in pair) if pair <= share.keys() else 0)
     others = share.keys() - pair
     if pair <= share.keys() and len(others) <= 3 and sum(share[name] for name in others) < 0.5:
@@ -102,8 +103,9 @@ def _missing_codes(sample: np.ndarray) -> list[float]:
     if len(values) <= 5 and is_answer.sum() == 2 and counts[is_answer].sum() > 0.85 * len(sample):
         return values[~is_answer].tolist()  # a fraction among them made the target a number
     ends = {*range(len(values))[:3], *range(len(values))[-3:]}
-    shared = [end for end in sorted(ends) if counts[end] >= 3 and values[end]]
-    codes = [end for end in shared if _CODE.fullmatch(f"{values[end]:.15g}")]
+    is_alone = len(values) > 1 and values[0] < 0 < values[1] and CODE.fullmatch(f"{values[0]:.15g}")
+    shared = [end for end in sorted(ends) if (counts[end] >= 3 and values[end]) or (is_alone and not end)]
+    codes = [end for end in shared if CODE.fullmatch(f"{values[end]:.15g}")]
     suspects = codes or [end for end in shared if end in (0, len(values) - 1)]
     rest = np.delete(values, suspects)
     if len(rest) < 10:

@@ -12,7 +12,7 @@ _MANY_CLIENTS = 10
 _APART = 6  # standard deviations
 _TIGHT = 0.4  # spread over size, up to which a column is one such as weight
 _CLOSE = 1.2  # and half of the clients' sizes are within this factor of the usual one
-_TIGHT_RATIO = 1.8
+_TIGHT_RATIO = 1.95
 _LOOSE_RATIOS, _TELLING_CELLS = (300, 36, 6), (5, 20)  # the more cells, the less it takes
 
 
@@ -69,8 +69,9 @@ def unit_warning(subject: str, clients: Sequence[str], moments: Moments) -> str 
         return None
     ratio = np.exp(shift[odd][distance[odd].argmax()])
     factor = float(f"{max(ratio, 1 / ratio):.2g}")
+    others = some_names([clients[usable[usual]]]) if len(usable) == 2 else "the other clients"
     return (
         f"At {some_names(clients[one] for one in usable[odd])}, {subject} is about {factor:,.15g} "
-        f"times as {'large' if ratio > 1 else 'small'} as at the other clients. If that is another unit, "
+        f"times as {'large' if ratio > 1 else 'small'} as at {others}. If that is another unit, "
         f"convert it{'; if a decimal mark was misread, pass --decimal' * bool(700 < factor < 1400)}."
     )

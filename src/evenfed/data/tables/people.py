@@ -14,8 +14,9 @@ from evenfed.errors import counted
 
 ID_NAME = re.compile(r"(?:^|[\W_])(?i:id|mrn)$|[a-z]I[Dd]$")
 _PERSON = re.compile(
-    r"(patient|pat|pt|u?subj|subject|participant|person|respondent|member|customer|user|student|child|record)"
-    r"\W?(id|no|nr|num|number|code|key|name)\W?|(patient|subject|participant|person|respondent)\W?|mrn|pid|eid|id"
+    r"(patient|pat|pt|u?subj|subject|participant|person|respondent|member|customer|user|student|child|record"
+    r"|patienten|nhs)\W?(id|no|nr|num|number|code|key|name)\W?"
+    r"|(patient|subject|participant|person|respondent|pseudonym)\W?|mrn|pid|eid|seqn|id"
 )
 _FEWEST_PEOPLE = 20
 _SAMPLE = 50_000
@@ -50,7 +51,7 @@ class PeopleCheck:
             rows, unit = sample
             clients, people = len(np.unique(self.owners[rows])), unit.max() + 1
             nested = clients > 1 and 3 * clients <= people <= 1.05 * len(np.unique(codes[rows]))
-            if as_id + int(nested) + self._targets_agree(rows, unit, 0.5) < 2:
+            if as_id + int(nested) + self._targets_agree(rows, unit, 0.7 if nested else 0.5) < 2:
                 return False
         return self._is_divided(column, codes)
 
