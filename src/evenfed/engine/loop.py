@@ -65,13 +65,19 @@ class Engine:
         return None
 
     def ask(
-        self, requests: Sequence[Request], *, counted: bool = True, stage: str | None = None
+        self,
+        requests: Sequence[Request],
+        *,
+        counted: bool = True,
+        stage: str | None = None,
+        kept: bool = True,
     ) -> list[Any]:
         """One exchange outside any training. Set-up and the final scoring are not `counted` as rounds.
 
         With a `stage`, the first reply is a validation tally that goes into the history.
+        Replies that are not `kept` in the checkpoint are asked for again on a resume.
         """
-        checkpoint = self._checkpoint
+        checkpoint = self._checkpoint if kept else None
         if checkpoint and (earlier := checkpoint.recall((list(requests), counted, stage))):
             return earlier
         with np.errstate(all="ignore"):

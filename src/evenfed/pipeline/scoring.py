@@ -18,6 +18,8 @@ from evenfed.options.evaluation import EvaluationOptions
 from evenfed.pipeline.clients import Clients
 from evenfed.summary import FairnessMetrics, Results
 
+_MOST_KEPT = 10_000  # clients; with more, their replies cost more to store than to work out again
+
 
 @dataclass(frozen=True)
 class Scores:
@@ -47,7 +49,8 @@ def score(clients: Clients, engine: Engine, fitted: Fitted, event: Event | None)
     shared = fitted.model if fitted.baseline is None else fitted.baseline
     flagging = (event.index, event.threshold) if event else (None, 0.0)
     appraise = Appraise(fitted.model, fitted.personalized, shared, part, clients.guess, *flagging)
-    *replies, appraisal = engine.ask([*requests.values(), appraise], counted=False)
+    kept = len(engine.roster.names) <= _MOST_KEPT
+    *replies, appraisal = engine.ask([*requests.values(), appraise], counted=False, kept=kept)
     tallies = dict(zip(requests, replies, strict=True))
     if fitted.alone is not None:
         tallies["alone"] = fitted.alone

@@ -22,6 +22,7 @@ from evenfed.exchange.model import Personal
 from evenfed.runs import ties
 from evenfed.summary import RunSummary
 
+_RECORDS = 1000
 FORMAT, NEWEST_FORMAT = 1, 2  # the second adds trees, and bounds for wild cells
 FILES = ("run.json", "model.safetensors", "clients.csv", "history.csv", "report.html")
 SUMMARY, MODEL, CLIENTS, HISTORY, PAGE = FILES
@@ -61,13 +62,21 @@ def format_for(spec: Mapping[str, Any], encoder: Encoder) -> int:
 def summary_text(summary: Mapping[str, Any]) -> str:
     """JSON with a line for each key, and for each entry of a list of records."""
 
-    def entry(value: Any) -> str:
-        if isinstance(value, list) and value and isinstance(value[0], dict):
-            return "[\n    " + ",\n    ".join(map(encode, value)) + "\n  ]"
-        return encode(value)
+    def pieces() -> Iterator[str]:  # joined once, since a million clients make 400 MB
+        for place, (key, value) in enumerate(summary.items()):
+            yield f"{',' if place else '{'}\n  {encode(key)}: "
+            if isinstance(value, list) and value and isinstance(value[0], dict):
+                for first in range(0, len(value), _RECORDS):
+                    yield ("," if first else "[") + ",".join(
+                        f"\n    {encode(one)}" for one in value[first : first + _RECORDS]
+                    )
+                yield "\n  ]"
+            else:
+                yield encode(value)
+        yield "\n}\n"
 
-    encode = json.JSONEncoder(allow_nan=False).encode
-    return "{\n" + ",\n".join(f"  {encode(key)}: {entry(value)}" for key, value in summary.items()) + "\n}\n"
+    encode = json.JSONEncoder(allow_nan=False, check_circular=False).encode
+    return "".join(pieces())
 
 
 def history_text(history: list[dict[str, Any]]) -> str:
