@@ -11,6 +11,7 @@ from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
 
 import evenfed
+from evenfed.runs.storage import summary_text
 from tests.runs.helpers import CLINICS, FILES, QUICK, bits, listing, refused
 
 
@@ -24,6 +25,21 @@ def trained():
 def folder(cli, trained):
     trained.save("run", report=False)
     return Path("run")
+
+
+def test_a_summary_has_a_line_for_each_key_and_each_record():
+    summary = {"seed": 1, "clients": [{"client": "a"}, {"client": "b"}], "warnings": [], "q": [0, 1]}
+    assert summary_text(summary) == (
+        "{\n"
+        '  "seed": 1,\n'
+        '  "clients": [\n'
+        '    {"client": "a"},\n'
+        '    {"client": "b"}\n'
+        "  ],\n"
+        '  "warnings": [],\n'
+        '  "q": [0, 1]\n'
+        "}\n"
+    )
 
 
 def test_a_loaded_run_is_the_saved_one(folder, trained):

@@ -22,7 +22,6 @@ from evenfed.exchange.model import Personal
 from evenfed.runs import ties
 from evenfed.summary import RunSummary
 
-_RECORDS = 1000
 FORMAT, NEWEST_FORMAT = 1, 2  # the second adds trees, and bounds for wild cells
 FILES = ("run.json", "model.safetensors", "clients.csv", "history.csv", "report.html")
 SUMMARY, MODEL, CLIENTS, HISTORY, PAGE = FILES
@@ -61,22 +60,18 @@ def format_for(spec: Mapping[str, Any], encoder: Encoder) -> int:
 
 def summary_text(summary: Mapping[str, Any]) -> str:
     """JSON with a line for each key, and for each entry of a list of records."""
-
-    def pieces() -> Iterator[str]:  # joined once, since a million clients make 400 MB
-        for place, (key, value) in enumerate(summary.items()):
-            yield f"{',' if place else '{'}\n  {encode(key)}: "
-            if isinstance(value, list) and value and isinstance(value[0], dict):
-                for first in range(0, len(value), _RECORDS):
-                    yield ("," if first else "[") + ",".join(
-                        f"\n    {encode(one)}" for one in value[first : first + _RECORDS]
-                    )
-                yield "\n  ]"
-            else:
-                yield encode(value)
-        yield "\n}\n"
-
     encode = json.JSONEncoder(allow_nan=False, check_circular=False).encode
-    return "".join(pieces())
+    text = io.StringIO()  # nested joins would copy it, and a million clients make 400 MB
+    for place, (key, value) in enumerate(summary.items()):
+        text.write(f"{',' if place else '{'}\n  {encode(key)}: ")
+        if isinstance(value, list) and value and isinstance(value[0], dict):
+            for index, record in enumerate(value):
+                text.write(f"{',' if index else '['}\n    {encode(record)}")
+            text.write("\n  ]")
+        else:
+            text.write(encode(value))
+    text.write("\n}\n")
+    return text.getvalue()
 
 
 def history_text(history: list[dict[str, Any]]) -> str:
