@@ -14,6 +14,7 @@ from evenfed.data import split
 from evenfed.data.keys import client_keys
 from evenfed.engine import checkpoint
 from evenfed.packing import pack, unpack
+from evenfed.pipeline import scoring
 from evenfed.rules.registry import RULES
 from evenfed.search import linear, solver
 from evenfed.training import named
@@ -72,6 +73,26 @@ def test_auto_and_estimated_steps_resume_to_the_same_bits(data, tmp_path, option
     if "model" in options or "backend" in options:
         pytest.importorskip("torch")
     assert_resumes_to_the_same_bits(data, tmp_path, breaks=6, **options)
+
+
+@pytest.mark.parametrize(("most_kept", "asked_again"), [(6, 0), (5, 1)])
+def test_final_scores_of_many_clients_are_worked_out_again(
+    data, tmp_path, monkeypatch, most_kept, asked_again
+):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(scoring, "_MOST_KEPT", most_kept)
+    options = {"report": False, "threads": 1, "resume": True}
+    evenfed.train(data, out=tmp_path / "whole", **options)
+    with interrupted_after(None), monkeypatch.context() as patch:
+        patch.setattr(evenfed.Run, "_write", interrupt)
+        with pytest.raises(KeyboardInterrupt):
+            evenfed.train(data, out=tmp_path / "broken", **options)
+    with interrupted_after(None) as done:
+        evenfed.train(data, out=tmp_path / "broken", **options)
+    assert len(done) == asked_again
+    assert bits(tmp_path / "broken") == bits(tmp_path / "whole")
 
 
 def network(seed, frozen=False, width=4):
