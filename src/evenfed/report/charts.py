@@ -34,7 +34,7 @@ def scores(found: Findings) -> Chart | None:
     """Clients' scores, before and after: by name where they are few, and as curves where they are many."""
     if not found.scored:
         return None
-    title = "Clients' scores" + ", before and after" * found.is_changed
+    title = found.of_listed("Clients' scores" + ", before and after" * found.is_changed)
     if len(found.scored) > MOST_NAMED:
         series = [_curve(found, "score", "line", found.model_name, "blue")]
         caption = "A flatter curve serves clients more evenly."
@@ -56,7 +56,7 @@ def changes(found: Findings) -> Chart | None:
     """Who gained and who lost: by name where clients are few, or else against how they were served before."""
     if not found.paired:
         return None
-    title = "Who gained and who lost"
+    title = found.of_listed("Who gained and who lost")
     axis = "gain (points)" if found.scale.metric.percent else f"gain (fall in {found.scale.label})"
     if len(found.scored) > MOST_NAMED:
         before = np.array(column(found.paired, "baseline"))
@@ -91,7 +91,8 @@ def sizes(found: Findings) -> Chart | None:
         points = [replace(series, annotate=True) for series in points]
     mean = Series("dashed", [rows.min(), rows.max()], [found.test["mean"]] * 2, "mean", "grey")
     caption = f"Small clients scatter more by chance alone.{note}"
-    return Chart("Score and size", "client's rows", found.scale.axis, [mean, *points], caption, x_log=True)
+    title = found.of_listed("Score and size")
+    return Chart(title, "client's rows", found.scale.axis, [mean, *points], caption, x_log=True)
 
 
 def tradeoff(found: Findings) -> Chart | None:

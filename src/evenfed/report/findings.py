@@ -60,7 +60,14 @@ class Findings:
         self.event_rate = self.evaluation["events"] / rows if self.evaluation and rows else 0.5
         self.is_rare = min(self.event_rate, 1 - self.event_rate) < RARE
         self.scored = [client for client in summary["clients"] if client["score"] is not None]
-        self.is_changed = bool(self.baseline) and any(one["score"] != one["baseline"] for one in self.scored)
+        # A site's own summary lists only some of the clients that its overall figures count.
+        self.withheld = summary["data"]["clients"] - len(summary["clients"]) if "site" in summary else 0
+        self.clients = len(summary["clients"]) + self.withheld
+        self.counted = self.clients - self.uncertainty["unscored"] if self.withheld else len(self.scored)
+        self.is_changed = bool(self.baseline) and (
+            any(one["score"] != one["baseline"] for one in self.scored)
+            or (self.withheld > 0 and self.test != self.baseline)
+        )
         # Those with a score under both models, if the models differ.
         self.paired = [one for one in self.scored if one["baseline"] is not None] if self.is_changed else []
 
@@ -75,7 +82,12 @@ class Findings:
     def label(self, key: str) -> str:
         """A metric's name in a sentence. Below 20 clients, a tenth is one client."""
         label = METRIC_LABELS[key]
-        return label.replace("tenth", "client") if tenth(len(self.scored)) == 1 else label
+        return label.replace("tenth", "client") if tenth(self.counted) == 1 else label
+
+    def of_listed(self, title: str) -> str:
+        """The title of a view of the listed clients, which says so if they are not all."""
+        listed = f" (only {self.clients - self.withheld:,} of {self.clients:,} clients)"
+        return title + listed * bool(self.withheld)
 
     def is_clear(self, key: str) -> bool:
         """Whether a metric's change from the baseline has an interval on its own side of zero."""

@@ -93,12 +93,15 @@ class Tile(NamedTuple):
 
 
 def _headline(found: Findings) -> list[Tile]:
-    if len(found.scored) < 2:
+    if found.counted < 2:
         return []
+    tiles = [_tile(found, key) for key in ("mean", "worst10", "best10")]
+    if found.withheld:  # only the verdict has the number of all who are behind
+        return tiles
     notes = [f"of {len(found.scored):,} clients"]
     notes += [f"{len(found.marked['worse_off']):,} clearly worse off"] * found.is_changed
     behind = Tile("clearly behind", f"{len(found.marked['behind']):,}", notes)
-    return [*(_tile(found, key) for key in ("mean", "worst10", "best10")), behind]
+    return [*tiles, behind]
 
 
 def _tile(found: Findings, key: str) -> Tile:

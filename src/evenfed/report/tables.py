@@ -49,7 +49,7 @@ def metrics_table(found: Findings, *, full: bool) -> Table:
         others = {"guessing": found.no_skill, **others}
     headings += [*others, *["loss"] * (loss["mean"] is not None)]
     rows = []
-    for key in KEYS if len(found.scored) > 1 else ["mean"]:
+    for key in KEYS if found.counted > 1 else ["mean"]:
         value = found.test[key]
         like = scale.like_for(key, max(value or 0, (baseline.get(key) or 0) / 10))
         texts = [METRIC_LABELS[key], number(value, like=like)]

@@ -40,16 +40,21 @@ def print_data(console: Console, data: DataEntry) -> None:
 def print_results(console: Console, summary: Summary) -> None:
     """Show the metrics, how clients' scores are spread, the worst served, and last of all the verdict."""
     found = Findings(summary)
-    if found.scored:
+    if found.counted:
         print_heading(console, capitalised(found.scale.axis) + " on test rows" * (not found.is_audit))
         print_table(console, metrics_table(found, full=False), bold=("mean client", "worst tenth"))
-    if len(found.scored) > 1:
+    if len(found.scored) > 1 and not found.withheld:
         print_heading(console, f"Number of clients by {found.scale.label}, worst first")
         _print(console, Padding.indent(_histogram(console, found), 2))
-    if worst := found.worst_served(WORST_SHOWN):
-        print_heading(console, "Worst served, allowing for the luck of few rows")
-        print_table(console, clients_rows(found, worst, full=False))
-    if found.scored and (risks := risk_table(found, worst)):
+    heading, shown = "Worst served, allowing for the luck of few rows", found.worst_served(WORST_SHOWN)
+    if found.withheld:
+        own = [one for one in summary["clients"] if one["client"] == by_name(summary)["site"]]
+        shown = own + [one for one in found.worst(WORST_SHOWN) if one not in own]
+        heading = f"This site{' and others' * (len(shown) > 1)} ({len(shown)} of {found.clients:,} clients)"
+    if shown:
+        print_heading(console, heading)
+        print_table(console, clients_rows(found, shown, full=False))
+    if found.counted and (risks := risk_table(found, shown)):
         print_heading(console, risk_heading(found))
         print_table(console, risks)
     print_section(console, "What auto chose, and why", by_name(summary).get("reasons", ()))

@@ -76,7 +76,8 @@ class Run:
 
     def __repr__(self) -> str:
         summary = self.summary
-        about = f"{summary['algorithm']} on {len(summary['clients']):,} clients"
+        clients = summary["data"]["clients"] if "site" in summary else len(summary["clients"])
+        about = f"{summary['algorithm']} on {clients:,} clients"
         metrics = ((key, summary["test"][key]) for key in ("mean", "worst10"))
         shown = ", ".join(f"{key} {value:.4g}" for key, value in metrics if value is not None)
         return f"<Run of {about}: {summary['metric']} {shown}>"
