@@ -1,0 +1,90 @@
+"""What a site is told at the end of a run: its own results, the overall figures, and those of open sites."""
+
+import re
+from collections import defaultdict
+from collections.abc import Collection
+from typing import Any, cast
+
+from evenfed.errors import counted, some_names
+from evenfed.report.findings import Findings
+from evenfed.report.unnamed import Reader
+from evenfed.report.words import INTERVAL, interval, shortened
+from evenfed.summary import FaultEntry, RunSummary, by_name
+
+# These say nothing of any one site. A key that is neither here nor built below stays on the server.
+_OVERALL = (
+    *("format", "algorithm", "q", "metric", "rounds", "client_updates", "seconds", "model", "backend"),
+    *("seed", "weighting", "l2", "lr", "settings", "personalized", "stopped", "candidates", "reasons"),
+    *("test", "test_loss", "baseline", "no_skill", "shared", "alone", "evaluation", "calibration"),
+    "importance",
+)
+_OVERALL_DATA = ("source", "task", "clients", "rows", "classes", "split", "columns")
+_OVERALL_UNCERTAINTY = ("test", "change", "noise_share", "unscored", "skill")
+_FINDINGS = ("behind", "worse_off", "better_off", "better_alone", "base_rate")
+# These warnings cover only the first faults, so a site's own are written anew.
+_OF_FAULTS = re.compile(r'".*, and was left out there\.|In all, [\d,]+ replies were left out\..*', re.DOTALL)
+
+
+def summary_for(summary: RunSummary, site: str, open_sites: Collection[str]) -> RunSummary:
+    """The summary that may go to `site`. It names no other site, unless that is one of `open_sites`."""
+    shown = {site, *open_sites}
+    reader, uncertainty = Reader(summary, site, shown), by_name(summary["uncertainty"])
+    clients = [entry for entry in summary["clients"] if entry["client"] in shown]
+    notes = list(filter(None, map(reader.warning, summary["data"].get("notes", ()))))
+    opening = [_standing(summary, site, len(summary["clients"]) - len(clients))]
+    told = _only(summary, _OVERALL) | {
+        "data": _only(summary["data"], _OVERALL_DATA) | {"notes": notes},
+        "clients": clients,
+        "uncertainty": _only(uncertainty, _OVERALL_UNCERTAINTY)
+        | {key: [name for name in uncertainty[key] if name in shown] for key in _FINDINGS},
+        "faults": [fault for fault in summary["faults"] if fault["client"] in shown],
+        "warnings": _warnings(summary, reader, shown),
+        "command": None,
+        "verdict": opening * (len(clients) < len(summary["clients"])) + reader.verdict(summary["verdict"]),
+        "site": site,
+    }
+    return cast(RunSummary, told)
+
+
+def _only(entry: Any, keys: Collection[str]) -> dict[str, Any]:
+    return {key: value for key, value in entry.items() if key in keys}
+
+
+def _standing(summary: RunSummary, site: str, withheld: int) -> str:
+    """What was found about the site, and why it sees no more."""
+    found, total = Findings(summary), len(summary["clients"])
+    said = "has no score"
+    if own := next((entry for entry in found.scored if entry["client"] == site), None):
+        said = f"scores {found.scale.score(own['score'])}"
+        if limits := interval([own["low"], own["high"]], found.scale.like):
+            said += f" ({INTERVAL} {limits})"
+        if site not in found.marked["behind"]:
+            said += ", and is not clearly behind"
+        if notes := found.notes(own):
+            said += f". It is {notes}"
+    it_has = "it has" if withheld == 1 else "they have"
+    return (
+        f'This site, "{shortened(site, 60)}", {said}. The results of {withheld:,} of the {total:,} sites are '
+        f"not listed, as {it_has} not allowed others to see them. The overall figures count all {total:,}."
+    )
+
+
+def _warnings(summary: RunSummary, reader: Reader, shown: Collection[str]) -> list[str]:
+    read = [reader.warning(text) for text in summary["warnings"] if not _OF_FAULTS.fullmatch(text)]
+    warnings = [*dict.fromkeys(filter(None, read)), *_fault_warnings(summary["faults"], shown)]
+    if withheld := read.count(None):
+        warnings.append(f"The server keeps {counted(withheld, 'more warning')} that may concern other sites.")
+    return warnings
+
+
+def _fault_warnings(faults: list[FaultEntry], shown: Collection[str]) -> list[str]:
+    rounds: dict[tuple[str, str], list[int]] = defaultdict(list)
+    for fault in faults:
+        rounds[fault["client"], fault["reason"]].append(fault["round"])
+    warnings = [
+        f"{some_names([name])} {reason} in round {first}"
+        f"{f' and {len(later):,} more' if later else ''}, and was left out there."
+        for (name, reason), (first, *later) in rounds.items()
+        if name in shown
+    ]
+    return warnings + ["Replies of other sites were left out of some rounds."] * (len(warnings) < len(rounds))
