@@ -38,7 +38,10 @@ SILENT = object()  # what a node returns in order never to answer
 
 
 class FakeGrid(Grid):
-    """Each node maps a message to a reply. Replies arrive one at a time, in the seed's order."""
+    """Each node maps a message to a reply. Replies arrive in the seed's order.
+
+    As in Flower, a node takes no other message while it has one in `held`.
+    """
 
     run = set_run = create_message = None
 
@@ -46,6 +49,7 @@ class FakeGrid(Grid):
         TaskIdentity.task_id = TaskIdentity.run_id = TaskIdentity.node_id = 1
         self._random, self._ids, self._registered = random.Random(seed), count(1), registered
         self.handlers, self.nodes, self.waiting, self.held = dict(handlers), {}, {}, {}
+        self.queued, self._delays = [], {}
         for name in handlers:
             self.connect(name)
 
@@ -54,30 +58,41 @@ class FakeGrid(Grid):
         self.nodes[name] = NodeInfo(node_id=node, name=name * self._registered, last_activated_at=since)
 
     def get_nodes(self):
+        self._deliver()
         return self._random.sample(list(self.nodes.values()), len(self.nodes))
 
     def get_node_ids(self):
         return [node.node_id for node in self.get_nodes()]
 
     def push_messages(self, messages):
-        names = {node.node_id: name for name, node in self.nodes.items()}
         for message in messages:
             message.metadata.__dict__["_message_id"] = str(next(self._ids))
-            name = names[message.metadata.dst_node_id]
+            self._delays[message.metadata.message_id] = self._random.randrange(3)
+        self.queued += messages
+        self._deliver()
+        return [message.metadata.message_id for message in messages]
+
+    def _deliver(self):
+        for message in list(self.queued):
+            node = message.metadata.dst_node_id
+            name = next((name for name, info in self.nodes.items() if info.node_id == node), None)
+            if name is None or (name in self.held and self.held[name].metadata.dst_node_id == node):
+                continue
+            self.queued.remove(message)
             reply = self.handlers[name](message)
             if reply is SILENT:
                 self.held[name] = message
             else:
                 self.waiting[message.metadata.message_id] = reply
-        return [message.metadata.message_id for message in messages]
 
     def pull_messages(self, message_ids):
-        ready = [id_ for id_ in message_ids if id_ in self.waiting]
-        return [self.waiting.pop(self._random.choice(ready))] if ready else []
+        for id_ in message_ids:
+            self._delays[id_] -= 1
+        return [self.waiting.pop(id_) for id_ in message_ids if self._delays[id_] < 0 and id_ in self.waiting]
 
     def send_and_receive(self, messages, *, timeout=None):
         ids = self.push_messages(list(messages))
-        return [reply for _ in ids for reply in self.pull_messages(ids)]
+        return [self.waiting.pop(id_) for id_ in self._random.sample(ids, len(ids)) if id_ in self.waiting]
 
 
 class Federated:

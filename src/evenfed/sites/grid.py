@@ -1,33 +1,37 @@
 """Sites as the nodes of a Flower `Grid`."""
 
+from collections import Counter
 from collections.abc import Mapping
+from concurrent.futures import wait
 from contextlib import suppress
+from itertools import zip_longest
+from math import inf
 from time import monotonic, sleep
 from typing import NamedTuple
 
-from flwr.app import Array, ArrayRecord, Message, MessageType, RecordDict
-from flwr.common.constant import ErrorCode
+from flwr.app import Message
 from flwr.serverapp import Grid
 
 from evenfed.exchange.checks import MALFORMED
 from evenfed.packing import pack
+from evenfed.sites.delivery import (
+    APP_CRASHED,
+    APP_FAILED,
+    Delivery,
+    addressed,
+    as_content as as_content,
+    payload_of,
+)
 from evenfed.sites.messages import Hello, read_message
 from evenfed.sites.quorum import NOT_CONNECTED
 
-_KEY = "evenfed"
 _POLL_SECONDS = 0.25  # `Grid.send_and_receive` looks only every 3 s
+_POLL_SECONDS_PER_SITE = 0.05  # each site's pull is a request of its own
+_PULL_SECONDS = 0.25  # a pull that takes longer goes on in the background
+_HELLO_SECONDS = 300.0
+_RETURN_SECONDS = 30.0  # for a site to start a new SuperNode, when a connection has ended
+_MOST_SENDS = 3  # of one payload in one round
 _LOST = "lost its connection"
-
-
-def as_content(payload: bytes) -> RecordDict:
-    """A payload as an array of bytes, which Flower sends in chunks."""
-    return RecordDict({_KEY: ArrayRecord({_KEY: Array("uint8", (len(payload),), _KEY, payload)})})
-
-
-def payload_of(message: Message) -> bytes:
-    """Undo `as_content`. Any other message has an empty payload."""
-    record = message.content.array_records.get(_KEY) if message.has_content() else None
-    return record[_KEY].data if record and _KEY in record else b""
 
 
 class _Session(NamedTuple):
@@ -43,8 +47,9 @@ class GridLink:
     def __init__(self, grid: Grid) -> None:
         self.rounds = 0
         self._grid = grid
-        self._unanswered: dict[_Session, str] = {}  # a node has at most one message, of this round or before
+        self._unanswered: dict[_Session, Delivery] = {}  # one at most for a node, of this round or before
         self._given_names: dict[_Session, str] = {}
+        self._awaited_until: dict[str, float] = {}
 
     def online(self) -> set[str]:
         self._collect()
@@ -57,6 +62,7 @@ class GridLink:
         deadline = monotonic() + timeout
         results: dict[str, bytes | str] = {}
         sent: dict[str, _Session] = {}
+        sends: Counter[str] = Counter()
         while True:
             arrived, sessions = self._collect(), self._sessions()
             ready, waiting = {}, {}
@@ -66,15 +72,21 @@ class GridLink:
                     results[name] = _outcome(arrived[sent[name]])
                 elif session is None:
                     waiting[name] = _LOST if name in sent else NOT_CONNECTED
-                elif session not in self._unanswered:
+                elif session in self._unanswered:
+                    if sent.get(name) != session:
+                        waiting[name] = "was still busy with an earlier round"
+                elif sends[name] == _MOST_SENDS:
+                    results[name] = _LOST
+                else:  # for the first time, or again after a loss
                     ready[session], sent[name] = payloads[name], session
-                elif sent.get(name) != session:
-                    waiting[name] = "was still busy with an earlier round"
-            self._push(ready)
+                    sends[name] += 1
+            self._push(ready, timeout)
             working = payloads.keys() - results.keys() - waiting.keys()
-            if not (working or (waiting and patient)) or monotonic() >= deadline:
+            away = waiting.keys() - sessions.keys()
+            returning = any(monotonic() < self._awaited_until.get(name, -inf) for name in away)
+            if not (working or returning or (waiting and patient)) or monotonic() >= deadline:
                 return results | waiting | dict.fromkeys(working, f"did not answer within {timeout:g} s")
-            sleep(_POLL_SECONDS)
+            sleep(max(_POLL_SECONDS, _POLL_SECONDS_PER_SITE * len(self._unanswered)))
 
     def _sessions(self) -> dict[str, _Session]:
         nodes = sorted(self._grid.get_nodes(), key=lambda node: node.last_activated_at)
@@ -82,34 +94,41 @@ class GridLink:
         self._unanswered = {session: sent for session, sent in self._unanswered.items() if session in names}
         unnamed = [one for one, name in names.items() if not name and one not in self._given_names]
         self._given_names |= dict.fromkeys(unnamed, "")
-        self._push(dict.fromkeys(unnamed, pack(Hello())))
+        self._push(dict.fromkeys(unnamed, pack(Hello())), _HELLO_SECONDS)
         given = {name: session for session in names if (name := self._given_names.get(session))}
-        return given | {name: session for session, name in names.items() if name}
+        sessions = given | {name: session for session, name in names.items() if name}
+        self._awaited_until |= dict.fromkeys(sessions, monotonic() + _RETURN_SECONDS)
+        return sessions
 
-    def _push(self, payloads: Mapping[_Session, bytes]) -> None:
-        messages = [
-            Message(as_content(payload), session.node, MessageType.TRAIN, group_id=str(self.rounds))
-            for session, payload in payloads.items()
-        ]
-        if messages:
-            ids = self._grid.push_messages(messages)
-            self._unanswered |= {session: id_ for session, id_ in zip(payloads, ids, strict=False) if id_}
+    def _push(self, payloads: Mapping[_Session, bytes], timeout: float) -> None:
+        messages = [addressed(payload, to.node, self.rounds, timeout) for to, payload in payloads.items()]
+        ids = self._grid.push_messages(messages) if messages else ()
+        for session, id_ in zip_longest(payloads, ids):  # one that Flower refused has no id
+            self._unanswered[session] = Delivery(self._grid, session.node, id_ or "", monotonic(), timeout)
 
     def _collect(self) -> dict[_Session, Message]:
-        sessions = {id_: session for session, id_ in self._unanswered.items()}
-        replies = self._grid.pull_messages(list(sessions)) if sessions else ()
-        arrived = {sessions[reply.metadata.reply_to_message_id]: reply for reply in replies}
-        for session, reply in arrived.items():
-            del self._unanswered[session]
-            if self._given_names.get(session) == "":
-                with suppress(ValueError):
-                    self._given_names[session] = str(read_message(payload_of(reply)))
+        """The replies that have come. A node that has replied, or has lost its message, is free again."""
+        wait([pull for delivery in self._unanswered.values() for pull in delivery.look()], _PULL_SECONDS)
+        arrived = {}
+        for session, delivery in list(self._unanswered.items()):
+            delivery.update(monotonic())
+            is_unnamed = self._given_names.get(session) == ""
+            if delivery.reply is not None:
+                arrived[session] = delivery.reply
+                del self._unanswered[session]
+                if is_unnamed:
+                    with suppress(ValueError):
+                        self._given_names[session] = str(read_message(payload_of(delivery.reply)))
+            elif delivery.lost:
+                del self._unanswered[session]
+                if is_unnamed:
+                    del self._given_names[session]  # so that it is asked again
         return arrived
 
 
 def _outcome(reply: Message) -> bytes | str:
     if not reply.has_error():
         return payload_of(reply) or MALFORMED
-    if reply.error.code in (ErrorCode.CLIENT_APP_RAISED_EXCEPTION, ErrorCode.LOAD_CLIENT_APP_EXCEPTION):
+    if reply.error.code in APP_FAILED:
         return "could not run the app, and its own terminal says why"
-    return "crashed" if reply.error.code == ErrorCode.CLIENT_APP_CRASHED else _LOST
+    return "crashed" if reply.error.code == APP_CRASHED else _LOST
