@@ -6,6 +6,7 @@ That pipe closes however the parent ends, so even a killed parent leaves no proc
 import os
 import signal
 import sys
+from importlib.metadata import distribution
 from pathlib import Path
 from threading import Thread
 from time import sleep
@@ -15,6 +16,10 @@ _GRACE_SECONDS = 15
 
 def _follow_parent() -> None:
     os.read(sys.stdin.fileno(), 1)
+    _stop()
+
+
+def _stop() -> None:
     os.kill(os.getpid(), signal.SIGTERM)
     sleep(_GRACE_SECONDS)
     os._exit(1)
@@ -22,24 +27,20 @@ def _follow_parent() -> None:
 
 def main() -> None:
     Thread(target=_follow_parent, daemon=True).start()
-    match sys.argv.pop(1):
-        case "flower-superlink":
-            from evenfed.deploy.runtime import run_guarded_superlink
+    program = sys.argv.pop(1)
+    if program == "rehearsal-site":
+        from evenfed.deploy.rehearsal_site import play_site
 
-            run_guarded_superlink()
-        case "flower-supernode":
-            from flwr.supernode.cli import flower_supernode
+        signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+        play_site(Path(sys.argv[1]))
+        return
+    if program == "flower-superlink":
+        from evenfed.deploy.runtime import guard_superlink
 
-            flower_supernode()
-        case "flwr-serverapp":
-            from flwr.superlink.cli import flwr_serverapp
-
-            flwr_serverapp()
-        case "rehearsal-site":
-            from evenfed.deploy.rehearsal_site import play_site
-
-            signal.signal(signal.SIGTERM, lambda *_: sys.exit())
-            play_site(Path(sys.argv[1]))
+        guard_superlink()
+    distribution("flwr").entry_points[program].load()()  # one of Flower's own commands
+    if program == "flower-supernode":
+        _stop()  # it has given up on its server, but a thread of its own would keep it running
 
 
 if __name__ == "__main__":

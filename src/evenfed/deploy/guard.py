@@ -9,6 +9,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 _FOR_SITES = ("/v1/fleet/", "/health")
 _THIS_MACHINE = ("127.0.0.1", "::1")
+_FORWARDED = (b"forwarded", b"x-forwarded-for")
 
 
 class SitesOnly:
@@ -19,7 +20,9 @@ class SitesOnly:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         caller = (scope.get("client") or ("",))[0]
-        is_local = scope["type"] == "lifespan" or caller in _THIS_MACHINE
+        # A reverse proxy on this machine calls from loopback, but for someone else. Whom is never read.
+        is_relayed = any(name in _FORWARDED for name, _ in scope.get("headers", ()))
+        is_local = scope["type"] == "lifespan" or (caller in _THIS_MACHINE and not is_relayed)
         allowed = is_local or scope["path"].startswith(_FOR_SITES)
         refusal = PlainTextResponse("Only the server's own machine may do this.", 403)
         await (self._app if allowed else refusal)(scope, receive, send)

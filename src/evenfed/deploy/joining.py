@@ -3,7 +3,8 @@
 import ssl
 from collections.abc import Callable
 from contextlib import suppress
-from time import monotonic, sleep
+from email.utils import parsedate_to_datetime
+from time import monotonic, sleep, time
 
 import httpx
 from filelock import FileLock, Timeout
@@ -15,13 +16,15 @@ from evenfed.deploy.processes import Child, free_port
 from evenfed.deploy.runtime import answer_messages, try_key
 from evenfed.errors import InputError, TrainingError
 from evenfed.files import write_whole
-from evenfed.sites.grid import as_content, payload_of
+from evenfed.sites.delivery import as_content, payload_of
 from evenfed.sites.site import Site
 
 _RETRY_SECONDS = 1.0
 _REFUSALS = 5  # a server that has just started may not have registered its keys yet
 _EARLY_EXIT_SECONDS = 30
 _MOST_EARLY_EXITS = 5
+_MOST_AHEAD, _MOST_BEHIND = 5, 305  # the seconds by which Flower lets a site's clock differ from the server's
+_DATE_ERROR = 1.5  # a Date header has whole seconds, and Uvicorn renews it once a second
 
 
 def join(folder: SiteFolder, site: Site) -> None:
@@ -52,7 +55,7 @@ def join(folder: SiteFolder, site: Site) -> None:
 
 
 def _serve(folder: SiteFolder, site: Site) -> str:
-    """Run one SuperNode until it stops or drops a message, and return the end of its log."""
+    """Run one SuperNode until it stops or is stuck, and return the end of its log."""
 
     def answer(message: Message) -> Message:
         return Message(as_content(site.reply(payload_of(message))), reply_to=message)
@@ -62,8 +65,7 @@ def _serve(folder: SiteFolder, site: Site) -> str:
     arguments += ["--auth-supernode-private-key", folder.key, "--host", local.host, "--port", local.port]
     node = Child("flower-supernode", arguments, folder.path, "supernode.log")
     try:
-        with suppress(httpx.HTTPError):
-            answer_messages(local, answer, lambda: node.running)
+        answer_messages(local, answer, lambda: node.running)
     finally:
         node.stop()
     return node.last_error()
@@ -82,7 +84,7 @@ def _await_admission(folder: SiteFolder, say: Callable[[str], None]) -> None:
             raise InputError(f"{folder.ca} is not a certificate. Copy it again from the server.") from None
         except httpx.HTTPStatusError as error:
             if (refusals := refusals + 1) == _REFUSALS:
-                raise InputError(_why_refused(folder, error.response.status_code)) from None
+                raise InputError(_why_refused(folder, error.response)) from None
         except httpx.TransportError as error:
             if "SSL" in str(error) and "EOF" not in str(error):
                 raise InputError(_why_distrusted(folder, str(error))) from None
@@ -92,13 +94,40 @@ def _await_admission(folder: SiteFolder, say: Callable[[str], None]) -> None:
         sleep(_RETRY_SECONDS)
 
 
-def _why_refused(folder: SiteFolder, status: int) -> str:
-    if status == httpx.codes.UNAUTHORIZED:
-        return f"The server at {folder.server} refused this site's signature. Set this machine's clock right."
+def _why_refused(folder: SiteFolder, response: httpx.Response) -> str:
+    if response.status_code == httpx.codes.UNAUTHORIZED:
+        return f'The server at {folder.server} refused "{folder.name}": {_why_unsigned(response)}.'
     return (
         f'The server at {folder.server} refused "{folder.name}": its key is not registered there, or is '
         f"in use elsewhere. The server needs its public key as server/keys/{folder.name}.pub."
     )
+
+
+def _why_unsigned(response: httpx.Response) -> str:
+    """A site signs the time, so a wrong clock makes a wrong signature."""
+    limits = f"at most {_MOST_AHEAD} s ahead or {_MOST_BEHIND // 60} minutes behind"
+    remedy = "Set the clock right on whichever machine is wrong, and join again"
+    try:
+        ahead = time() - parsedate_to_datetime(response.headers.get("date", "")).timestamp() - 1
+    except ValueError:
+        return (
+            f"its signature was not accepted, most likely because this machine's clock is not the server's. "
+            f"It may be {limits}. {remedy}"
+        )
+    if -_MOST_BEHIND + _DATE_ERROR < ahead < _MOST_AHEAD - _DATE_ERROR:
+        return (
+            "its signature was not accepted, though the clocks agree. Check that no proxy or firewall "
+            "between the two changes the headers of requests"
+        )
+    gap = f"{_in_words(abs(ahead))} {'ahead of' if ahead > 0 else 'behind'}"
+    return f"this machine's clock is about {gap} the server's, and may be {limits}. {remedy}"
+
+
+def _in_words(seconds: float) -> str:
+    for unit, length in (("days", 86400), ("hours", 3600), ("minutes", 60)):
+        if seconds >= 2 * length:
+            return f"{seconds / length:,.0f} {unit}"
+    return f"{seconds:.0f} s"
 
 
 def _why_distrusted(folder: SiteFolder, error: str) -> str:

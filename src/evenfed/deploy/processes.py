@@ -9,6 +9,7 @@ from pathlib import Path
 from subprocess import PIPE, Popen, TimeoutExpired
 
 from evenfed.deploy.folders import Address
+from evenfed.deploy.proxies import proxy_variables
 from evenfed.errors import InputError
 
 QUIET_FLOWER = {
@@ -27,7 +28,8 @@ class Child:
     ) -> None:
         self.log = home / log
         paths = os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path)
-        env = os.environ | variables | QUIET_FLOWER | {"FLWR_HOME": str(home.absolute()), "PYTHONPATH": paths}
+        env = os.environ | proxy_variables() | variables | QUIET_FLOWER
+        env |= {"FLWR_HOME": str(home.absolute()), "PYTHONPATH": paths}
         command = [sys.executable, "-P", "-m", "evenfed.deploy.child", program, *map(str, arguments)]
         with self.log.open("wb") as file:
             # In a session of its own, so that Ctrl-C reaches only the parent, which stops things in order.

@@ -5,27 +5,30 @@ tasks. Ours claim them and stay alive. So a site pays for no new process at each
 that a server sends, and `evenfed deploy run` trains in the process that the user is looking at.
 """
 
+# ruff: noqa: E402
+from evenfed.deploy import require_flower
+
+require_flower()  # another version may lack any of the modules below
+
 import os
 import ssl
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from hashlib import sha256
+from threading import Event, Thread
 from time import sleep
 from typing import Any
 
 import httpx
 from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 from flwr.app import Message
 from flwr.cli.build import build_fab_from_disk
-from flwr.common.constant import HEARTBEAT_DEFAULT_INTERVAL, SubStatus
 from flwr.common.serde import run_from_proto
-from flwr.proto import control_pb2, fab_pb2, fleet_pb2, runtime_pb2
+from flwr.proto import control_pb2, fleet_pb2, runtime_pb2
 from flwr.serverapp import Grid
-from flwr.supercore.constant import TaskType
 from flwr.supercore.control import ControlHttpClient
-from flwr.supercore.heartbeat import HeartbeatSender
 from flwr.supercore.interceptors import RuntimeTokenHttpInterceptor, RuntimeVersionHttpInterceptor
-from flwr.supercore.primitives.asymmetric import public_key_to_bytes
 from flwr.supercore.runtime import RuntimeHttpClient
 from flwr.supercore.task_identity import TaskIdentity
 from flwr.superlink.grid import HttpGrid
@@ -34,23 +37,25 @@ from flwr.supernode.node_auth_http_interceptor import NodeAuthHttpInterceptor
 from flwr.supernode.runtime.run_clientapp import pull_task_input, push_message
 
 from evenfed.deploy.folders import Address, ServerFolder, SiteFolder
+from evenfed.deploy.proxies import loopback_exempt
 from evenfed.errors import InputError, TrainingError
 
+_SERVER_APP, _CLIENT_APP = "flwr-serverapp", "flwr-clientapp"  # the kinds of task
 _TRIES = 3
 _POLL_SECONDS = 0.2
+_BEAT_SECONDS = 10  # Flower ends a task after a minute without a heartbeat, or half that before the first
 
 
-def run_guarded_superlink() -> None:
-    """`flower-superlink`, behind `SitesOnly`."""
+def guard_superlink() -> None:
+    """Put the SuperLink that this process is about to run behind `SitesOnly`."""
     from flwr.superlink import extensions
-    from flwr.superlink.cli import flower_superlink
     from starlette.middleware import Middleware
 
     from evenfed.deploy.guard import SitesOnly
 
+    os.environ["FORWARDED_ALLOW_IPS"] = ""  # the callers whose address Uvicorn takes from a header
     own = extensions.get_middleware()
     extensions.get_middleware = lambda: (Middleware(SitesOnly), *own)
-    flower_superlink()
 
 
 class Control:
@@ -75,7 +80,7 @@ class Control:
 
     def register(self, keys: Mapping[str, ec.EllipticCurvePublicKey]) -> set[str]:
         """Let in these keys, each under its site's name, and no others. Returns the names that are let in."""
-        wanted = {public_key_to_bytes(key): name for name, key in keys.items()}
+        wanted = {_pem(key): name for name, key in keys.items()}
         for node in self._nodes():
             if wanted.get(node.public_key) == node.name:
                 del wanted[node.public_key]
@@ -88,7 +93,7 @@ class Control:
 
     def claim_run(self) -> str:
         """The token of a run that `flwr run` has submitted, or nothing."""
-        return str(_claim(self._runtime, TaskType.SERVER_APP).token)
+        return str(_claim(self._runtime, _SERVER_APP).token)
 
     @contextmanager
     def start_run(self) -> Iterator[Grid]:
@@ -99,15 +104,18 @@ class Control:
             raise InputError(
                 f"{self._app} is not a whole Flower app: {' '.join(str(error).split())}"
             ) from error
-        fab = fab_pb2.Fab(hash_str=sha256(bundle).hexdigest(), content=bundle)
-        run = self._control.StartRun(control_pb2.StartRunRequest(fab=fab)).run_id
-        claimed = _claim(self._runtime, TaskType.SERVER_APP)
+        request = control_pb2.StartRunRequest()
+        request.fab.hash_str, request.fab.content = sha256(bundle).hexdigest(), bundle
+        run = self._control.StartRun(request).run_id
+        claimed = _claim(self._runtime, _SERVER_APP)
         if claimed.task.run_id != run:
             raise TrainingError("Another run was submitted to the server at the same moment. Try again.")
         with closing(HttpGrid(str(self._address), False, self._ca, token=claimed.token)) as grid:
             # Flower would retry for ever, and answer a refusal by interrupting this process.
             grid._retry_invoker.max_tries = _TRIES
             grid._retry_invoker.should_giveup = lambda error: isinstance(error, httpx.HTTPStatusError)
+            with loopback_exempt():
+                grid._connect()
             with _claimed_task(self._address, self._ca, claimed.token) as client:
                 task = client.PullTaskInput(runtime_pb2.PullTaskInputRequest())
                 TaskIdentity.task_id, TaskIdentity.run_id = task.task_id, run
@@ -120,18 +128,26 @@ class Control:
 
 
 def answer_messages(node: Address, answer: Callable[[Message], Message], running: Callable[[], bool]) -> None:
-    """Serve a SuperNode on this machine. After an `httpx.HTTPError`, it waits for ever for its reply."""
+    """Serve a SuperNode on this machine, until it stops or waits for a reply that it cannot be given."""
     with _connect(RuntimeHttpClient, node, None) as runtime:
         while running():
             token = ""
             with suppress(httpx.HTTPError):  # it is starting or stopping
-                token = _claim(runtime, TaskType.CLIENT_APP).token
+                token = _claim(runtime, _CLIENT_APP).token
             if not token:
                 sleep(_POLL_SECONDS)
                 continue
             with _claimed_task(node, None, token) as client:
-                message, context, _, _ = pull_task_input(client)
-                push_message(client, answer(message), context)
+                try:
+                    message, context, _, _ = pull_task_input(client)
+                except Exception:  # Flower raises several kinds
+                    if _beat(client):
+                        return
+                    continue  # the node lost the message on its way, and has ended the task itself
+                try:
+                    push_message(client, answer(message), context)
+                except httpx.HTTPError:
+                    return
 
 
 def try_key(site: SiteFolder, key: ec.EllipticCurvePrivateKey, last_node: int | None) -> int:
@@ -145,22 +161,23 @@ def try_key(site: SiteFolder, key: ec.EllipticCurvePrivateKey, last_node: int | 
         if last_node is not None:
             with suppress(httpx.HTTPStatusError):
                 fleet.DeactivateNode(fleet_pb2.DeactivateNodeRequest(node_id=last_node))
-        public, beat = public_key_to_bytes(key.public_key()), HEARTBEAT_DEFAULT_INTERVAL
-        request = fleet_pb2.ActivateNodeRequest(public_key=public, heartbeat_interval=beat)
+        request = fleet_pb2.ActivateNodeRequest(public_key=_pem(key.public_key()), heartbeat_interval=30)
         node = int(fleet.ActivateNode(request).node_id)
         fleet.DeactivateNode(fleet_pb2.DeactivateNodeRequest(node_id=node))
     return node
 
 
+def _pem(key: ec.EllipticCurvePublicKey) -> bytes:
+    return key.public_bytes(Encoding.PEM, PublicFormat.SubjectPublicKeyInfo)
+
+
 def _connect(kind: Any, address: Address, ca: bytes | None, *interceptors: Any) -> Any:
-    # Flower's clients take a proxy from the environment, even for this machine.
-    listed = os.environ.get("no_proxy", os.environ.get("NO_PROXY", "")).split(",")
-    os.environ["no_proxy"] = ",".join(filter(None, dict.fromkeys([*listed, "127.0.0.1", "localhost", "::1"])))
     version = RuntimeVersionHttpInterceptor(component_name="evenfed")
-    return kind.from_server_address(str(address), ca is None, ca, [version, *interceptors])
+    with loopback_exempt():
+        return kind.from_server_address(str(address), ca is None, ca, [version, *interceptors])
 
 
-def _claim(runtime: RuntimeHttpClient, kind: TaskType) -> Any:
+def _claim(runtime: RuntimeHttpClient, kind: str) -> Any:
     return runtime.AcquireTask(runtime_pb2.AcquireTaskRequest(supported_task_types=[kind]))
 
 
@@ -168,19 +185,26 @@ def _claim(runtime: RuntimeHttpClient, kind: TaskType) -> Any:
 def _claimed_task(address: Address, ca: bytes | None, token: str) -> Iterator[RuntimeHttpClient]:
     """Keep a claimed task alive, and say how it ended."""
     client = _connect(RuntimeHttpClient, address, ca, RuntimeTokenHttpInterceptor(token))
-    outcome = SubStatus.FAILED
+    outcome, ended = "failed", Event()
 
-    def beat() -> bool:
-        with suppress(httpx.HTTPError):
-            return bool(client.SendTaskHeartbeat(runtime_pb2.SendTaskHeartbeatRequest()).success)
-        return False
+    def keep_alive() -> None:
+        while not ended.wait(_BEAT_SECONDS):
+            _beat(client)
 
-    heartbeat = HeartbeatSender(beat)
-    heartbeat.start()
+    heart = Thread(target=keep_alive, daemon=True)
+    heart.start()
     try:
         yield client
-        outcome = SubStatus.COMPLETED
+        outcome = "completed"
     finally:
-        heartbeat.stop()
+        ended.set()
+        heart.join()
         with client, suppress(httpx.HTTPError):
             client.PushTaskOutput(runtime_pb2.PushTaskOutputRequest(sub_status=outcome))
+
+
+def _beat(client: RuntimeHttpClient) -> bool:
+    """Send a task's heartbeat, and return whether the task is still open."""
+    with suppress(httpx.HTTPError):
+        return bool(client.SendTaskHeartbeat(runtime_pb2.SendTaskHeartbeatRequest()).success)
+    return False
