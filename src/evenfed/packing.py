@@ -78,6 +78,15 @@ def unpack(payload: bytes, records: Iterable[type] = ()) -> Any:
         raise ValueError(f"not packed data ({error})") from error
 
 
+def records_in(value: Any, kind: type) -> list[Any]:
+    """The dataclasses of one kind within lists and other dataclasses, in order."""
+    if isinstance(value, kind):
+        return [value]
+    if is_dataclass(value):
+        value = [getattr(value, field.name) for field in fields(value)]
+    return [one for entry in value for one in records_in(entry, kind)] if isinstance(value, list) else []
+
+
 def digests(attributes: Mapping[str, Any]) -> dict[str, str]:
     """Of those attributes that are plain data."""
     found = {}

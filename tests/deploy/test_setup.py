@@ -31,7 +31,7 @@ def test_init_gives_each_site_only_its_own_key_and_the_server_only_public_ones(c
     assert cli(*INIT).status == 0
     assert listing("fed/server/keys") == ["Zürich 2.pub", "east.pub"]
     for name in ("east", "Zürich 2"):
-        assert listing(f"fed/sites/{name}") == ["ca.crt", "site.json", "site.key"]
+        assert listing(f"fed/sites/{name}") == ["ca.crt", "policy.toml", "site.json", "site.key"]
         private = keys.read_private_key(Path(f"fed/sites/{name}/site.key"))
         assert private.public_key() == keys.read_public_key(Path(f"fed/server/keys/{name}.pub"))
     secrets = [

@@ -10,7 +10,8 @@ import pytest
 
 import evenfed
 from evenfed.exchange import Gradients, SecondMoments
-from evenfed.exchange.aggregator import Aggregator
+from evenfed.exchange.aggregator import Aggregator, Encoding
+from evenfed.exchange.checks import expect_array
 from evenfed.options import TrainOptions
 from evenfed.packing import message
 from evenfed.pipeline.clients import local_clients
@@ -23,25 +24,26 @@ OPTIONS = {"model": "logistic", "q": 2, "l2": 0.01, "weighting": "size", "person
 
 @message
 @dataclass(frozen=True)
-class Offsets(Aggregator):
+class Offsets(Aggregator, Encoding):
     offset: int = 0
 
-    dtype = np.int64
-
-    def encoders(self, senders):
+    def encodings(self, senders, log_scale):
         offsets = np.random.default_rng().integers(2**56, 2**57, len(senders))
         return [replace(self, offset=int(offset)) for offset in offsets - np.roll(offsets, 1)]
 
-    def encode(self, term, log_weight):
+    def encode(self, term, log_weight, part):
         return np.rint(term * np.exp(log_weight) / UNIT).astype(np.int64) + self.offset
 
-    def add(self, senders, encoded, log_weights):
-        return encoded.sum(axis=0) * UNIT / np.exp(log_weights.max())
+    def check(self, encoded, part):
+        return expect_array(encoded, part.shape, np.int64) is encoded
+
+    def add(self, encoded, log_weights, part):
+        return np.sum(encoded, axis=0) * UNIT / np.exp(log_weights.max())
 
 
 class Forgetful(Offsets):
-    def encode(self, term, log_weight):
-        return super().encode(term, 0.0)
+    def encode(self, term, log_weight, part):
+        return super().encode(term, 0.0, part)
 
 
 @pytest.fixture(scope="module")

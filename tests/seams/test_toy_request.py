@@ -9,7 +9,8 @@ import evenfed
 from evenfed.data.prepared import rows_in
 from evenfed.engine.fitted import Fitted
 from evenfed.exchange import Indexes, Vector
-from evenfed.exchange.request import CohortRequest, Listed, Summed
+from evenfed.exchange.aggregator import Summed
+from evenfed.exchange.request import CohortRequest, Listed
 from evenfed.families.linear import Linear
 from evenfed.packing import message
 from evenfed.registry import FAMILIES

@@ -17,7 +17,7 @@ from flwr.serverapp import Grid
 from flwr.supercore.task_identity import TaskIdentity
 
 from evenfed.deploy.app_folder import GROUPS
-from evenfed.deploy.rehearsal import rehearsal_backend
+from evenfed.deploy.rehearsal import at_sites, rehearsed_policy
 from evenfed.deploy.rehearsal_site import hand_over, handed_site
 from evenfed.deploy.site import site_on_file
 from evenfed.deploy.training import Order, train_on_sites
@@ -170,6 +170,10 @@ class Hospitals:
     def write(self, name, rows, without=("site",)):
         write_csv(self.folder / f"{name}.csv", rows, without)
 
+    def set_policy(self, text, *names):
+        for name in names or self.names:
+            (self.folder / name / "policy.toml").write_text(text)
+
     def site(self, name):
         file = self.folder / f"{name}.csv"
         site = site_on_file(name, self.folder / name, file, FileOptions(), self.own[name], self.said.append)
@@ -199,8 +203,8 @@ def rehearse(federation, folder, checkpoint=None, meddle=None, order=0, **keywor
         folders[name] = folder / str(place)
         folders[name].mkdir(parents=True)
         own = {key: keywords[key] for key in ("model", "loss") if key in keywords}
-        hand_over(folders[name], federation.subset([name]), own | {"threads": 1})
+        hand_over(folders[name], federation.subset([name]), own | {"threads": 1}, rehearsed_policy(options))
     sites = {name: handed_site(path, name) for name, path in folders.items()}
     link = Federated(sites.get, federation.clients, meddle, seed=order).link
-    backend = rehearsal_backend(link, federation, list(folders.values()), options, QUIET)
-    return train_clients(replace(local, backend=backend), options, checkpoint)
+    clients = at_sites(local, link, federation, list(folders.values()), options, QUIET)
+    return train_clients(clients, options, checkpoint)

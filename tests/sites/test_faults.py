@@ -11,7 +11,7 @@ from evenfed.exchange import Curvature, Evaluate, Gradient, Train
 from evenfed.options.deploy import SiteOptions
 from evenfed.packing import pack
 from evenfed.progress import Progress
-from evenfed.sites.messages import Ask, Describe, read_sums
+from evenfed.sites.messages import Ask, Describe, read_message, read_sums
 from tests.sites.fakes import SILENT, Error, Message, as_content
 
 NAMED = {"algorithm": "qfedavg", "rounds": 5, "lr": 0.1, "eval_every": 0}  # its round r is message r + 1
@@ -243,7 +243,7 @@ def test_a_site_with_other_columns_is_named_with_the_column_before_training(hosp
     federated = hospitals.connect()
     with pytest.raises(evenfed.InputError, match=message):
         hospitals.train(federated)
-    assert federated.link.rounds == 1
+    assert all(isinstance(read_message(call), Describe) for _, call in federated.calls)
     assert not (hospitals.folder / "run").exists()
 
 

@@ -16,7 +16,9 @@ QUICK = {"model": "trees", "rounds": 20, "set": {"depth": 4}}
 @pytest.fixture
 def sites(tmp_path):
     rows = TABLE.drop("kind", "amount").rename({"yes": "ill"}).to_dicts()
-    return Hospitals(tmp_path, tuple(sorted(set(TABLE["site"]))), rows)
+    hospitals = Hospitals(tmp_path, tuple(sorted(set(TABLE["site"]))), rows)
+    hospitals.set_policy("min_rows = 1\ntrees_require_secure = false")
+    return hospitals
 
 
 @pytest.mark.parametrize(

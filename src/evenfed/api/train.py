@@ -8,6 +8,7 @@ from evenfed.data.federation import Federation
 from evenfed.data.prepare import fingerprint
 from evenfed.data.sources import load_source
 from evenfed.engine.checkpoint import Checkpoint
+from evenfed.errors import InputError
 from evenfed.options import DataOptions, OutputOptions, TrainOptions, sort_keywords
 from evenfed.options.command import command_line
 from evenfed.pipeline.clients import local_clients
@@ -52,6 +53,8 @@ def train_source(
 ) -> Run:
     """`train` with sorted options. Without `output`, nothing is written."""
     check_method(options)
+    if options.policy and options.backend != "flower":
+        raise InputError("--policy is for the sites of a rehearsal. Add --backend flower, or leave it out.")
     progress.begin("Reading")
     federation = load_source(source, reading, options.seed)
     job = describe_job(options, fingerprint(federation), reading) if output else {}
@@ -66,6 +69,10 @@ def train_source(
         )
         with ExitStack() as stack:
             stack.callback(clients.backend.close)
+            if options.secure:
+                from evenfed.exchange.secure import MaskedHere
+
+                clients.backend.aggregator = MaskedHere(clients.backend.roster)
             if options.backend == "flower":
                 from evenfed.deploy.rehearsal import rehearsed
 

@@ -13,9 +13,9 @@ from evenfed.data.keys import client_keys
 from evenfed.data.prepared import Prepared
 from evenfed.data.schema import Inputs
 from evenfed.exchange import ALL_ROWS, Appraise, Evaluate, Indexes, Part, Request, Roster, ScoreModels, Vector
-from evenfed.exchange.aggregator import Aggregator
 from evenfed.exchange.backend import Backend, Round
 from evenfed.exchange.model import Model, Personal
+from evenfed.exchange.request import CohortRequest
 from evenfed.metrics.appraisal import Appraisal
 from evenfed.metrics.reversal import correlations
 from evenfed.metrics.risk import risks
@@ -41,12 +41,23 @@ class LocalBackend(Backend):
         with self.running():
             if self.aggregator.transparent:
                 return [request.answer(self) for request in requests]
-            return [self._one_by_one(one) if one.has_sums(self) else one.answer(self) for one in requests]
+            return [self._summed_apart(request) for request in requests]
 
-    def answer(self, orders: Sequence[tuple[Request, Aggregator]]) -> list[Any]:
-        """What one client sends."""
+    def answer(self, requests: Sequence[Request]) -> list[Any]:
+        """One client's replies, before they are encoded."""
         with self.running():
-            return [request.encode(request.answer(self), self, encoder) for request, encoder in orders]
+            return [request.answer(self) for request in requests]
+
+    def carry(self, round_: Round) -> dict[int, list[Any]]:
+        answers = {}
+        for client in round_.clients:
+            ((request, encoding),) = round_.orders(client, client)
+            if client not in self._replies:  # a sum that is taken again must not train a personal model twice
+                self._replies[client] = request.answer(self)
+            answers[client] = [request.encode(self._replies[client], self, encoding)]
+        faults = round_.screen(answers)
+        self.faults += tuple(faults.items())
+        return {client: own for client, own in answers.items() if client not in faults}
 
     def fingerprint(self) -> Any:
         encoder = replace(self.data.encoder, bounds=())  # which older checkpoints lack
@@ -126,10 +137,11 @@ class LocalBackend(Backend):
     def _predictions(self, outputs: Outputs, target: np.ndarray) -> Predictions:
         return self.task.predictions(outputs, self.row_losses(outputs, target), self.metric)
 
-    def _one_by_one(self, request: Request) -> Any:
+    def _summed_apart(self, request: Request) -> Any:
         """The way of real sites, for an aggregator that must see each client's term."""
-        round_ = Round([request], self)
-        answers = {client: self.answer(round_.orders(client, client)) for client in round_.clients}
-        faults = round_.screen(answers)
-        self.faults += tuple(faults.items())
-        return round_.merge({client: own for client, own in answers.items() if client not in faults})[0]
+        if not isinstance(request, CohortRequest):
+            return request.answer(self)
+        self._replies: dict[int, Any] = {}
+        (merged,) = self.gather([request])
+        self._replies = {}
+        return merged

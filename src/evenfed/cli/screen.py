@@ -16,8 +16,13 @@ _REDRAW_SECONDS = 0.05
 
 
 def say(text: str) -> None:
-    """A line on standard error. Control characters in users' names are shown, not obeyed."""
-    print("".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text), file=sys.stderr)
+    """A line on standard error."""
+    print(printable(text), file=sys.stderr)
+
+
+def printable(text: str) -> str:
+    """Control characters in users' names are shown, not obeyed."""
+    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
 
 
 def warn(warnings: Iterable[str]) -> None:

@@ -12,7 +12,7 @@ from evenfed.errors import InputError, did_you_mean
 from evenfed.labels import as_text, distinct, folded
 
 TRAIN, VALIDATION, TEST = 0, 1, 2
-LEFT_OUT = -1  # a text window that overlaps one in another part
+LEFT_OUT = -1  # a text window that overlaps one in another part, or a row that a site's policy holds back
 PARTS = {
     **dict.fromkeys(("train", "training"), TRAIN),
     **dict.fromkeys(("validation", "validate", "valid", "val", "dev", "development"), VALIDATION),

@@ -65,7 +65,7 @@ def arrange(federation: Federation, parts: NDArray[np.int8], encoder: Encoder) -
     bounds = np.column_stack([edges[:-1].reshape(-1, 3), edges[3::3]])
     truth, odd = encoder.task.align(federation.learning_task, federation.target[origin], encoder.schema.kind)
     target, warnings = encoder.task.encode(truth), [*federation.warnings, *odd]
-    if left_out := len(parts) - len(origin):
+    if (left_out := len(parts) - len(origin)) and federation.starts is not None:
         warnings.append(f"Text windows left out for overlapping another part of the split: {left_out:,}.")
     features = aligned(federation.features, federation.schema, encoder.schema)
     inputs = encoder.encode(features, origin)

@@ -34,6 +34,10 @@ class Schema:
         """The columns that have one of `roles`, in order."""
         return tuple(column.name for column in self.columns if column.role in roles)
 
+    @property
+    def features(self) -> tuple[str, ...]:
+        return self.names(*FEATURE_ROLES)
+
     def number_names(self, shape: tuple[int, ...]) -> list[str]:
         """What messages call each number of a flattened row of that shape."""
         if self.kind == "table":

@@ -10,7 +10,7 @@ from flwr.serverapp import Grid, ServerApp
 
 from evenfed.deploy.app_folder import GROUPS, as_keywords
 from evenfed.deploy.site import site_on_file
-from evenfed.errors import InputError
+from evenfed.errors import InputError, TrainingError
 from evenfed.options import sort_keywords
 from evenfed.options.data import FileOptions
 from evenfed.options.deploy import SiteOptions
@@ -54,4 +54,8 @@ def answer(message: Message, context: Context) -> Message:
     name, folder, data = (str(config.pop(key)) for key in ("name", "folder", "data"))
     saved, own = sort_keywords(config, FileOptions, SiteOptions)
     site = site_on_file(name, Path(folder), Path(data), saved, own, _say)
-    return Message(as_content(site.reply(payload_of(message))), reply_to=message)
+    try:
+        return Message(as_content(site.reply(payload_of(message))), reply_to=message)
+    except TrainingError as error:  # Flower hands an error's text to the server
+        _say(f"Error: {error}")
+        raise TrainingError("This site sends nothing, and its own terminal says why.") from None

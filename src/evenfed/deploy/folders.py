@@ -1,6 +1,7 @@
 """The server's folder and a site's, and the address that joins them."""
 
 import json
+import os
 import re
 from dataclasses import dataclass
 from ipaddress import ip_address
@@ -9,9 +10,11 @@ from typing import Self
 
 from evenfed.deploy import keys
 from evenfed.errors import InputError
+from evenfed.sites import policy
 
-FORMAT = 1
-CA = "ca.crt"
+FORMAT = 2  # of a site's folder, which has a policy that an older release would ignore
+_SERVER_FORMAT = 1
+CA, SITE_KEY, PEERS = "ca.crt", "site.key", "peers"
 _ADDRESS = re.compile(r"(?:\[(?P<six>[0-9a-f:]+)\]|(?P<name>[a-z0-9][a-z0-9.-]*)):(?P<port>[0-9]{1,5})")
 
 
@@ -68,14 +71,14 @@ class ServerFolder:
         self.ca.write_bytes(ca)
         self.certificate.write_bytes(certificate)
         keys.write_secret(self.key, key)
-        _write_settings(self.settings, server=str(address))
+        _write_settings(self.settings, _SERVER_FORMAT, server=str(address))
 
 
 class SiteFolder:
     """A site's name, its key and the server that it trusts."""
 
     def __init__(self, path: Path) -> None:
-        self.path, self.ca, self.key = path, path / CA, path / "site.key"
+        self.path, self.ca, self.key = path, path / CA, path / SITE_KEY
         settings = _read_settings(path / "site.json", "a site's folder", (self.ca,), "name", "server")
         self.name, self.server = settings["name"], Address.parse(settings["server"])
 
@@ -84,12 +87,25 @@ class SiteFolder:
         """Make the folder, without a key."""
         path.mkdir(parents=True)
         (path / CA).write_bytes(server.ca.read_bytes())
-        _write_settings(path / "site.json", name=name, server=str(address))
+        (path / policy.FILE).write_text(policy.TEMPLATE)
+        _write_settings(path / "site.json", FORMAT, name=name, server=str(address))
         return cls(path)
 
 
-def _write_settings(path: Path, **settings: str) -> None:
-    path.write_text(json.dumps({"format": FORMAT, **settings}, indent=2) + "\n")
+def policy_of(site: Path) -> policy.Policy:
+    """A folder of format 1 came without one, and keeps allowing what it did: figures over any rows."""
+    if os.path.lexists(site / policy.FILE):
+        return policy.read_policy(site / policy.FILE)
+    if near := sorted(path.name for path in site.iterdir() if path.name.casefold().startswith("policy")):
+        raise InputError(f"{site} has {near[0]}, but only {policy.FILE} is read. Rename it.")
+    settings = site / "site.json"
+    if settings.exists() and _read_settings(settings, "a site's folder", (), "format")["format"] != "1":
+        return policy.Policy()
+    return policy.Policy(min_rows=1)
+
+
+def _write_settings(path: Path, format_: int, **settings: str) -> None:
+    path.write_text(json.dumps({"format": format_, **settings}, indent=2) + "\n")
 
 
 def _read_settings(path: Path, what: str, beside: tuple[Path, ...], *names: str) -> dict[str, str]:

@@ -6,13 +6,14 @@ from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from time import monotonic, sleep
+from typing import Any
 
 import numpy as np
 
 from evenfed.data.federation import Federation
 from evenfed.data.split import has_validation_share
 from evenfed.deploy import require_flower
-from evenfed.deploy.training import BACKEND, job_for
+from evenfed.deploy.training import BACKEND, column_entries, job_for
 from evenfed.errors import InputError, TrainingError
 from evenfed.exchange.model import Personal
 from evenfed.options import DataOptions, TrainOptions
@@ -20,6 +21,7 @@ from evenfed.pipeline.clients import Clients
 from evenfed.progress import Progress
 from evenfed.sites.agreement import SchemaAgreement
 from evenfed.sites.backend import FlowerBackend
+from evenfed.sites.policy import FILE as POLICY, Policy, read_policy
 from evenfed.sites.quorum import Link, Sites
 from evenfed.sites.store import Store
 from evenfed.training.fit import needs_validation
@@ -27,6 +29,7 @@ from evenfed.training.fit import needs_validation
 MOST_SITES = 16
 _ROUND_SECONDS = 3600.0  # all sites share this machine, and one that dies is noticed without a time limit
 _OWN_OPTIONS = ("model", "loss", "glove", "device")
+_OPTION_OF = {"target": "target", "group": "group", "split": "split_column"}  # roles that a policy judges
 
 
 @contextmanager
@@ -43,13 +46,18 @@ def rehearsed(
             f"A rehearsal starts two processes for each client, and holds {MOST_SITES} clients at most; "
             f"{federation.source} has {len(federation.clients):,}. Use fewer, or leave out --backend flower."
         )
+    policy = rehearsed_policy(options)
     progress.begin("Starting Flower")
     with (
         TemporaryDirectory(prefix="evenfed-", ignore_cleanup_errors=True) as scratch,
-        _deployed(Path(scratch), federation, options) as (link, folders),
+        _deployed(Path(scratch), federation, options, policy) as (link, folders),
     ):
-        backend = rehearsal_backend(link, federation, folders, options, progress)
-        yield replace(local, backend=backend, backend_name=BACKEND)
+        yield at_sites(local, link, federation, folders, options, progress)
+
+
+def rehearsed_policy(options: TrainOptions) -> Policy | None:
+    """Whoever starts a rehearsal has approved it."""
+    return replace(read_policy(options.policy), require_approval=False) if options.policy else None
 
 
 class _RehearsalBackend(FlowerBackend):
@@ -58,7 +66,8 @@ class _RehearsalBackend(FlowerBackend):
     stores: list[Store]
 
     def warnings(self) -> list[str]:
-        return []  # the local clients have given them
+        of_sites = [one for one in super().warnings() if POLICY in one]  # local clients have given the rest
+        return of_sites + self.aggregator.warnings()
 
     @property
     def personal(self) -> Personal | None:
@@ -79,22 +88,32 @@ class _RehearsalBackend(FlowerBackend):
             self.stores[site].keep_personal(own)
 
 
-def rehearsal_backend(
-    link: Link, federation: Federation, folders: Sequence[Path], options: TrainOptions, progress: Progress
-) -> FlowerBackend:
-    """A back end on sites that were handed their rows."""
+def at_sites(
+    local: Clients,
+    link: Link,
+    federation: Federation,
+    folders: Sequence[Path],
+    options: TrainOptions,
+    progress: Progress,
+) -> Clients:
+    """The same clients, at sites that were handed their rows."""
     names, carve = federation.clients, needs_validation(options) and not has_validation_share(federation)
-    sites = Sites(link, names, _ROUND_SECONDS, len(names), progress)
-    job = job_for(DataOptions(task=federation.task), options, carve)
-    backend, _ = SchemaAgreement(sites, job).agree(options, _RehearsalBackend)
-    sites.quorum = len(names) // 2 + 1  # everyone is needed only to begin
+    sites = Sites(link, names, _ROUND_SECONDS, len(names), progress, options.secure)
+    named: Any = {
+        _OPTION_OF[one.role]: one.name for one in federation.schema.columns if one.role in _OPTION_OF
+    }
+    job = job_for(DataOptions(task=federation.task, **named), options, carve)
+    backend, encoder = SchemaAgreement(sites, job).agree(options, _RehearsalBackend)
+    sites.set_quorum(None)  # everyone is needed only to begin
     backend.stores = [Store(folder, backend.agreement) for folder in folders]
-    return backend
+    if options.policy:  # it may have left out columns and categories
+        local = replace(local, encoder=encoder, data=local.data | {"columns": column_entries(encoder)})
+    return replace(local, backend=backend, backend_name=BACKEND)
 
 
 @contextmanager
 def _deployed(
-    scratch: Path, federation: Federation, options: TrainOptions
+    scratch: Path, federation: Federation, options: TrainOptions, policy: Policy | None
 ) -> Iterator[tuple[Link, list[Path]]]:
     from evenfed.deploy import keys
     from evenfed.deploy.app_folder import write_app
@@ -112,7 +131,7 @@ def _deployed(
     for place, name in enumerate(names):
         folders.append(folder := SiteFolder.write(scratch / str(place), name, server, address))
         keys.make_site_key(folder.key)
-        hand_over(folder.path, federation.subset([name]), own)
+        hand_over(folder.path, federation.subset([name]), own, policy)
     with ExitStack() as stack:
         superlink = start_superlink(server)
         stack.callback(superlink.stop)

@@ -2,6 +2,7 @@
 
 import shutil
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,15 +12,17 @@ import numpy as np
 from evenfed.data.federation import Federation
 from evenfed.data.schema import Column, Features, Schema
 from evenfed.deploy.folders import SiteFolder
+from evenfed.deploy.peers import Peers
 from evenfed.errors import InputError
 from evenfed.packing import pack, unpack
 from evenfed.registry import TASKS
+from evenfed.sites.policy import Policy
 from evenfed.sites.site import Site
 
 _ROWS, _OWN = "rows.safetensors", "own-options"
 
 
-def hand_over(folder: Path, rows: Federation, own: dict[str, Any]) -> None:
+def hand_over(folder: Path, rows: Federation, own: dict[str, Any], policy: Policy | None = None) -> None:
     """Give a site its rows, and what a real one would have of its own: the user's module, loss and device.
 
     Those are Python objects, so they go to the child process pickled, as `multiprocessing` would send them.
@@ -29,7 +32,7 @@ def hand_over(folder: Path, rows: Federation, own: dict[str, Any]) -> None:
     features = replace(features, values=np.asarray(features.values[np.arange(len(rows.owners))]))
     (folder / _ROWS).write_bytes(pack(replace(rows, features=features, warnings=())))
     try:
-        (folder / _OWN).write_bytes(cloudpickle.dumps(own))
+        (folder / _OWN).write_bytes(cloudpickle.dumps((own, policy)))
     except Exception as error:  # the user's code
         raise InputError(
             f"The model or the loss cannot be sent to the sites' processes ({error}). "
@@ -40,8 +43,9 @@ def hand_over(folder: Path, rows: Federation, own: dict[str, Any]) -> None:
 def handed_site(folder: Path, name: str) -> Site:
     """The site that `hand_over` described. Its personal model is read from its folder, so it saves no run."""
     rows = unpack((folder / _ROWS).read_bytes(), (Federation, Features, Schema, Column, *TASKS.values()))
-    own = cloudpickle.loads((folder / _OWN).read_bytes())
-    return Site(name, folder, lambda _: rows, lambda *_: None, lambda text: print(text, flush=True), own)
+    own, policy = cloudpickle.loads((folder / _OWN).read_bytes())
+    say = partial(print, flush=True)
+    return Site(name, folder, lambda _: rows, lambda *_: None, say, own, lambda: policy, Peers(folder))
 
 
 def play_site(path: Path) -> None:

@@ -12,11 +12,15 @@ import numpy as np
 
 from evenfed.backends.local import LocalBackend
 from evenfed.data.federation import Federation
+from evenfed.deploy.folders import SiteFolder, policy_of
+from evenfed.deploy.peers import Peers
 from evenfed.errors import InputError
 from evenfed.options import DataOptions
 from evenfed.options.data import FileOptions
 from evenfed.options.deploy import SiteOptions
 from evenfed.sites.messages import Deliver
+from evenfed.sites.policy import FILE
+from evenfed.sites.record import check_record
 from evenfed.sites.site import Site
 from evenfed.summary import RunSummary
 
@@ -27,15 +31,18 @@ def join_with_file(
     """`evenfed deploy join`. Bad input is refused before Flower is loaded."""
     from evenfed.data.leaf import leaf_path
     from evenfed.data.tables import load_table
-    from evenfed.deploy.folders import SiteFolder
 
     folder = SiteFolder(path)
     if own.model is not None and ":" not in own.model:
         raise InputError(
             "The server chooses among the built-in models. Here, --model takes package.module:factory."
         )
+    policy_of(path)
     if not leaf_path(file):
         load_table(file, saved)  # a wrong path should not wait for the first run
+    check_record(path)
+    if not (path / FILE).exists():
+        say(f"Warning: {path} has no {FILE}. `evenfed deploy preview` shows what it allows without one.")
     from evenfed.deploy.joining import join
 
     join(folder, site_on_file(folder.name, path, file, saved, own, say))
@@ -47,10 +54,12 @@ def site_on_file(
     def read(reading: dict[str, Any]) -> Federation:
         from evenfed.sites.site_file import read_site_file  # most messages need no table reader
 
-        return read_site_file(file, name, DataOptions(**reading | saved.given()), own.share_names)
+        options = DataOptions(**{key: reading[key] for key in reading.keys() - {"allowed"}} | saved.given())
+        return read_site_file(file, name, options, own.share_names, reading["allowed"])
 
     learning = replace(own, share_names=()).given()
-    return Site(name, folder, read, partial(_write_run, folder, say), say, learning)
+    deliver = partial(_write_run, folder, say)
+    return Site(name, folder, read, deliver, say, learning, partial(policy_of, folder), Peers(folder))
 
 
 def _write_run(folder: Path, say: Callable[[str], None], call: Deliver, backend: LocalBackend) -> None:

@@ -11,6 +11,7 @@ import numpy as np
 from evenfed.data.encoder import Encoder
 from evenfed.data.parts import DEFAULT_SPLIT, read_shares
 from evenfed.deploy.app_folder import GROUPS, as_keywords, read_config
+from evenfed.deploy.site_summary import summary_for
 from evenfed.engine.checkpoint import Checkpoint
 from evenfed.errors import InputError, some_names
 from evenfed.exchange import Vector
@@ -28,12 +29,13 @@ from evenfed.runs.job import describe_job
 from evenfed.runs.run import Run
 from evenfed.sites.agreement import SchemaAgreement
 from evenfed.sites.backend import FlowerBackend
-from evenfed.sites.messages import OWN_MODULE, Deliver, Job
+from evenfed.sites.messages import LEARNING, OWN_MODULE, Deliver, Job
 from evenfed.sites.quorum import Faults, Link, Replies, Sites
-from evenfed.summary import DataEntry, RunSummary
+from evenfed.summary import ColumnEntry, DataEntry, RunSummary
 from evenfed.training.fit import check_method, needs_validation
 
 BACKEND = "flower"
+_NOT_COMPARED = "The server saw only sums over sites, so it could not compare the sites' units and codings."
 
 
 @dataclass(frozen=True)
@@ -48,7 +50,7 @@ class Order:
     def __post_init__(self) -> None:
         check_method(self.options)
         read_shares(self.reading.split)
-        for name in (name for name in self.reading.given() if name in SITE_MATTERS):
+        for name in (name for name in self.reading.given() | self.options.given() if name in SITE_MATTERS):
             raise InputError(f"{flag(name)} is about one site's file. Give it to evenfed deploy join there.")
         if not self.rounds.sites:
             raise InputError("Name the sites of the run with --sites.")
@@ -56,12 +58,14 @@ class Order:
 
 def job_for(reading: DataOptions, options: TrainOptions, need_validation: bool) -> Job:
     """What sites need of the options. How a file was saved, and the machine, are each site's own matter."""
+    model = None if options.model == "auto" and options.algorithm != "auto" else options.model
     return Job(
         {name: value for name, value in reading.given().items() if name not in SITE_MATTERS},
-        {name: getattr(options, name) for name in ("hidden", "metric", "seed")},
-        options.model if isinstance(options.model, str | None) else OWN_MODULE,
+        {name: getattr(options, name) for name in LEARNING},
+        model if isinstance(model, str | None) else OWN_MODULE,
         need_validation,
         digest(describe_job(options, {})["options"]),
+        options.secure,
     )
 
 
@@ -83,7 +87,8 @@ def train_on_sites(
 ) -> Run:
     """Train, save the run with its shared model, and have each site save its own."""
     options, rounds = order.options, order.rounds
-    sites = Sites(link, list(dict.fromkeys(rounds.sites)), rounds.round_timeout, rounds.quorum, progress)
+    names = list(dict.fromkeys(rounds.sites))
+    sites = Sites(link, names, rounds.round_timeout, rounds.quorum, progress, options.secure)
     progress.begin("Asking sites about their rows")
     agreed = SchemaAgreement(sites, job_for(order.reading, options, needs_validation(options)))
     warnings = _warnings(agreed)
@@ -96,7 +101,14 @@ def train_on_sites(
     def train(checkpoint: Checkpoint) -> Run:
         progress.show_data(data)
         # Before the checkpoint goes, so that --resume can still deliver.
-        deliver = partial(_deliver, backend, checkpoint.folder.parent.name, order.output.report, progress)
+        deliver = partial(
+            _deliver,
+            backend,
+            agreed.open_sites(),
+            checkpoint.folder.parent.name,
+            order.output.report,
+            progress,
+        )
         clients = Clients(backend, BACKEND, encoder, data, warnings, _guess(agreed, encoder), deliver)
         return train_clients(clients, options, checkpoint, progress, command, job)
 
@@ -105,6 +117,7 @@ def train_on_sites(
 
 def _deliver(
     backend: FlowerBackend,
+    open_sites: list[str],
     name: str,
     report: bool,
     progress: Progress,
@@ -117,8 +130,9 @@ def _deliver(
         return {site: one.reason if isinstance(one, Refusal) else MALFORMED for site, one in failed.items()}
 
     progress.begin("Sending the model to the sites")
-    call = Deliver(backend.agreement, name, model, json.dumps(summary), history, report)
-    _, faults = backend.sites.ask_once(dict.fromkeys(backend.sites.names, call), screen)
+    call = partial(Deliver, backend.sites.run, backend.agreement, name, model, history=history, report=report)
+    calls = {site: call(json.dumps(summary_for(summary, site, open_sites))) for site in backend.sites.names}
+    _, faults = backend.sites.ask_once(calls, screen)
     return [
         f"{some_names([site])} {why} at the end, so it may lack its own run folder."
         for site, why in faults.items()
@@ -133,13 +147,14 @@ def _describe(agreed: SchemaAgreement, encoder: Encoder, order: Order, source: s
         "rows": int(agreed.roster.counts.sum()),
         "classes": list(encoder.task.classes) if encoder.task.classes else None,
         "split": "given" if order.reading.split_column else order.reading.split or DEFAULT_SPLIT,
-        "columns": [
-            {"name": one.name, "role": one.role, "note": one.note}
-            for one in encoder.schema.columns
-            if one.role != "client"
-        ],
-        "notes": [],
+        "columns": column_entries(encoder),
+        "notes": [_NOT_COMPARED] if order.options.secure else [],
     }
+
+
+def column_entries(encoder: Encoder) -> list[ColumnEntry]:
+    columns = (one for one in encoder.schema.columns if one.role != "client")
+    return [{"name": one.name, "role": one.role, "note": one.note} for one in columns]
 
 
 def _guess(agreed: SchemaAgreement, encoder: Encoder) -> Vector:

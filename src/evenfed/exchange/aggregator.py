@@ -1,47 +1,82 @@
 """The Aggregator seam: how the summed parts of clients' replies are added."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import ClassVar, Self
+from typing import Any, ClassVar
 
 import numpy as np
 
+from evenfed.exchange.checks import expect_array
 from evenfed.exchange.roster import Indexes, Vector
 from evenfed.packing import message
 
+FEWEST_MEMBERS = 3  # of a secure sum
+NEEDS_THREE = "--secure needs three sites in every sum, as each of two could work out the other's part"
+
+
+@dataclass(frozen=True)
+class Summed:
+    """A part of a reply that the server needs only as a sum over clients, or as their weighted `mean`."""
+
+    shape: tuple[int, ...] = ()
+    mean: bool = False
+    rounded: bool = False  # it holds only multiples of 2^-20, as counts and trees' histograms do
+
+
+class Encoding(ABC):
+    """A client's half of an aggregator, for one request."""
+
+    @abstractmethod
+    def encode(self, term: Vector, log_weight: float, part: Summed) -> Any:
+        """What the client sends in place of its term."""
+
 
 class Aggregator(ABC):
-    """A `message`, half of which runs at each client and half at the server. It sees no rows.
+    """The server's half. It sees no rows.
 
     Weights come as logarithms, since q-FFL's are powers of losses and can overflow.
     """
 
-    dtype: ClassVar[type] = np.float64  # of an encoded term
     # Terms travel as they are, so the server may check each one, and one process may add as it goes.
     transparent: ClassVar[bool] = False
 
-    def encoders(self, senders: Indexes) -> list[Self]:
-        """What goes to each sender with one request, for it to `encode` with."""
-        return [self] * len(senders)
+    @abstractmethod
+    def encodings(self, senders: Indexes, log_scale: float) -> Sequence[Any]:
+        """For each sender of one request, its `Encoding`, or the `message` from which a site makes one.
+
+        The senders' largest log weight is expected near `log_scale`.
+        """
+
+    def check(self, encoded: Any, part: Summed) -> bool:
+        """Raise `InvalidReply` for what one client sent, or say whether its numbers are finite."""
+        return bool(np.isfinite(expect_array(encoded, part.shape)).all())
 
     @abstractmethod
-    def encode(self, term: Vector, log_weight: float) -> np.ndarray:
-        """At a client: what it sends in place of its term, in the same shape."""
+    def add(self, encoded: Sequence[Any], log_weights: Vector, part: Summed) -> Vector:
+        """Σ term · exp(log_weight − the largest of them). An `OverflowError` if that cannot be held."""
 
-    @abstractmethod
-    def add(self, senders: Indexes, encoded: np.ndarray, log_weights: Vector) -> Vector:
-        """At the server: Σ term · exp(log_weight − the largest of them), over the senders that answered."""
+    def collect(self, round_: Any, backend: Any) -> dict[int, list[Any]]:
+        """Clients' answers to a `Round`, ready to be added. It may take several exchanges."""
+        return backend.carry(round_)
+
+    def warnings(self) -> list[str]:
+        return []
 
 
 @message
 @dataclass(frozen=True)
-class Plain(Aggregator):
+class Plain(Aggregator, Encoding):
     """The server sees every term."""
 
     transparent = True
 
-    def encode(self, term: Vector, log_weight: float) -> np.ndarray:
+    def encodings(self, senders: Indexes, log_scale: float) -> Sequence[Encoding]:
+        return [self] * len(senders)
+
+    def encode(self, term: Vector, log_weight: float, part: Summed) -> Vector:
         return term
 
-    def add(self, senders: Indexes, encoded: np.ndarray, log_weights: Vector) -> Vector:
-        return np.tensordot(np.exp(log_weights - log_weights.max(initial=-np.inf)), encoded, 1)
+    def add(self, encoded: Sequence[Any], log_weights: Vector, part: Summed) -> Vector:
+        terms = np.reshape(encoded, (len(encoded), *part.shape))
+        return np.tensordot(np.exp(log_weights - log_weights.max(initial=-np.inf)), terms, 1)

@@ -1,22 +1,21 @@
 """The request behind `alone`: what each client would score without the others."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from evenfed.exchange.evaluation import check_tally
+from evenfed.exchange.evaluation import Scoring, check_tally
 from evenfed.exchange.request import Request, Setup
 from evenfed.exchange.roster import ALL_ROWS, Part, Roster, Vector
 from evenfed.exchange.training import Work
-from evenfed.metrics.tallies import Tally, join
+from evenfed.metrics.tallies import Tally
 from evenfed.packing import message
 
 
 @message
 @dataclass(slots=True, eq=False)
-class TrainAlone(Request):
+class TrainAlone(Scoring):
     """Each client scales, tunes and fits a model by itself. The reply is a detailed `Tally` of test rows.
 
     A strength is a penalty over the loss's typical second derivative, in falling order, or with `work` a
@@ -29,14 +28,16 @@ class TrainAlone(Request):
     work: Work | None = None
     part: Part = ALL_ROWS  # of the final fit
 
+    detail = True
+
     def answer(self, backend: Any) -> Tally:
         return backend.score(backend.outputs_alone(self), "test", detail=True)
 
     def check(self, reply: Any, setup: Setup, client: int) -> bool:
         return check_tally(reply, setup, setup.roster.rows("test")[client], detail=True, paired=False)
 
-    def merge(self, replies: Mapping[int, Tally], setup: Setup) -> Tally:
-        return join([replies.get(client) for client in self.recipients(setup.roster)])
+    def rows_behind(self, roster: Roster) -> int:
+        return int(roster.rows("test")[0])
 
     def suits(self, setup: Setup) -> bool:
         return Request.suits(self, setup) and self.part in ("train", ALL_ROWS)

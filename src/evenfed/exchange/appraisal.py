@@ -1,16 +1,16 @@
 """The request that sets a finished model beside guessing, and gives its figures as a risk model."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from evenfed.exchange.aggregator import Aggregator
+from evenfed.exchange.aggregator import Encoding
 from evenfed.exchange.checks import InvalidReply, expect, expect_array, expect_list
-from evenfed.exchange.evaluation import Evaluate
+from evenfed.exchange.evaluation import Evaluate, Scoring
+from evenfed.exchange.pooling import checked_histograms
 from evenfed.exchange.request import Request, Setup
-from evenfed.exchange.roster import ALL_ROWS, Part, Vector
+from evenfed.exchange.roster import ALL_ROWS, Part, Roster, Vector
 from evenfed.metrics.appraisal import Appraisal
 from evenfed.metrics.risk import SUMS, Risks, join_risks
 from evenfed.metrics.tallies import is_sound, join
@@ -21,7 +21,7 @@ _IMPOSSIBLE = "sent impossible scores"
 
 @message
 @dataclass(slots=True, eq=False)
-class Appraise(Request):
+class Appraise(Scoring):
     """On test rows. The reply is an `Appraisal` over the whole roster."""
 
     model: Vector
@@ -32,6 +32,8 @@ class Appraise(Request):
     positive: int | None  # of two classes, the event's index
     threshold: float
 
+    detail = True
+
     def answer(self, backend: Any) -> Appraisal:
         return backend.appraise(self)
 
@@ -39,8 +41,15 @@ class Appraise(Request):
         known = self.positive in ((0, 1) if setup.classes == 2 else (None,))
         return known and self.correlate_on in (ALL_ROWS, "test") and Request.suits(self, setup)
 
-    def encode(self, reply: Appraisal, setup: Setup, encoder: Aggregator) -> Appraisal:
-        return replace(reply, risks=reply.risks and reply.risks.coarsened())
+    def rows_behind(self, roster: Roster) -> int:
+        return int(roster.rows("test")[0])
+
+    def has_sums(self, setup: Setup) -> bool:
+        return self.positive is not None or Scoring.has_sums(self, setup)
+
+    def encode(self, reply: Appraisal, setup: Setup, encoding: Encoding) -> Appraisal:
+        rounded = replace(reply, risks=reply.risks and reply.risks.coarsened())
+        return Scoring.encode(self, rounded, setup, encoding)
 
     def check(self, reply: Any, setup: Setup, client: int) -> bool:
         expect(reply, Appraisal)
@@ -57,15 +66,15 @@ class Appraise(Request):
             raise InvalidReply(_IMPOSSIBLE)
         expect(reply.risks, type(None) if self.positive is None else Risks)
         if reply.risks:
-            _check_risks(reply.risks, setup.roster.rows("test")[client])
+            ranking = checked_histograms(reply.risks.ranking, setup.aggregator)
+            _check_risks(replace(reply.risks, ranking=ranking), setup.roster.rows("test")[client])
         return True
 
-    def merge(self, replies: Mapping[int, Appraisal], setup: Setup) -> Appraisal:
-        each = [replies.get(client) for client in self.recipients(setup.roster)]
+    def joined(self, replies: list[Any], setup: Setup) -> Appraisal:
         return Appraisal(
-            [join([one.guesses[place] if one else None for one in each]) for place in range(2)],
-            None if self.positive is None else join_risks([one.risks if one else None for one in each]),
-            np.concatenate([one.correlations if one else [np.nan] for one in each]),
+            [join([one.guesses[place] if one else None for one in replies]) for place in range(2)],
+            None if self.positive is None else join_risks([one.risks if one else None for one in replies]),
+            np.concatenate([one.correlations if one else [np.nan] for one in replies]),
             setup.roster.rows(self.correlate_on),
         )
 

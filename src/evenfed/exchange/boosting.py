@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from evenfed.exchange.aggregator import Summed
 from evenfed.exchange.checks import NEGATIVE_LOSS, WRONG_COUNT, InvalidReply
 from evenfed.exchange.evaluation import FitAtClients
 from evenfed.exchange.forest import MOST_DEPTH, Bins, Forest, Nodes, lanes_for, leaves_of
-from evenfed.exchange.request import CohortRequest, Listed, Setup, Summed
+from evenfed.exchange.request import CohortRequest, Listed, Setup
 from evenfed.exchange.roster import ALL_ROWS, Indexes, Part, Roster, Vector
 from evenfed.metrics.tallies import Tally
 from evenfed.packing import message
@@ -34,6 +35,7 @@ class CountCells(CohortRequest):
     grid: NDArray[np.float32]  # (numbers, points), rising
 
     reply = Counts
+    sends = "counts on a grid"
 
     def answer(self, backend: Any) -> Counts:
         return backend.count_cells(self)
@@ -46,7 +48,8 @@ class CountCells(CohortRequest):
     def parts(self, setup: Setup) -> dict[str, Summed]:
         model: Any = setup.model
         numbers, points = self.grid.shape
-        return {"numbers": Summed((numbers, points + 1)), "levels": Summed((int(model.levels.sum()),))}
+        shapes = {"numbers": (numbers, points + 1), "levels": (int(model.levels.sum()),)}
+        return {name: Summed(shape, rounded=True) for name, shape in shapes.items()}
 
     def check(self, reply: Any, setup: Setup, client: int) -> bool:
         finite = CohortRequest.check(self, reply, setup, client)
@@ -90,6 +93,7 @@ class Grow(CohortRequest):
     keys: tuple[str, str]
 
     reply = Histograms
+    sends = "histograms"
 
     def answer(self, backend: Any) -> Histograms:
         return backend.grow(self)
@@ -104,7 +108,7 @@ class Grow(CohortRequest):
         return {
             "losses": Listed(low=0, fault=NEGATIVE_LOSS),
             "validation": Listed((2,), low=0, fault=NEGATIVE_LOSS),
-            "cells": Summed((self.spans()[-1], lanes_for(len(self.forest.intercept)))),
+            "cells": Summed((self.spans()[-1], lanes_for(len(self.forest.intercept))), rounded=True),
         }
 
     def check(self, reply: Any, setup: Setup, client: int) -> bool:

@@ -8,7 +8,9 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from evenfed.exchange import checks
-from evenfed.exchange.checks import InvalidReply, expect, expect_array, expect_list
+from evenfed.exchange.aggregator import Encoding
+from evenfed.exchange.checks import InvalidReply, expect_array, expect_list
+from evenfed.exchange.pooling import checked_histograms, encode_histograms, pool_histograms
 from evenfed.exchange.request import Request, Setup
 from evenfed.exchange.roster import Indexes, Part, Roster, Vector
 from evenfed.exchange.training import Work
@@ -17,9 +19,31 @@ from evenfed.packing import message
 from evenfed.registry import METRICS
 
 
+class Scoring(Request):
+    """A request for tallies. Those with `detail` may hold histograms, which the aggregator adds."""
+
+    __slots__ = ()
+
+    detail: bool
+
+    def has_sums(self, setup: Setup) -> bool:
+        return self.detail and METRICS[setup.metric].ranks
+
+    def encode(self, reply: Any, setup: Setup, encoding: Encoding) -> Any:
+        return encode_histograms(reply, encoding)
+
+    def merge(self, replies: Mapping[int, Any], setup: Setup) -> Any:
+        pool_histograms(list(replies.values()), setup.aggregator)
+        return self.joined([replies.get(client) for client in self.recipients(setup.roster)], setup)
+
+    def joined(self, replies: list[Any], setup: Setup) -> Any:
+        """Every recipient's reply as one. None is a client that did not answer."""
+        return join(replies)
+
+
 @message
 @dataclass(slots=True, eq=False)
-class Evaluate(Request):
+class Evaluate(Scoring):
     """Score `model` on every client's `part`. The reply is a `Tally` over the whole roster."""
 
     model: Vector
@@ -34,9 +58,6 @@ class Evaluate(Request):
     def check(self, reply: Any, setup: Setup, client: int) -> bool:
         rows = setup.roster.rows(self.part)[client]
         return check_tally(reply, setup, rows, self.detail, paired=self.against is not None)
-
-    def merge(self, replies: Mapping[int, Tally], setup: Setup) -> Tally:
-        return join([replies.get(client) for client in self.recipients(setup.roster)])
 
 
 @dataclass(slots=True, eq=False)
@@ -60,7 +81,7 @@ class ScoreModels(Request):
         return np.hstack([replies.get(client, absent) for client in self.recipients(setup.roster)])
 
 
-class FitAtClients(Request):
+class FitAtClients(Scoring):
     """Several fits at each client, or at those of a `panel`. The reply is a `Tally` for each fit."""
 
     __slots__ = ()
@@ -68,7 +89,6 @@ class FitAtClients(Request):
     paired: ClassVar[bool] = False  # every tally must be
     score_on: Part
     keep: bool
-    detail: bool
     panel: Indexes | None
 
     @abstractmethod
@@ -80,15 +100,17 @@ class FitAtClients(Request):
         finite = [check_tally(tally, setup, rows, self.detail, paired=self.paired) for tally in tallies]
         return all(finite)
 
-    def merge(self, replies: Mapping[int, list[Tally]], setup: Setup) -> list[Tally]:
-        each = [replies.get(client) for client in self.recipients(setup.roster)]
-        return [join([own[place] if own else None for own in each]) for place in range(self.tried())]
+    def joined(self, replies: list[Any], setup: Setup) -> list[Tally]:
+        return [join([own[place] if own else None for own in replies]) for place in range(self.tried())]
+
+    def rows_behind(self, roster: Roster) -> int:
+        return int(roster.rows(self.score_on)[0])
 
     def recipients(self, roster: Roster) -> Indexes:
         return roster.everyone if self.panel is None else self.panel
 
-    def addressed_to(self, client: int) -> Self:
-        return self if self.panel is None else replace(self, panel=np.array([client]))  # type: ignore[type-var]
+    def addressed_to(self, client: int, known_as: int) -> Self:
+        return self if self.panel is None else replace(self, panel=np.array([known_as]))  # type: ignore[type-var]
 
     @property
     def personal_round(self) -> int | None:
@@ -127,7 +149,7 @@ class Personalize(FitAtClients):
 
 
 def check_tally(reply: Any, setup: Setup, rows: int, detail: bool, paired: bool) -> bool:
-    expect(reply, Tally)
+    reply = checked_histograms(reply, setup.aggregator)
     if expect_array(reply.counts, (1,), np.int64)[0] != rows:
         raise InvalidReply(checks.WRONG_COUNT)
     names = ["losses", "scores", "loss_squares"] + ["loss_shifts"] * (paired or reply.loss_shifts is not None)

@@ -8,7 +8,8 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from evenfed.exchange.aggregator import Aggregator, Plain
+from evenfed.errors import TrainingError
+from evenfed.exchange.aggregator import Aggregator, Encoding, Plain, Summed
 from evenfed.exchange.checks import InvalidReply, expect, expect_array
 from evenfed.exchange.model import Model
 from evenfed.exchange.roster import Indexes, Roster, Vector
@@ -36,6 +37,9 @@ class Request(ABC):
     __slots__ = ()
 
     may_diverge: ClassVar[bool] = False  # numbers that are not finite may be the question's fault
+    sends: ClassVar[str] = "scores"  # what a site's record calls the reply
+    lists_vectors: ClassVar[bool] = False  # each client's own, so that no aggregator can hide them
+    log_scale: float = 0.0  # about the largest log weight that its reply will have
 
     @abstractmethod
     def answer(self, backend: Any) -> Any:
@@ -52,17 +56,25 @@ class Request(ABC):
     def recipients(self, roster: Roster) -> Indexes:
         return roster.everyone
 
-    def addressed_to(self, client: int) -> Self:
-        """The same question for one client. At a site, the only client is number 0."""
+    def addressed_to(self, client: int, known_as: int) -> Self:
+        """The same question for one client. At a site, the only client is known as number 0."""
         return self
+
+    def rows_behind(self, roster: Roster) -> int:
+        """At a site: how many rows the figures of its reply are taken over."""
+        return int(roster.rows(getattr(self, "part", "train"))[0])
 
     def has_sums(self, setup: Setup) -> bool:
         """Whether some of its reply goes through the aggregator."""
         return False
 
-    def encode(self, reply: Any, setup: Setup, encoder: Aggregator) -> Any:
+    def encode(self, reply: Any, setup: Setup, encoding: Encoding) -> Any:
         """At a client: its own reply, as it may leave."""
         return reply
+
+    def weights_in(self, replies: Mapping[int, Any], setup: Setup) -> Vector | None:
+        """The log weights of clients' checked replies, if it takes a weighted mean."""
+        return None
 
     def suits(self, setup: Setup) -> bool:
         """Whether a site may answer it. Compiled kernels trust their indexes."""
@@ -92,14 +104,6 @@ class Listed:
     floor: float = -math.inf  # a sound entry below it is raised to it
 
 
-@dataclass(frozen=True)
-class Summed:
-    """A part of a reply that the server needs only as a sum over clients, or as their weighted `mean`."""
-
-    shape: tuple[int, ...] = ()
-    mean: bool = False
-
-
 class CohortRequest(Request):
     """A request to `clients` whose checks and merging follow from the parts that it declares.
 
@@ -122,20 +126,23 @@ class CohortRequest(Request):
     def recipients(self, roster: Roster) -> Indexes:
         return self.clients
 
-    def addressed_to(self, client: int) -> Self:
-        return replace(self, clients=np.array([client]))  # type: ignore[type-var]
+    def addressed_to(self, client: int, known_as: int) -> Self:
+        return replace(self, clients=np.array([known_as]))  # type: ignore[type-var]
 
     def has_sums(self, setup: Setup) -> bool:
-        return any(isinstance(part, Summed) for part in self.parts(setup).values())
+        return bool(self._summed(setup))
 
-    def encode(self, reply: Any, setup: Setup, encoder: Aggregator) -> Any:
-        parts = self.parts(setup)
-        listed = {name: getattr(reply, name) for name, part in parts.items() if isinstance(part, Listed)}
-        log_weight = float(self.log_weights(self.clients, listed, setup.roster)[0])
+    def weights_in(self, replies: Mapping[int, Any], setup: Setup) -> Vector | None:
+        if not any(part.mean for part in self._summed(setup).values()):
+            return None
+        return self.log_weights(np.array(list(replies), np.int64), self._listed(replies, setup), setup.roster)
+
+    def encode(self, reply: Any, setup: Setup, encoding: Encoding) -> Any:
+        weights = self.weights_in({int(self.clients[0]): reply}, setup)
+        log_weight = 0.0 if weights is None else float(weights[0])
         encoded = {
-            name: encoder.encode(getattr(reply, name), log_weight if part.mean else 0.0)
-            for name, part in parts.items()
-            if isinstance(part, Summed)
+            name: encoding.encode(getattr(reply, name), log_weight if part.mean else 0.0, part)
+            for name, part in self._summed(setup).items()
         }
         return replace(reply, **encoded)
 
@@ -144,30 +151,40 @@ class CohortRequest(Request):
         finite = True
         for name, part in self.parts(setup).items():
             if isinstance(part, Summed):
-                values = expect_array(getattr(reply, name), part.shape, setup.aggregator.dtype)
-            else:
-                values = expect_array(getattr(reply, name), (1, *part.shape))
-                if (values < part.low).any() or (values > part.high).any():
-                    raise InvalidReply(part.fault)
+                finite &= setup.aggregator.check(getattr(reply, name), part)
+                continue
+            values = expect_array(getattr(reply, name), (1, *part.shape))
+            if (values < part.low).any() or (values > part.high).any():
+                raise InvalidReply(part.fault)
             finite &= bool(np.isfinite(values).all())
         return finite
 
     def merge(self, replies: Mapping[int, Any], setup: Setup) -> Any:
-        clients, parts = np.array(list(replies), np.int64), self.parts(setup)
-        stacked = {
-            name: np.reshape([getattr(one, name) for one in replies.values()], (len(clients), *part.shape))
-            for name, part in parts.items()
-        }
-        merged = {
-            name: np.maximum(stacked[name], part.floor)
-            for name, part in parts.items()
+        clients, merged = np.array(list(replies), np.int64), self._listed(replies, setup)
+        log_weights = self.log_weights(clients, merged, setup.roster)
+        mass = np.exp(log_weights - log_weights.max(initial=-np.inf)).sum()
+        for name, part in self._summed(setup).items():
+            terms = [getattr(reply, name) for reply in replies.values()]
+            try:
+                summed = setup.aggregator.add(terms, log_weights if part.mean else np.zeros(len(terms)), part)
+            except OverflowError:
+                if not self.may_diverge:
+                    raise TrainingError(
+                        f"A site's {self.sends} would overflow the fixed-point numbers of a secure sum. "
+                        "Leave standardisation on, or scale the data."
+                    ) from None
+                summed = np.full(part.shape, np.nan)
+            merged[name] = summed / mass if part.mean else summed
+        return self.reply(clients, **merged)
+
+    def _summed(self, setup: Setup) -> dict[str, Summed]:
+        return {name: part for name, part in self.parts(setup).items() if isinstance(part, Summed)}
+
+    def _listed(self, replies: Mapping[int, Any], setup: Setup) -> dict[str, Vector]:
+        return {
+            name: np.reshape([getattr(one, name) for one in replies.values()], (-1, *part.shape)).clip(
+                part.floor
+            )
+            for name, part in self.parts(setup).items()
             if isinstance(part, Listed)
         }
-        log_weights, add = self.log_weights(clients, merged, setup.roster), setup.aggregator.add
-        mass = np.exp(log_weights - log_weights.max(initial=-np.inf)).sum()
-        for name, part in parts.items():
-            if isinstance(part, Summed) and part.mean:
-                merged[name] = add(clients, stacked[name], log_weights) / mass
-            elif isinstance(part, Summed):
-                merged[name] = add(clients, stacked[name], np.zeros(len(clients)))
-        return self.reply(clients, **merged)

@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
+from evenfed.exchange.aggregator import Summed
 from evenfed.exchange.checks import NEGATIVE_LOSS, WRONG_COUNT, InvalidReply
-from evenfed.exchange.request import CohortRequest, Listed, Setup, Summed
+from evenfed.exchange.request import CohortRequest, Listed, Setup
 from evenfed.exchange.roster import Indexes, Part, Roster, Vector
 from evenfed.packing import message
 
@@ -71,15 +72,21 @@ class Train(CohortRequest):
     work: Work
     round: int
 
-    reply = Reports
+    reply: ClassVar[type] = Reports
     may_diverge = True
+    sends = "update"
+    lists_vectors = True
 
     def answer(self, backend: Any) -> Reports:
         return backend.train(self)
 
-    def parts(self, setup: Setup) -> dict[str, Listed]:
+    def rows_behind(self, roster: Roster) -> int:
+        rows = int(roster.rows(self.work.part)[0])
+        return max(rows // 2, min(rows, 1)) if self.work.adapt else rows
+
+    def parts(self, setup: Setup) -> dict[str, Listed | Summed]:
         size, trainable = setup.model.size, setup.model.trainable
-        parts = {"losses": _LOSSES, "updates": Listed((trainable,))}
+        parts: dict[str, Listed | Summed] = {"losses": _LOSSES, "updates": Listed((trainable,))}
         if size > trainable:
             parts["statistics"] = Listed((size - trainable,))
         if self.work.report_accuracy:
@@ -114,8 +121,10 @@ class Gradient(CohortRequest):
     q: float = 0.0
     uniform: bool = False
     part: Part = "train"
+    log_scale: float = 0.0
 
     reply = Gradients
+    sends = "gradient"
 
     def answer(self, backend: Any) -> Gradients:
         return backend.gradient(self)
@@ -155,6 +164,7 @@ class Curvature(CohortRequest):
     batch_size: int | None = None  # of the local steps that `smoothness` is to bound; None leaves it at 0
 
     reply = SecondMoments
+    sends = "second moments"
 
     def answer(self, backend: Any) -> SecondMoments:
         return backend.curvature(self)

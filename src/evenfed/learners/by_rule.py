@@ -12,6 +12,7 @@ from evenfed.engine.loop import Engine
 from evenfed.engine.sampling import Sampler, client_weights
 from evenfed.exchange import Evaluate, Reports, Request, Train, Vector, Work
 from evenfed.learners.optimisers import Optimiser
+from evenfed.learners.secure_rule import Weighing
 from evenfed.learners.server_step import server_step
 from evenfed.metrics.tallies import Tally
 from evenfed.packing import digests
@@ -42,7 +43,7 @@ class RuleLearner(Learner):
 
     saved: tuple[str, ...] = (
         "model", "done", "failure", "round", "rule_state", "optimiser_state", "last_good", "iterate_sum",
-        "good_loss",
+        "good_loss", "weighing",
     )  # fmt: skip
 
     def __init__(
@@ -78,6 +79,7 @@ class RuleLearner(Learner):
         self.failure: str | None = None
         self.optimiser_state: Any = None
         self.iterate_sum: Any = 0.0
+        self.weighing = None if engine.backend.aggregator.transparent else Weighing()
 
     def settings(self) -> Any:
         return type(self.rule).__name__, digests(vars(self.rule)), super().settings()
@@ -85,6 +87,9 @@ class RuleLearner(Learner):
     def requests(self) -> list[Request]:
         draw, every = self.schedule.first_round + self.round, self.schedule.eval_every
         train = Train(self.model, self._sampler.cohort(draw), self.work, draw)
+        if self.weighing:
+            train = self.weighing.request(self.rule, self.rule_state, train, self._weights)
+            every *= self.weighing.clients is None
         if every and self.round and self.round % every == 0:  # rides along, to save an exchange
             return [train, Evaluate(self.model, personal=self.work.personal_pull is not None)]
         return [train]
@@ -94,9 +99,15 @@ class RuleLearner(Learner):
             self.validated(replies[1], log)
             if self.done:
                 return None
-        reports = self._screened(replies[0], log)
+        request: Any = self.weighing and self.requests()[0]
+        reports = self._screened(request.reports(replies[0]) if request else replies[0], log)
         if reports is None:
             return self._fail("most clients' training ran away to infinity")
+        if self.weighing:
+            if request.tilt is None:
+                self.weighing = self.weighing.knowing(self.rule, self.rule_state, reports)
+                return None
+            self.weighing = Weighing(request.largest_log_weight(replies[0]))
         if len(reports.clients):
             self._keep_if_good(reports.losses)
             try:
@@ -125,7 +136,8 @@ class RuleLearner(Learner):
 
     def _screened(self, reports: Reports, log: Log) -> Reports | None:
         """The reports without non-finite ones, ready for the rule; None if the model itself has run away."""
-        reports.squared_norms = np.vecdot(reports.updates, reports.updates)
+        if not self.weighing:
+            reports.squared_norms = np.vecdot(reports.updates, reports.updates)
         health = reports.losses.dot(reports.losses) + reports.losses.dot(reports.squared_norms)
         if not health < _RUNAWAY_LOSS or reports.statistics is not None:
             sound = np.isfinite(reports.losses) & np.isfinite(reports.squared_norms)

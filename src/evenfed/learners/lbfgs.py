@@ -74,7 +74,8 @@ class LBFGS(Learner):
     ) -> None:
         self.objective, self._part, self._stage = objective, part, stage
         self._tolerance, self._most_rounds = tolerance, most_rounds
-        self._rows = engine.roster.rows(part)
+        self._roster, self._rows = engine.roster, engine.roster.rows(part)
+        self._sums_only = not engine.backend.aggregator.transparent
         clients = np.arange(len(self._rows)) if members is None else members
         self._clients = clients[self._rows[clients] > 0]
         self._precondition = Preconditioner(moments, objective.l2, engine.backend.loss.typical_hessian)
@@ -91,8 +92,12 @@ class LBFGS(Learner):
         self.decreases: list[float] = []
 
     def requests(self) -> list[Request]:
-        uniform = self.objective.weighting == "uniform"
-        return [Gradient(self.trial, self._clients, self.objective.q, uniform, self._part)]
+        q, uniform = self.objective.q, self.objective.weighting == "uniform"
+        request = Gradient(self.trial, self._clients, q, uniform, self._part)
+        if self._sums_only:
+            last = (self.answered, self.losses) if len(self.losses) else (self._clients, np.ones(1))
+            request.log_scale = float(request.log_weights(last[0], {"losses": last[1]}, self._roster).max())
+        return [request]
 
     def receive(self, replies: list[Any], log: Log) -> None:
         gradients: Gradients = replies[0]

@@ -16,6 +16,7 @@ FINEST_SHIFT = 24
 MOST_BINS = 2**16
 STEP = 1 / 32  # of rounded log odds
 _SUREST = 34.5  # the log odds of 1 − 1e-15
+GRID = np.arange(-_SUREST, _SUREST + STEP, STEP)  # every rounded value
 
 
 @message
@@ -41,9 +42,41 @@ class Histogram:
 
     def rounded(self) -> "Histogram":
         """With the log odds rounded to multiples of `STEP`."""
-        steps = np.round(self.log_odds() / STEP) * STEP + 0.0  # no negative zero
-        bins = _sortable(steps.view(np.int64)) >> FINEST_SHIFT
-        return _coarsened(FINEST_SHIFT, bins, self.positives, self.negatives)
+        return _at_steps(self.log_odds(), self.positives, self.negatives)
+
+    def grouped(self, fewest: int) -> "Histogram":
+        """With neighbouring bins joined, at their mean, until each has `fewest` rows. Too few give none."""
+        rows = self.positives + self.negatives
+        ends, starts = np.cumsum(rows), []
+        start = done = 0
+        while len(ends) and ends[-1] - done >= fewest:
+            starts.append(start)
+            start = int(np.searchsorted(ends, done + fewest)) + 1
+            done = ends[start - 1]
+        if not starts:
+            return EMPTY
+        columns = self.log_odds() * rows, self.positives, self.negatives
+        summed, positives, negatives = (np.add.reduceat(column, starts) for column in columns)
+        return _at_steps(summed / (positives + negatives), positives, negatives)
+
+    def on_grid(self) -> NDArray[np.float64]:
+        """The positives and the negatives at each point of `GRID`, which add up without a list of bins."""
+        places = np.round(self.log_odds() / STEP).astype(np.int64) + len(GRID) // 2
+        sides = [np.bincount(places, side, len(GRID)) for side in (self.positives, self.negatives)]
+        return np.array(sides, np.float64)
+
+    @staticmethod
+    def from_grid(counts: NDArray[np.float64]) -> "Histogram":
+        filled = counts.any(axis=0)
+        return _at_steps(GRID[filled], *counts[:, filled].astype(np.int64))
+
+
+EMPTY = Histogram(FINEST_SHIFT, *np.zeros((3, 0), np.int64))
+
+
+def _at_steps(log_odds: NDArray[np.float64], positives: np.ndarray, negatives: np.ndarray) -> Histogram:
+    steps = np.round(log_odds / STEP) * STEP + 0.0  # no negative zero
+    return _coarsened(FINEST_SHIFT, _sortable(steps.view(np.int64)) >> FINEST_SHIFT, positives, negatives)
 
 
 def log_odds(probabilities: np.ndarray) -> NDArray[np.float64]:

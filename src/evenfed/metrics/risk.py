@@ -117,6 +117,16 @@ def pooled(found: Risks, event: Event) -> PooledEvaluation:
     if bins and found.has_probabilities:
         slope = pooled_slope(bins)
     (entry,) = _entries(found.sums.sum(axis=0, keepdims=True), np.array([auc]), np.array([slope]))
+    flagging = np.isfinite(found.sums[:, SUMS.index("events flagged")])
+    if flagging.any() and not flagging.all():  # a site may keep its flags to itself
+        (some,) = _entries(
+            found.sums[flagging].sum(axis=0, keepdims=True), np.array([auc]), np.array([slope])
+        )
+        entry["sensitivity"], entry["specificity"], entry["ppv"] = (
+            some["sensitivity"],
+            some["specificity"],
+            some["ppv"],
+        )
     return {"positive": event.label, "threshold": event.threshold, **entry}
 
 

@@ -7,7 +7,7 @@ from evenfed.options.data import FileOptions
 from evenfed.options.fields import Options, option
 
 # Options of `train` that only a site can give, as they are about its own file.
-SITE_MATTERS = frozenset({"data_dir", *(declared.name for declared in fields(FileOptions))})
+SITE_MATTERS = frozenset({"data_dir", "policy", *(declared.name for declared in fields(FileOptions))})
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,14 +35,27 @@ class RoundOptions(Options):
 
 
 @dataclass(frozen=True, kw_only=True)
-class SiteOptions(Options):
-    """What a site decides for itself."""
-
+class _Sharing(Options):
     share_names: tuple[str, ...] = option(
         (),
         "Columns whose values may leave this site, though there are so many that they look like ids.",
         metavar="COLUMNS",
     )
+
+
+@dataclass(frozen=True, kw_only=True)
+class PreviewOptions(_Sharing):
+    """The run that a site is shown, besides how it reads the file."""
+
+    model: str | None = option(None, "The run's model; trees and auto also send histograms.", metavar="NAME")
+    secure: bool = option(False, "Show a run with --secure.")
+    seed: int = option(0, "The run's seed, which decides the split.", minimum=0, maximum=2**63 - 1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class SiteOptions(_Sharing):
+    """What a site decides for itself."""
+
     model: str | None = option(
         None, "A package.module:factory at this site that the server may ask for.", metavar="FACTORY"
     )

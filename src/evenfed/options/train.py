@@ -78,3 +78,11 @@ class TrainOptions(EvaluationOptions, LearningOptions):
     eval_every: int | None = option(
         None, "Rounds between validation passes; 0 means only at the end. By default 20 in a run.", minimum=0
     )
+    secure: bool = option(
+        False, "Mask every vector, so that the server gets only sums over three or more sites."
+    )
+    policy: Path | None = option(
+        None,
+        "With --backend flower, a policy.toml that every site of the rehearsal keeps to.",
+        metavar="FILE",
+    )

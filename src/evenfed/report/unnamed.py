@@ -12,6 +12,7 @@ from evenfed.summary import RunSummary
 _OF_TRAINING = re.compile(
     r"(Training stalled: |The (mean )?training loss (went|rose) |The solver ran out |The refit diverged"
     r"|On validation rows, the q |--rounds ended |--set was not used|Trees need every client "
+    r"|The server saw only sums "
     r'|auto fits this model |[\w-]+ sets its own local work)[^"]*'
 )
 _OF_ABSENCE = r"The run began without {names}: no rows of theirs were used or scored\."
@@ -21,6 +22,8 @@ _OF_CLIENTS = (
     r'The values of .* at (?:one of )?{names} look reversed: [^"]*',
     r"There are warnings about the files of {names}, on their own terminals\.",
     r'{names} has cells far from all others\. [^"]*',
+    r'{names} (?:leaves out values|has too few test rows|has a class in test rows) [^"]*',
+    r"In some secure sums, [^:]*: {names}\.",
     r'[\d,]+ clients? ha(?:s|ve) [^":]*: {names}\.',
 )
 _UNSEEN_CLASS = "Only test rows have the class "  # it quotes a label, and does not say whose

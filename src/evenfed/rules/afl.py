@@ -6,6 +6,7 @@ from typing import ClassVar
 import numpy as np
 
 from evenfed.exchange import Reports, Vector, Work
+from evenfed.exchange.updates import Tilt
 from evenfed.options.fields import option
 from evenfed.rules.rule import Context, Rule, Search, State, normalised
 from evenfed.rules.simplex import project
@@ -40,3 +41,9 @@ class AFL(Rule):
         if mass := present.sum():  # below 1 only if a client did not answer, which keeps its weight
             mixture[reports.clients] = mass * project((present + self.gamma * reports.losses) / mass)
         return normalised(present), {"mixture": mixture}
+
+    def _tilt(self, state: State) -> Tilt:
+        return Tilt()
+
+    def _factors(self, state: State, weights: Vector) -> Vector:
+        return state["mixture"]

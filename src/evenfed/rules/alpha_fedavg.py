@@ -7,6 +7,7 @@ import numpy as np
 
 from evenfed.errors import InputError
 from evenfed.exchange import Reports, Vector, Work
+from evenfed.exchange.updates import Tilt
 from evenfed.options.fields import option
 from evenfed.rules.rule import Context, Rule, Search, State, normalised
 
@@ -43,3 +44,6 @@ class AlphaFedAvg(Rule):
         assert reports.accuracies is not None
         accuracies = np.maximum(reports.accuracies, _ACCURACY_FLOOR)
         return normalised(reports.weights * (accuracies.min() / accuracies) ** state["alpha"]), state
+
+    def _tilt(self, state: State) -> Tilt:
+        return Tilt(accuracy_power=-state["alpha"], least_accuracy=_ACCURACY_FLOOR)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 from evenfed.exchange import Reports, Vector, Work
+from evenfed.exchange.updates import Tilt
 from evenfed.rules.rule import Rule, State
 
 
@@ -12,6 +13,9 @@ class FedAvg(Rule):
 
     def weigh(self, state: State, reports: Reports) -> tuple[Vector, State]:
         return reports.weights / reports.weights.sum(), state
+
+    def _tilt(self, state: State) -> Tilt:
+        return Tilt()
 
     def work(self, state: State, work: Work) -> Work:
         return replace(work, loss_rows=64)  # only the history reads the losses

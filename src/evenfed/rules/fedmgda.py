@@ -26,6 +26,7 @@ class FedMGDA(Rule):
     s: float | None = option(None, "The server's first step. By default the mean update's length.", above=0)
 
     uses_weights = False
+    _reads_updates = True
     search: ClassVar[Search] = {"epsilon": (0.0, 0.01, 1.0)}
 
     def start(self, context: Context) -> State:

@@ -6,6 +6,7 @@ from typing import ClassVar
 import numpy as np
 
 from evenfed.exchange import Reports, Vector, Work
+from evenfed.exchange.updates import Tilt
 from evenfed.options.fields import option
 from evenfed.rules.rule import Rule, Search, State, positive
 
@@ -28,6 +29,9 @@ class QFedAvg(Rule):
         tilted = reports.weights * (losses / losses[losses.argmax()]) ** self.q
         curvature = self.q / reports.lr * tilted.dot(reports.squared_norms / losses)
         return tilted / (np.add.reduce(tilted) + curvature), state
+
+    def _tilt(self, state: State) -> Tilt:
+        return Tilt(power=self.q)
 
 
 @dataclass(frozen=True, kw_only=True)

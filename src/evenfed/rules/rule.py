@@ -8,6 +8,7 @@ import numpy as np
 
 from evenfed.errors import InputError
 from evenfed.exchange import Reports, Vector, Work
+from evenfed.exchange.updates import Tilt
 from evenfed.options.fields import Options
 
 State = dict[str, Any]
@@ -39,6 +40,7 @@ class Rule:
     uses_weights: ClassVar[bool] = True  # whether p_k enters the step
     # Other values of the settings for `compare` to try: multiples, for one that is found at run time.
     search: ClassVar[Search] = {}
+    _reads_updates: ClassVar[bool] = False  # `weigh` does, so --secure is refused before any training
 
     def __post_init__(self) -> None:
         # Borrowed, not inherited: a frozen base would rule out a user's plain @dataclass.
@@ -76,10 +78,21 @@ class Rule:
             step = np.dot(coefficients, reports.updates)
             return step, {**state, "effective_step": np.add.reduce(coefficients)}
         except (TypeError, ValueError) as error:
-            raise InputError(
-                f"{type(self).__name__}.weigh must return (coefficients, state): one number for each of "
-                f"the round's {len(reports.clients):,} clients, and a dict."
-            ) from error
+            raise wrongly_weighed(self, reports) from error
+
+    def _tilt(self, state: State) -> Tilt | None:
+        """For secure sums: c_k is in proportion to the client's factor times this. None if it is not."""
+        return None
+
+    def _factors(self, state: State, weights: Vector) -> Vector:
+        return weights
+
+
+def wrongly_weighed(rule: Rule, reports: Reports) -> InputError:
+    return InputError(
+        f"{type(rule).__name__}.weigh must return (coefficients, state): one number for each of "
+        f"the round's {len(reports.clients):,} clients, and a dict."
+    )
 
 
 def settings_of(rule: Rule, state: State | None = None) -> dict[str, Any]:

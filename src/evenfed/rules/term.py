@@ -6,6 +6,7 @@ from typing import ClassVar
 import numpy as np
 
 from evenfed.exchange import Reports, Vector
+from evenfed.exchange.updates import Tilt
 from evenfed.options.fields import option
 from evenfed.rules.rule import Rule, Search, State, normalised
 
@@ -26,3 +27,6 @@ class TERM(Rule):
     def weigh(self, state: State, reports: Reports) -> tuple[Vector, State]:
         top = reports.losses.max() if self.t > 0 else reports.losses.min()
         return normalised(reports.weights * np.exp(self.t * (reports.losses - top))), state
+
+    def _tilt(self, state: State) -> Tilt:
+        return Tilt(slope=self.t)

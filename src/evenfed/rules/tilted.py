@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from evenfed.exchange import Reports, Vector
+from evenfed.exchange.updates import Tilt
 from evenfed.options.fields import option
 from evenfed.rules.rule import Rule, State, positive
 
@@ -27,6 +28,9 @@ class Tilted(Rule):
         decay = _DECAY if "root" in state and reports.inclusion.min() < 1 else 0.0
         root = top * (decay * (state.get("root", 0.0) / top) ** power + (1 - decay) * now) ** (1 / power)
         return shares * (reports.losses / root) ** self.q, {"root": root}
+
+    def _tilt(self, state: State) -> Tilt:
+        return Tilt(power=self.q)
 
 
 class AveragedTilted(Tilted):

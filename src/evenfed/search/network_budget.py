@@ -49,7 +49,8 @@ def plan_budget(engine: Engine, options: TrainOptions) -> Budget:
         per_round = int(np.clip(visits / _FEWEST_ROUNDS, _FEWEST_CLIENTS, _MOST_CLIENTS))
         if everyone <= min(2 * per_round, _MOST_CLIENTS):  # sampling would add noise and save little
             per_round = everyone
-        per_round = min(per_round, max(_MOST_UPDATE_VALUES // model.size, 2))
+        fewest = 2 if engine.backend.aggregator.transparent else 3
+        per_round = min(per_round, max(_MOST_UPDATE_VALUES // model.size, fewest))
     per_round = min(per_round or everyone, everyone)
     rounds = options.rounds or int(np.clip(visits / per_round, _FEWEST_ROUNDS, _MOST_ROUNDS))
     passes = epochs * min(per_round * typical / rows.sum(), 1.0)

@@ -9,7 +9,7 @@ import numpy as np
 from evenfed.engine.log import Log
 from evenfed.engine.loop import Engine
 from evenfed.engine.sampling import Sampler, client_weights
-from evenfed.exchange import Indexes, Request, Train, Work
+from evenfed.exchange import Indexes, Request, Work
 from evenfed.learners.averaging import Averaging
 from evenfed.rules.rule import normalised
 from evenfed.search.network_budget import run_sharing
@@ -72,7 +72,7 @@ class _Pilot(Averaging):
 
     def requests(self) -> list[Request]:
         work = self.work if self.round < self._rounds else replace(self.work, epochs=0)
-        return [Train(self.model, self.clients, work, self.round)]
+        return [self._train(work)]
 
     def receive(self, replies: list[Any], log: Log) -> None:
         super().receive(replies, log)

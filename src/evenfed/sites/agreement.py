@@ -1,13 +1,14 @@
 """The first round: sites describe their rows, and the server works out what all of them will use."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from evenfed.data.bounds import is_wild
 from evenfed.data.checks.clients import site_differences
-from evenfed.data.checks.codings import MOST_VALUES, Tally
+from evenfed.data.checks.codings import MOST_VALUES
 from evenfed.data.encoder import Encoder
 from evenfed.data.schema import NUMBER_ROLES
 from evenfed.data.sums import Sums, merge, own_bounds
@@ -22,14 +23,17 @@ from evenfed.exchange.checks import (
     expect,
     expect_array,
 )
+from evenfed.exchange.masks import Keyring
+from evenfed.exchange.secure import Masked, PublicKey, check_roster
 from evenfed.families.family import plan_model
 from evenfed.labels import folded
 from evenfed.options.train import LearningOptions
 from evenfed.packing import digest
 from evenfed.registry import TASKS
 from evenfed.sites.backend import FlowerBackend
-from evenfed.sites.messages import Agreement, Describe, Description, Job, read_sums
+from evenfed.sites.messages import Agreement, Columns, Describe, Description, Job, read_sums
 from evenfed.sites.quorum import Faults, Replies, Sites, listed
+from evenfed.sites.secure_setup import add_up
 from evenfed.tasks.task import Task, usual_task
 
 
@@ -40,26 +44,57 @@ class SchemaAgreement:
         sites.await_all()
         self.sites, self.job = sites, job
         self.descriptions: Replies = {}
-        each = self._ask(dict.fromkeys(sites.names, Describe(job)))
-        _check_dropped(job, each)
-        if mixed := _codes_or_words(each):  # categories, as they would be in one table
-            categorical = (*job.reading.get("categorical", ()), *mixed)
+        self._wanted: tuple[str, ...] | None = None
+        self._has_hidden = False  # some site allows only some columns
+        self._masked: Masked | None = None
+        each = self._describe_all()
+        if not self._has_hidden:
+            _check_dropped(job, each)
+        if mixed := _codes_or_words(each, [self.descriptions[name].coded for name in sites.names]):
+            categorical = (*job.reading.get("categorical", ()), *mixed)  # as they would be in one table
             self.job = replace(job, reading=job.reading | {"categorical": categorical})
-            each = self._ask(dict.fromkeys(sites.names, Describe(self.job)))
+            each = self._describe_all()
         self.task = _agreed_task(job, sites.names, each)
         self.sums = merge(each, sites.names)
-        for _ in range(2):  # a small site's answer can widen the bounds once more
-            if calls := self._second_calls(each):
-                each = self._ask(calls)
-                self.sums = merge(each, sites.names)
+        if job.secure:
+            self._masked, self.sums = add_up(sites, self.job, self.descriptions)
+        else:
+            for _ in range(2):  # a small site's answer can widen the bounds once more
+                if calls := self._second_calls(each):
+                    each = self._ask(calls)
+                    self.sums = merge(each, sites.names)
         self.roster = Roster(sites.names, np.array([self.descriptions[name].counts for name in sites.names]))
-        self.warnings = site_differences(sites.names, each, self.sums)
+        self.warnings = [] if job.secure else site_differences(sites.names, each, self.sums)
+
+    def _describe_all(self) -> list[Sums]:
+        """A site names no column that it leaves out, until it hears that another site brings it."""
+        sites = self.sites
+        self._hear(dict.fromkeys(sites.names, Describe(sites.run, self.job, self._wanted)))
+        replies = {name: self.descriptions[name] for name in sites.names}
+        unsure = {name for name, reply in replies.items() if isinstance(reply, Columns)}
+        used = {
+            name: one.names if name in unsure else read_sums(one).schema.features
+            for name, one in replies.items()
+        }
+        wanted = {folded(column): column for columns in used.values() for column in columns}
+        again = [
+            name for name, own in used.items() if name in unsure or wanted.keys() - set(map(folded, own))
+        ]
+        self._has_hidden |= bool(unsure)
+        if self._wanted is not None or not again:
+            return self._ask({})
+        self._wanted = tuple(wanted.values())
+        return self._ask(dict.fromkeys(again, Describe(sites.run, self.job, self._wanted)))
+
+    def _hear(self, calls: dict[str, Describe]) -> None:
+        descriptions, faults = self.sites.ask(calls, partial(_screen, calls))
+        self.descriptions |= descriptions
+        self.sites.go_on_without(list(faults))
 
     def _ask(self, calls: dict[str, Describe]) -> list[Sums]:
         """Every site's sums, once these have answered."""
-        descriptions, faults = self.sites.ask(calls, _screen)
-        self.descriptions |= descriptions
-        self.sites.go_on_without(list(faults))
+        if calls:
+            self._hear(calls)
         return [read_sums(self.descriptions[name]) for name in self.sites.names]
 
     def _second_calls(self, each: list[Sums]) -> dict[str, Describe]:
@@ -72,13 +107,19 @@ class SchemaAgreement:
             reach = np.sqrt(numbers.squares) * [[-1], [1]]  # no cell is further from the mean
             unsure = np.isnan(sums.bounds) & (numbers.count > 0) & is_wild(numbers.mean + reach, bounds)
             if unsure.any() or (sums.wild and not np.array_equal(bounds, sums.bounds, equal_nan=True)):
-                calls[name] = Describe(self.job, bounds)
+                calls[name] = Describe(self.sites.run, self.job, self._wanted, bounds)
         return calls
 
     def fingerprint(self) -> dict[str, str]:
         """A hash of each site's counts and sums, to tell whether a run can be resumed."""
-        hashes = {name: digest(replace(self.descriptions[name], notes=0)) for name in self.sites.names}
-        return {f"rows at {name}": hashes.get(name, "") for name in sorted([*hashes, *self.sites.absent])}
+        told = {name: self.descriptions[name] for name in self.sites.names}
+        hashes = {name: digest((one.counts, one.sums)) for name, one in told.items()}
+        found = {f"rows at {name}": hashes.get(name, "") for name in sorted([*hashes, *self.sites.absent])}
+        return found | ({"sums over all sites": digest(self.sums)} if self.job.secure else {})
+
+    def open_sites(self) -> list[str]:
+        """Those that let the others see their scores."""
+        return [name for name in self.sites.names if self.descriptions[name].shares_scores is True]
 
     def agree(
         self, options: LearningOptions, kind: type[FlowerBackend] = FlowerBackend
@@ -90,16 +131,24 @@ class SchemaAgreement:
         name = str(self.job.model if self.job.brings_code else plan.model)
         agreement = Agreement(self.job, encoder.to_json(), name, plan.family.name)
         model = plan.family.build(plan.model, encoder, options)
-        return kind(self.sites, agreement, self.roster, model, encoder.task, metric), encoder
+        backend = kind(self.sites, agreement, self.roster, model, encoder.task, metric)
+        if self._masked:
+            check_roster(self.roster)
+            backend.aggregator = self._masked
+        return backend, encoder
 
 
-def _screen(replies: Replies) -> Faults:
+def _screen(calls: dict[str, Describe], replies: Replies) -> Faults:
     if refusals := {name: reply.reason for name, reply in replies.items() if isinstance(reply, Refusal)}:
         raise InputError(f"Training cannot start: {listed(refusals)}.")
     faults = {}
     for name, reply in replies.items():
         try:
-            _check_description(reply)
+            call = calls[name]
+            if isinstance(reply, Columns) and call.wanted is None:
+                list(map(folded, reply.names))
+            else:
+                _check_description(reply, call.job.secure)
         except InvalidReply as error:
             faults[name] = str(error)
         except (ValueError, TypeError, AttributeError, IndexError):
@@ -107,8 +156,12 @@ def _screen(replies: Replies) -> Faults:
     return faults
 
 
-def _check_description(reply: Any) -> None:
+def _check_description(reply: Any, secure: bool) -> None:
     expect(reply, Description)
+    list(map(folded, reply.coded))
+    if secure:
+        expect(reply.key, PublicKey)
+        Keyring().check_partner(reply.key.key)
     expect(reply.notes, int)
     sums = read_sums(reply)
     expect(sums, Sums)
@@ -140,16 +193,15 @@ def _check_dropped(job: Job, each: list[Sums]) -> None:
             raise InputError(f'No site has a column "{name}", which --drop names.{did_you_mean(name, known)}')
 
 
-def _codes_or_words(each: list[Sums]) -> list[str]:
+def _codes_or_words(each: list[Sums], coded: list[tuple[str, ...]]) -> list[str]:
     """The columns that hold a few words at some sites, and two codes, such as 0 and 1, at all others."""
     words: dict[str, bool] = {}
     codes: dict[str, bool] = {}
-    for sums in each:
+    for sums, own in zip(each, coded, strict=True):
         for name, levels in sums.levels.items():
             words[folded(name)] = words.get(folded(name), True) and len(levels) <= MOST_VALUES
-        for index, name in enumerate(sums.schema.names(*NUMBER_ROLES)):
-            is_coded = Tally.of_two_codes(sums.numbers.pick(np.array([index]))) is not None
-            codes[folded(name)] = codes.get(folded(name), True) and is_coded
+        for name in sums.schema.names(*NUMBER_ROLES):
+            codes[folded(name)] = codes.get(folded(name), True) and name in own
     return [name for name, few in words.items() if few and codes.get(name)]
 
 

@@ -26,7 +26,13 @@ class FlowerBackend(Backend):
         self._warnings: dict[str, list[str]] = {}
 
     def exchange(self, requests: Sequence[Request]) -> list[Any]:
-        round_, names = Round(requests, self), self.roster.names
+        return self.gather(requests)
+
+    def away(self, clients: Sequence[int]) -> list[int]:
+        return self._leave_out(self.sites.away([self.roster.names[client] for client in clients]))
+
+    def carry(self, round_: Round) -> dict[int, list[Any]]:
+        names = self.roster.names
 
         def screen(answers: Replies) -> Faults:
             faults, replies = {}, {}
@@ -39,14 +45,23 @@ class FlowerBackend(Backend):
                     faults[name] = str(error)
             return faults | {names[site]: reason for site, reason in round_.screen(replies).items()}
 
-        calls = {names[site]: Ask(self.agreement, round_.orders(site, 0)) for site in round_.clients}
+        calls = {
+            names[site]: Ask(self.sites.run, self.agreement, round_.orders(site, 0))
+            for site in round_.clients
+        }
         answers, faults = self.sites.ask(calls, screen)
-        self.faults += tuple((names.index(name), reason) for name, reason in sorted(faults.items()))
+        self._leave_out(faults)
         self._warnings |= {name: list(map(str, answer.warnings)) for name, answer in answers.items()}
-        return round_.merge({names.index(name): answer.replies for name, answer in answers.items()})
+        return {names.index(name): answer.replies for name, answer in answers.items()}
+
+    def _leave_out(self, faults: Faults) -> list[int]:
+        found = tuple((self.roster.names.index(name), reason) for name, reason in sorted(faults.items()))
+        self.faults += found
+        return [client for client, _ in found]
 
     def warnings(self) -> list[str]:
-        return [warning for name in self.roster.names for warning in self._warnings.get(name, ())]
+        said = [warning for name in self.roster.names for warning in self._warnings.get(name, ())]
+        return said + super().warnings()
 
     def fingerprint(self) -> Any:
         return super().fingerprint(), self.agreement.encoder

@@ -7,12 +7,14 @@ import numpy as np
 
 from evenfed.data import sums
 from evenfed.exchange import Indexes, Request, Vector
-from evenfed.exchange.aggregator import Aggregator
-from evenfed.packing import MESSAGES, message, unpack
+from evenfed.exchange.masks import MaskedTerm, Sealed
+from evenfed.exchange.secure import Members, PublicKey
+from evenfed.packing import MESSAGES, message, pack, unpack
 from evenfed.registry import FAMILIES
 from evenfed.version import __version__
 
 OWN_MODULE = "module"
+LEARNING = ("hidden", "metric", "seed")  # the `LearningOptions` that the server sets for all sites
 
 
 @message
@@ -21,10 +23,11 @@ class Job:
     """How a site is to read, split and score its rows."""
 
     reading: dict[str, Any]  # keywords of `DataOptions`
-    learning: dict[str, Any]  # keywords of `LearningOptions`
+    learning: dict[str, Any]  # by `LEARNING`
     model: str | None  # a built-in name, "package.module:factory" or OWN_MODULE
     needs_validation: bool
     training: str  # a hash of all options, which keeps one run's personal model apart from another's
+    secure: bool = False
     version: str = __version__
 
     @property
@@ -53,10 +56,21 @@ class Hello:
 @message
 @dataclass(frozen=True, eq=False)
 class Describe:
-    """The first call of a run. The reply is a `Description`."""
+    """The first call of a run. The reply is a `Description`, or first `Columns`."""
 
+    run: str  # names this start of the run, in every call
     job: Job
-    bounds: np.ndarray | None = None  # all sites', in the order of its columns, for one that is asked again
+    # For a site that is asked again: the columns that any site brings, and all sites' bounds for its own.
+    wanted: tuple[str, ...] | None = None
+    bounds: np.ndarray | None = None
+
+
+@message
+@dataclass(frozen=True)
+class Columns:
+    """From a site that allows only some columns. It says no more until it knows that the run does too."""
+
+    names: tuple[str, ...]
 
 
 @message
@@ -65,8 +79,38 @@ class Description:
     """A site's rows, as counts and sums."""
 
     counts: Indexes  # training, validation and test rows
-    sums: np.ndarray  # packed `Sums`, as bytes
+    sums: np.ndarray  # packed `Sums`, as bytes; in a secure run only their outline
     notes: int  # how many warnings its file caused; they may quote cells, so they stay at the site
+    coded: tuple[str, ...]  # the number columns that hold two codes, such as 0 and 1
+    shares_scores: bool
+    key: PublicKey | None  # in a secure run
+
+
+@message
+@dataclass(frozen=True, eq=False)
+class AddUp:
+    """The set-up sums of a secure run. The reply is an `Addend`."""
+
+    run: str
+    job: Job
+    sums: np.ndarray  # all sites' outline, packed
+    members: Members
+
+
+@message
+@dataclass(frozen=True, eq=False)
+class Addend:
+    term: MaskedTerm
+    bounds: np.ndarray  # under which it was measured
+
+
+@message
+@dataclass(frozen=True, eq=False)
+class Open:
+    """Every member of these sums has sent its term. The reply is a list of the seeds."""
+
+    run: str
+    seeds: list[Sealed]
 
 
 @message
@@ -74,8 +118,9 @@ class Description:
 class Ask:
     """A round's requests. The reply is `Answers`."""
 
+    run: str
     agreement: Agreement
-    orders: list[tuple[Request, Aggregator]]  # each with the encoder of its reply
+    orders: list[tuple[Request, Any]]  # each with the `Encoding` of its reply, or the `Members` of its sum
 
 
 @message
@@ -92,6 +137,7 @@ class Answers:
 class Deliver:
     """The last call: what a site needs to write a run folder of its own. The reply is True."""
 
+    run: str
     agreement: Agreement
     name: str
     model: Vector
@@ -106,5 +152,9 @@ def read_message(payload: bytes) -> Any:
     return unpack(payload, MESSAGES)
 
 
-def read_sums(description: Description) -> Any:
-    return unpack(description.sums.tobytes(), sums.RECORDS)
+def packed_sums(found: sums.Sums) -> np.ndarray:
+    return np.frombuffer(pack(found), np.uint8)
+
+
+def read_sums(sent: Description | AddUp) -> Any:
+    return unpack(sent.sums.tobytes(), sums.RECORDS)

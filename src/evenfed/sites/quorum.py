@@ -1,17 +1,20 @@
 """Rounds of messages with sites that may be slow, gone or wrong."""
 
 from collections.abc import Callable, Mapping, Sequence
+from datetime import UTC, datetime
+from secrets import token_hex
 from time import monotonic, sleep
 from typing import Any, Protocol
 
 from evenfed.errors import InputError, TrainingError, some_names
+from evenfed.exchange.aggregator import FEWEST_MEMBERS, NEEDS_THREE
 from evenfed.exchange.checks import MALFORMED, Refusal
 from evenfed.packing import pack
 from evenfed.progress import QUIET, Progress
 from evenfed.sites.messages import read_message
 
 NOT_CONNECTED = "was not connected"
-_LONGEST_REASON = 300
+_LONGEST_REASON = 500
 _POLL_SECONDS = 0.5
 
 Replies = dict[str, Any]
@@ -34,15 +37,30 @@ class Sites:
     """The sites of a run, of which `quorum` must keep working: by default more than half."""
 
     def __init__(
-        self, link: Link, names: Sequence[str], timeout: float, quorum: int | None, progress: Progress = QUIET
+        self,
+        link: Link,
+        names: Sequence[str],
+        timeout: float,
+        quorum: int | None,
+        progress: Progress = QUIET,
+        secure: bool = False,
     ) -> None:
+        if secure and len(names) < FEWEST_MEMBERS:
+            raise InputError(
+                f"{NEEDS_THREE}, and this run has {len(names)}. Add a site, or leave out --secure."
+            )
         if quorum is not None and quorum > len(names):
             raise InputError(f"--quorum cannot be {quorum}, as there are {len(names)} sites. Lower it.")
         self.names = tuple(sorted(names))
         self.absent: tuple[str, ...] = ()  # sites that were not there at the start
-        self.timeout, self.quorum = timeout, quorum or len(names) // 2 + 1
+        self.timeout, self._secure = timeout, secure
+        self.set_quorum(quorum)
+        self.run = f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{token_hex(4)}"
         self._link, self._progress = link, progress
         self._down: Faults = {}
+
+    def set_quorum(self, quorum: int | None) -> None:
+        self.quorum = max(quorum or len(self.names) // 2 + 1, FEWEST_MEMBERS * self._secure)
 
     def await_all(self) -> None:
         """Wait one time limit for every site to connect, and go on without those that do not."""
@@ -61,6 +79,15 @@ class Sites:
         self.absent += tuple(absent)
         self.names = tuple(name for name in self.names if name not in absent)
         self._down = {name: reason for name, reason in self._down.items() if name in self.names}
+
+    def away(self, names: Sequence[str]) -> Faults:
+        """Those that are not connected, unless the run would have to wait for them."""
+        gone = set(self.names) - self._link.online()
+        if len(self.names) - len(gone) < self.quorum:
+            return {}
+        faults = {name: NOT_CONNECTED for name in names if name in gone}
+        self._announce({}, faults)
+        return faults
 
     def ask(self, calls: Mapping[str, Any], screen: Callable[[Replies], Faults]) -> tuple[Replies, Faults]:
         """One round: the replies that `screen` finds no fault with, and why the others were left out.
@@ -112,6 +139,11 @@ class Sites:
             self._down[name] = reason
 
     def _below_quorum(self, faults: Faults) -> TrainingError:
+        if self._secure and self.quorum == FEWEST_MEMBERS:
+            return TrainingError(
+                f"The run stopped: {listed(faults)}, and {NEEDS_THREE}. Bring them back, or raise "
+                "--round-timeout. A run that had begun carries on with --resume."
+            )
         return TrainingError(
             f"The run stopped below its quorum of {self.quorum} sites: {listed(faults)}. Bring them back, "
             "raise --round-timeout or lower --quorum. A run that had begun carries on with --resume."

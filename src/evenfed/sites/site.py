@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
@@ -9,43 +10,45 @@ import numpy as np
 
 from evenfed.backends.local import LocalBackend
 from evenfed.data.checks.cells import cell_warnings
-from evenfed.data.checks.repeats import repeat_warnings
-from evenfed.data.checks.targets import target_warnings
 from evenfed.data.encoder import Encoder
 from evenfed.data.federation import Federation
-from evenfed.data.parts import TEST, TRAIN, VALIDATION
 from evenfed.data.prepare import arrange
 from evenfed.data.prepared import Prepared
-from evenfed.data.split import assign_parts, has_validation_share
-from evenfed.data.sums import measure, training_rows
+from evenfed.data.sums import training_rows
 from evenfed.errors import InputError
 from evenfed.exchange.checks import Refusal
+from evenfed.exchange.secure import Members
 from evenfed.families.family import Plan
+from evenfed.files import write_whole
 from evenfed.options.train import LearningOptions
 from evenfed.packing import pack
 from evenfed.registry import FAMILIES
+from evenfed.sites import approvals
+from evenfed.sites.description import OwnRows, own_rows
+from evenfed.sites.gate import Gate, RefusedError
 from evenfed.sites.messages import (
+    LEARNING,
     OWN_MODULE,
+    Addend,
+    AddUp,
     Agreement,
     Answers,
     Ask,
+    Columns,
     Deliver,
     Describe,
-    Description,
     Hello,
     Job,
+    Open,
     read_message,
 )
+from evenfed.sites.policy import ALL, Policy
+from evenfed.sites.record import Contents, record
+from evenfed.sites.run_key import Identity, RunKey, forget_key
 from evenfed.sites.store import Store, forget_rows
 from evenfed.version import __version__
 
-
-class RefusedError(InputError):
-    """A failure with a `reason` that the server may hear. The message itself stays at the site."""
-
-    def __init__(self, reason: str, message: str = "") -> None:
-        super().__init__(message or f"This site {reason}.")
-        self.reason = reason
+_LONGEST_RUN_NAME = 64
 
 
 @dataclass(eq=False)
@@ -54,76 +57,118 @@ class Site:
 
     name: str
     folder: Path
-    read: Callable[[dict[str, Any]], Federation]  # its rows, given keywords of `DataOptions`
+    read: Callable[[dict[str, Any]], Federation]  # its rows, given keywords of `DataOptions` and "allowed"
     deliver: Callable[[Deliver, LocalBackend], None]  # writes its run folder
     say: Callable[[str], None]  # to whoever runs the site
     own: dict[str, Any]  # its own `LearningOptions`: model, loss, device and so on
-    _open: tuple[Agreement, LocalBackend] | None = None
+    policy: Callable[[], Policy | None]
+    identity: Identity
+    _open: tuple[tuple[Agreement, Gate], LocalBackend] | None = None
+    _announced: str = ""
 
     def reply(self, payload: bytes) -> bytes:
-        """The reply to any call. An error's text may quote a cell, so it is shown here and not sent."""
+        """The reply to any call, or a `TrainingError` if it cannot be recorded.
+
+        An error's text may quote a cell, so it is shown here and not sent.
+        """
+        run = None
         try:
+            call = _read_call(payload)
+            run = str(call.run)[:_LONGEST_RUN_NAME] if hasattr(call, "run") else None
             with np.errstate(all="ignore"):
-                return pack(self._serve(payload))
+                reply, contents = self._serve(call, sha256(payload).hexdigest())
+            sent = pack(reply)
         except Exception as error:  # the user's module can raise anything
             self.say(f"Error: {error}" if isinstance(error, InputError) else f"Error: {error!r}")
             unknown = f"failed with {type(error).__name__}, and its own terminal says why"
-            return pack(Refusal(error.reason if isinstance(error, RefusedError) else unknown))
+            sent = pack(Refusal(error.reason if isinstance(error, RefusedError) else unknown))
+            contents = Contents("refusal")
+        record(self.folder, run, contents, sent)
+        return sent
 
-    def _serve(self, payload: bytes) -> Any:
+    def _serve(self, call: Any, digest: str) -> tuple[Any, Contents]:
+        if isinstance(call, Hello):
+            return self.name, Contents("name")
         try:
-            call = read_message(payload)
-        except ValueError:
-            reason = f"runs evenfed {__version__}, which cannot read the server's message"
-            raise RefusedError(reason) from None
+            gate = Gate(self.policy(), self.folder)
+        except InputError as error:
+            raise RefusedError("cannot read its policy, and its own terminal says why", str(error)) from error
+        key = RunKey(self.folder, self.name, call.run, self.identity)
         match call:
             case Describe():
-                return self._describe(call)
+                return self._describe(call, gate, key)
+            case AddUp():
+                rows = self._rows(call.job, gate)
+                (masker,) = key.maskers([call.members], digest)
+                words, bounds = rows.addend(call)
+                return Addend(masker.mask(words), bounds), Contents("column sums", rows.measured, True)
             case Ask():
-                return self._answer(call)
-            case Deliver():
-                backend, store = self._backend(call.agreement), Store(self.folder, call.agreement)
-                backend.personal = store.personal()
-                self.deliver(call, backend)
-                store.clear()
-                self._close()
-                return True
-        assert isinstance(call, Hello)
-        return self.name
+                return self._answer(call, gate, key, digest)
+            case Open():
+                return key.open(call.seeds), Contents("seeds of masks")
+        self._finish(call, gate, digest)
+        return True, Contents("receipt")
 
-    def _describe(self, call: Describe) -> Description:
+    def _finish(self, call: Deliver, gate: Gate, digest: str) -> None:
+        """Only once, though the call be repeated: its personal model is gone by then."""
+        store, delivered = Store(self.folder, call.agreement), self.folder / ".delivered"
+        if not (delivered.exists() and delivered.read_text() == digest):
+            backend = self._backend(call.agreement, gate)
+            backend.personal = store.personal()
+            self.deliver(call, backend)
+            write_whole(delivered, digest)
         self._close()
-        federation, parts = self._split(call.job)
-        forget_rows(self.folder)
-        of_target = target_warnings(federation, training_rows(federation, parts))
-        warnings = [*of_target, *repeat_warnings(federation, parts), *federation.warnings]
-        if call.bounds is None:
-            self.say(f"A run begins with this site's {len(parts):,} rows.")
-            for warning in warnings:
-                self.say(f"Warning: {warning}")
-        counts = np.array([np.count_nonzero(parts == part) for part in (TRAIN, VALIDATION, TEST)], np.int64)
-        sums = measure(federation, parts, values=not call.job.brings_code, others=call.bounds)
-        return Description(counts, np.frombuffer(pack(sums), np.uint8), len(warnings))
+        store.clear()
+        forget_key(self.folder)
+        approvals.spend(self.folder, call.agreement.job)
 
-    def _answer(self, call: Ask) -> Answers:
-        backend, store = self._backend(call.agreement), Store(self.folder, call.agreement)
-        requests = [request for request, _ in call.orders]
-        if not all(request.suits(backend) for request in requests):
+    def _describe(self, call: Describe, gate: Gate, key: RunKey) -> tuple[Any, Contents]:
+        self._close()
+        rows = self._rows(call.job, gate, call.wanted or ())
+        if call.wanted is None and gate.policy.columns != ALL:  # the run may need one that it forbids
+            return Columns(rows.columns()), Contents("column names")
+        forget_rows(self.folder)
+        warnings = rows.warnings()
+        if self._announced != call.run:
+            self._announced, asked = call.run, approvals.described(call.job)
+            self.say(f"Run {call.run} begins with this site's {len(rows.parts):,} rows: {asked}")
+            for warning in (*warnings, *rows.withheld()):
+                self.say(f"Warning: {warning}")
+        description = rows.description(call, len(warnings), key.offer() if call.job.secure else None)
+        kind = "names and row counts" if call.job.secure else "names, row counts and column sums"
+        return description, Contents(kind, rows.measured)
+
+    def _answer(self, call: Ask, gate: Gate, key: RunKey, digest: str) -> tuple[Answers, Contents]:
+        backend, store = self._backend(call.agreement, gate), Store(self.folder, call.agreement)
+        if not all(request.suits(backend) for request, _ in call.orders):
             raise RefusedError("has a model of another size than the server's")
+        job, sums = call.agreement.job, [one for _, one in call.orders if isinstance(one, Members)]
+        requests = [gate.request(one, backend, job, isinstance(how, Members)) for one, how in call.orders]
+        maskers = iter(key.maskers(sums, digest) if sums else ())
+        encodings = [next(maskers) if isinstance(how, Members) else how for _, how in call.orders]
         rounds = [request.personal_round for request in requests if request.personal_round is not None]
         backend.personal = store.personal(*[round_ for round_ in rounds if round_ >= 0][:1])
-        replies = backend.answer(call.orders)
+        replies, warnings = backend.answer(requests), backend.data.warnings
         if backend.personal and rounds:
             store.keep_personal(backend.personal, rounds[0])
-        return Answers(replies, backend.data.warnings)
+        if gate.replies(replies):
+            warnings += (
+                f'"{self.name}" has too few test rows of a class to give figures by class, such as its AUC '
+                f"({gate.policy.cite('min_rows')}). Pooled figures by class leave it out, all but the AUC.",
+            )
+        encoded = [
+            one.encode(reply, backend, how)
+            for one, reply, how in zip(requests, replies, encodings, strict=True)
+        ]
+        kind = ", ".join(dict.fromkeys(request.sends for request in requests))
+        rows = min(filter(None, (request.rows_behind(backend.roster) for request in requests)), default=0)
+        return Answers(encoded, warnings), Contents(kind, rows, bool(sums))
 
-    def _split(self, job: Job) -> tuple[Federation, np.ndarray]:
-        self._consent(job)
-        federation = self.read(job.reading)
-        carve = job.needs_validation and not has_validation_share(federation)
-        return federation, assign_parts(federation, job.learning["seed"], need_validation=carve)
+    def _rows(self, job: Job, gate: Gate, wanted: tuple[str, ...] = ()) -> OwnRows:
+        self._consent(job, gate, wanted)
+        return own_rows(self.read, job, gate)
 
-    def _consent(self, job: Job) -> None:
+    def _consent(self, job: Job, gate: Gate, wanted: tuple[str, ...] = ()) -> None:
         if job.version != __version__:
             raise RefusedError(f"runs evenfed {__version__}, and the server runs {job.version}")
         own = self.own.get("model")
@@ -131,34 +176,55 @@ class Site:
             raise RefusedError(
                 f"has not agreed to run the model {job.model}: it must join with --model {job.model}"
             )
+        gate.admit(job, wanted)
 
-    def _backend(self, agreement: Agreement) -> LocalBackend:
-        if self._open is None or self._open[0] != agreement:
+    def _backend(self, agreement: Agreement, gate: Gate) -> LocalBackend:
+        job = agreement.job
+        self._consent(job, gate)
+        if self._open is None or self._open[0] != (agreement, gate):
             self._close()
-            job = agreement.job
-            self._consent(job)
-            store = Store(self.folder, agreement)
-            if (rows := store.rows()) is None:
-                rows = self._arrange(agreement)
-                store.keep_rows(rows)
+            store, terms = Store(self.folder, agreement), (gate.policy.columns, gate.policy.min_rows)
+            if (rows := store.rows(terms)) is None:
+                rows = self._arrange(agreement, gate)
+                store.keep_rows(rows, terms)
             if not job.brings_code and not agreement.model.isalpha():
                 raise RefusedError(f"knows no built-in model {agreement.model}")
             model = self.own["model"] if job.brings_code else agreement.model
             plan = Plan(model, FAMILIES[agreement.family], rows.encoder.form)
-            self._open = agreement, plan.open(rows, LearningOptions(**job.learning | self.own))
+            learning = {name: job.learning[name] for name in LEARNING}
+            self._open = (agreement, gate), plan.open(rows, LearningOptions(**learning | self.own))
         return self._open[1]
 
-    def _arrange(self, agreement: Agreement) -> Prepared:
-        federation, parts = self._split(agreement.job)
+    def _arrange(self, agreement: Agreement, gate: Gate) -> Prepared:
         encoder = Encoder.from_json(agreement.encoder)
-        warnings = cell_warnings(federation, training_rows(federation, parts), encoder)
+        rows = self._rows(agreement.job, gate, encoder.schema.features)
+        warnings = cell_warnings(rows.kept, training_rows(rows.kept, rows.parts), encoder)
         for warning in warnings:
             self.say(f"Warning: {warning}")
-        remark = f'"{self.name}" has cells far from all others. Its own terminal says how they were read.'
-        remarks = (remark,) if warnings else ()
-        return arrange(replace(federation, warnings=remarks), parts, encoder)
+        remarks = []
+        if warnings:
+            remarks.append(
+                f'"{self.name}" has cells far from all others. Its own terminal says how they were read.'
+            )
+        if rows.held:
+            remarks.append(
+                f'"{self.name}" leaves out values that too few of its rows have '
+                f"({gate.policy.cite('min_rows')}). Its own terminal says which."
+            )
+        prepared = arrange(replace(rows.kept, warnings=tuple(remarks)), rows.parts, encoder)
+        return replace(prepared, warnings=gate.remarks(prepared, self.name))
 
     def _close(self) -> None:
         if self._open is not None:
             self._open[1].close()
         self._open = None
+
+
+def _read_call(payload: bytes) -> Any:
+    try:
+        call = read_message(payload)
+    except ValueError:
+        call = None
+    if not isinstance(call, Hello | Describe | AddUp | Ask | Open | Deliver):
+        raise RefusedError(f"runs evenfed {__version__}, which cannot read the server's message")
+    return call

@@ -1,6 +1,7 @@
 """A site's own file as a federation of one client."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -18,21 +19,31 @@ from evenfed.data.tables.table import Table
 from evenfed.errors import InputError
 from evenfed.labels import folded
 from evenfed.options import DataOptions
-from evenfed.sites.site import RefusedError
+from evenfed.sites.gate import RefusedError
 
 _SEE_THERE = "its own terminal says more"
 _FEW_NAMES, _FEWEST_ROWS_A_NAME = 12, 5
 
 
-def read_site_file(path: Path, name: str, options: DataOptions, share_names: tuple[str, ...]) -> Federation:
-    """All of the file's rows, or those under the site's name where it holds several clients."""
+def read_site_file(
+    path: Path, name: str, options: DataOptions, share_names: tuple[str, ...], allowed: Sequence[str] | None
+) -> Federation:
+    """All of the file's rows, or those under the site's name where it holds several clients.
+
+    Columns that are not `allowed` are not read, so that none of their faults can stop a run or name them.
+    """
     columns: tuple[str, ...] = ()
     try:
         if leaf_path(path):
             return _own_rows(load_source(path, options), name)
         needed = [column for column in (options.target, options.split_column, options.group) if column]
         table = load_table(path, options, needed)
-        columns = table.columns
+        if allowed is not None:
+            read = {table.find(column) for column in (*allowed, *needed, options.client or "")}
+            options = replace(
+                options, drop=(*options.drop, *(one for one in table.columns if one not in read))
+            )
+        columns = tuple(set(table.columns) - set(options.drop))
         rows = _own_rows(_read(table, name, options, needed), name)
         _refuse_ids(rows, {table.find(column) for column in share_names})
         return rows

@@ -22,12 +22,16 @@ class Store:
         self._encoder, name = agreement.encoder, f"{digest(agreement)}.safetensors"
         self._rows, self._personal = (site_folder / STATE / f"{kind}-{name}" for kind in ("rows", "personal"))
 
-    def rows(self) -> Prepared | None:
-        stored = _read(self._rows)
-        return stored and Prepared(**stored, encoder=Encoder.from_json(self._encoder))
+    def rows(self, terms: Any) -> Prepared | None:
+        """If they were kept under these terms of the site's policy."""
+        stored = read_state(self._rows) or {}
+        if stored.pop("terms", None) != terms:
+            return None
+        return Prepared(**stored, encoder=Encoder.from_json(self._encoder))
 
-    def keep_rows(self, rows: Prepared) -> None:
-        _write(self._rows, {name: part for name, part in vars(rows).items() if name != "encoder"})
+    def keep_rows(self, rows: Prepared, terms: Any) -> None:
+        parts = {name: part for name, part in vars(rows).items() if name != "encoder"}
+        write_state(self._rows, parts | {"terms": terms})
 
     def personal(self, before_round: float = float("inf")) -> Personal | None:
         """The personal model as it was before a round, so that a repeated round does not train it twice."""
@@ -37,14 +41,14 @@ class Store:
     def keep_personal(self, personal: Personal, round_: int = -1) -> None:
         """Keep the model that a round left, and forget those of later rounds."""
         earlier = list(self._versions(round_).items())[1 - _ROUNDS_KEPT :]
-        _write(self._personal, dict([*earlier, (round_, personal)]))
+        write_state(self._personal, dict([*earlier, (round_, personal)]))
 
     def clear(self) -> None:
         for path in (self._rows, self._personal):
             path.unlink(missing_ok=True)
 
     def _versions(self, before_round: float) -> dict[int, Personal]:
-        stored = _read(self._personal) or {}
+        stored = read_state(self._personal) or {}
         return {round_: kept for round_, kept in stored.items() if round_ < before_round}
 
 
@@ -54,13 +58,13 @@ def forget_rows(site_folder: Path) -> None:
         path.unlink()
 
 
-def _read(path: Path) -> Any:
+def read_state(path: Path) -> Any:
     try:
         return unpack(path.read_bytes(), (Inputs, Personal))
     except FileNotFoundError:
         return None
 
 
-def _write(path: Path, value: Any) -> None:
+def write_state(path: Path, value: Any) -> None:
     path.parent.mkdir(mode=0o700, exist_ok=True)
     write_whole(path, pack(value))

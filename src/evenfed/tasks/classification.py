@@ -14,6 +14,8 @@ from evenfed.registry import METRICS
 from evenfed.tasks.losses import CrossEntropy, Hinge, Loss, softmax
 from evenfed.tasks.task import ClassCounts, TargetColumn, Task
 
+ONLY_IN_TEST = "Only test rows have the class"
+
 
 @dataclass(frozen=True)
 class Classification(Task):
@@ -76,7 +78,7 @@ class Classification(Task):
         if not len(unseen := np.unique(target[truth < 0])):
             return truth, []
         return truth, [
-            f"Only test rows have the class {some_names(as_text(labels[label]) for label in unseen)}, so "
+            f"{ONLY_IN_TEST} {some_names(as_text(labels[label]) for label in unseen)}, so "
             f"the model cannot predict it. Rows that count as wrong: {np.count_nonzero(truth < 0):,}."
         ]
 

@@ -3,7 +3,9 @@
 from evenfed.engine.fitted import Fitted
 from evenfed.engine.loop import Engine
 from evenfed.errors import InputError
+from evenfed.exchange.aggregator import FEWEST_MEMBERS, NEEDS_THREE
 from evenfed.families.family import family_of
+from evenfed.learners.secure_rule import refuse_single_updates
 from evenfed.options import TrainOptions
 from evenfed.search.growth import tree_settings
 from evenfed.training.named import chosen_rule, fit_named, method_name, runs_pilots
@@ -12,9 +14,13 @@ from evenfed.training.named import chosen_rule, fit_named, method_name, runs_pil
 def check_method(options: TrainOptions) -> None:
     """Refuse an unknown method or setting before any data is read."""
     if options.algorithm != "auto":
-        chosen_rule(options)
+        rule = chosen_rule(options)
+        if options.secure:
+            refuse_single_updates(rule)
     else:
         tree_settings(options)
+    if options.secure and 0 < (options.clients_per_round or 0) < FEWEST_MEMBERS:
+        raise InputError(f"{NEEDS_THREE}. Raise --clients-per-round.")
     if options.algorithm != "auto" and options.model == "trees":
         raise InputError(
             f"{method_name(options)} takes local steps, and trees have none. Leave out --algorithm to boost "

@@ -22,7 +22,7 @@ def gram_side(numbers: int, inputs: int) -> int:
 
 def second_moments(data: Prepared, spans: Indexes) -> tuple[Vector, Vector]:
     """Σ x xᵀ over the leading inputs, and Σ x² of the others."""
-    if len(spans) > _MOST_SITES:
+    if len(data.clients) > _MOST_SITES:
         return _sums(data, rows_in(spans))
     parts = [_sums_that_hide_rows(data, np.arange(*span)) for span in spans]
     return np.add.reduce([gram for gram, _ in parts]), np.add.reduce([squares for _, squares in parts])

@@ -18,7 +18,6 @@ from evenfed.backends.trees.model import TreesModel, linear_part
 from evenfed.backends.trees.personal import Tables, fit_tables
 from evenfed.data.prepared import Prepared, rows_in
 from evenfed.exchange import Indexes, Part, Request, TrainAlone, Vector
-from evenfed.exchange.aggregator import Aggregator
 from evenfed.exchange.boosting import CountCells, Counts, Grow, Histograms, LocalFit, PersonalizeTrees
 from evenfed.exchange.forest import Bins, Trees
 from evenfed.exchange.model import Personal
@@ -42,10 +41,9 @@ class TreesBackend(CompiledBackend):
         self._forget(requests)
         return super().exchange(requests)
 
-    def answer(self, orders: Sequence[tuple[Request, Aggregator]]) -> list[Any]:
-        if len(self.roster.names) == 1:  # at a site, this is the whole exchange
-            self._forget([request for request, _ in orders])
-        return super().answer(orders)
+    def answer(self, requests: Sequence[Request]) -> list[Any]:
+        self._forget(requests)
+        return super().answer(requests)
 
     def _forget(self, requests: Sequence[Request]) -> None:
         """Free what the last exchange worked out, and the rows of boosters that have ended."""

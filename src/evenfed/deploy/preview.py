@@ -1,0 +1,119 @@
+"""`evenfed deploy preview`: what a run would take from a site's file. It is made by the code that replies."""
+
+from collections.abc import Iterator
+from dataclasses import fields, replace
+from pathlib import Path
+
+from evenfed.data.leaf import leaf_path
+from evenfed.data.schema import NUMBER_ROLES
+from evenfed.data.sums import Sums
+from evenfed.data.tables import load_table
+from evenfed.deploy.folders import PEERS, SiteFolder, policy_of
+from evenfed.deploy.peers import Peers
+from evenfed.deploy.site import site_on_file
+from evenfed.deploy.training import job_for
+from evenfed.errors import counted, some_names
+from evenfed.options import DataOptions, TrainOptions
+from evenfed.options.data import FileOptions
+from evenfed.options.deploy import PreviewOptions, SiteOptions
+from evenfed.sites.description import OwnRows, own_rows
+from evenfed.sites.gate import FEWEST_IN_A_BIN, WITH_TREES, Gate
+from evenfed.sites.messages import Describe, Description, read_sums
+from evenfed.sites.policy import ALL, FILE, SETTINGS, Policy
+from evenfed.sites.record import FILE as RECORD
+
+_MOST_WORDS = 200  # of a text's vocabulary that are shown
+
+
+def preview(path: Path, file: Path, reading: DataOptions, chosen: PreviewOptions) -> list[str]:
+    """Lines for the terminal. Nothing is sent or written, and a run that the policy forbids is an error."""
+    name, policy = SiteFolder(path).name, policy_of(path)
+    saved = FileOptions(**{one.name: getattr(reading, one.name) for one in fields(FileOptions)})
+    guessed = reading.target is None and not leaf_path(file)
+    if guessed:
+        targets = () if policy.targets == ALL else policy.targets
+        reading = replace(reading, target=(targets or load_table(file, saved).columns[::-1])[0])
+    secure = chosen.secure or policy.require_secure
+    job = job_for(reading, TrainOptions(model=chosen.model, secure=secure, seed=chosen.seed), True)
+    gate = Gate(replace(policy, require_approval=False), path)
+    gate.admit(job)
+    site = site_on_file(name, path, file, saved, SiteOptions(share_names=chosen.share_names), print)
+    rows = own_rows(site.read, job, gate)
+    told = rows.description(Describe("", job, ()))
+    predicts = f' that predicts "{reading.target}"{" (choose another with --target)" * guessed}'
+    sections = {
+        f"{path / FILE} says:" if policy.lines else f"{path} has no {FILE}, and so keeps to this:": [
+            policy.setting(key) for key in SETTINGS
+        ],
+        "At the start, the server would see:": _at_start(told, read_sums(told), secure),
+        "In each round, it would see:": _in_rounds(policy, secure, job.model in WITH_TREES, Peers(path)),
+        "This would stay here:": _staying(rows, read_sums(told)),
+    }
+    mode = "with --secure" if secure else "without --secure"
+    lines = [f'What would leave "{name}" in a run {mode}{predicts * bool(reading.target)}.']
+    for heading, entries in sections.items():
+        lines += ["", heading, *(f"  {entry}" for entry in entries)]
+    return [*lines, "", f"Nothing was sent. Once the site has joined, {path / RECORD} lists every reply."]
+
+
+def _at_start(told: Description, sums: Sums, secure: bool) -> Iterator[str]:
+    def named(counts: dict, most: int | None = None) -> str:
+        shown = [f'"{name}"' + f" ({count:,})" * (not secure) for name, count in list(counts.items())[:most]]
+        return ", ".join(shown) + f" and {len(counts) - len(shown):,} more" * (len(shown) < len(counts))
+
+    def figures(count: int, mean: float, spread: float) -> str:
+        if not count or secure:
+            return "its name" if count else "its name, and no cell"
+        return f"{counted(int(count), 'cell')}, mean {mean:.6g}, standard deviation {spread:.6g}"
+
+    yield "rows: {:,} for training, {:,} for validation and {:,} for testing".format(*told.counts)
+    target = "".join(f' "{name}"' for name in sums.schema.names("target"))
+    of_target = sums.target.count[0], sums.target.mean[0], sums.target.spread()[0]
+    yield f"target{target}: {f'the classes {named(sums.classes)}' if sums.classes else figures(*of_target)}"
+    columns = [one for one in sums.schema.columns if one.role in NUMBER_ROLES]
+    numbers = zip(
+        columns, sums.numbers.count, sums.numbers.mean, sums.numbers.spread(), sums.bounds.T, strict=False
+    )
+    for column, count, mean, spread, (low, high) in numbers:
+        size = f"; a typical size of {column.typical:g}" * bool(column.typical)
+        bounds = f"; no ordinary cell is outside {low:g} to {high:g}" * bool(high - low < float("inf"))
+        yield f'{column.role} "{column.name}": {figures(count, mean, spread)}{size}{bounds}'
+    if not columns and len(sums.numbers.count) and not secure:
+        yield f"the count, mean and standard deviation of each of a row's {len(sums.numbers.count):,} numbers"
+    for name, levels in sums.levels.items():
+        yield f'category "{name}": {named(levels) or "its name, and no value"}'
+    if sums.tokens:
+        yield f"the text's {sums.schema.kind}: {named(sums.tokens, _MOST_WORDS)}"
+    if others := sums.schema.names("group", "split", "dropped"):
+        yield f"the names {some_names(others, len(others))}, which the run itself gives"
+    if secure:
+        yield "counts, means and standard deviations only as sums over all sites"
+
+
+def _in_rounds(policy: Policy, secure: bool, trees: bool, peers: Peers) -> Iterator[str]:
+    yield "this site's losses and scores, with the sums that their intervals need"
+    vectors = "gradients, updates and products of pairs of columns" + ", and trees' histograms" * trees
+    fewest = max(policy.min_rows, FEWEST_IN_A_BIN)
+    if not secure:
+        yield f"this site's own {vectors}, unmasked"
+        yield f"at the end, its test rows' predicted risks and classes, in groups of {fewest} or more rows"
+        if trees:
+            yield "from those histograms, single rows can be rebuilt"
+        return
+    yield "the length of this site's updates"
+    yield f"only as sums over three or more sites: {vectors}"
+    yield f"at the end, all sites' predicted risks and classes together, in groups of {fewest} or more rows"
+    if peers.are_checked:
+        known = some_names(peers.known(), 20) or "none"
+        yield f"this site shares sums only with those in its {PEERS} folder: {known}"
+    else:
+        yield f"this site has no {PEERS} folder, so it takes the server's word for who shares those sums"
+
+
+def _staying(rows: OwnRows, sums: Sums) -> Iterator[str]:
+    yield "every row, the file's path, the text of errors, and this site's personal model"
+    told = {column.name for column in sums.schema.columns}
+    if unnamed := [one.name for one in rows.kept.schema.columns if one.name not in told]:
+        yield f"the names and cells of the columns {some_names(unnamed, len(unnamed))}"
+    for held in rows.held:
+        yield f"{held}, for having fewer than {rows.gate.policy.min_rows} rows"

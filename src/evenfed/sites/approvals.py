@@ -1,0 +1,58 @@
+"""Runs that wait for a person's approval at a site, and those that have it, as files named by their codes."""
+
+from pathlib import Path
+
+from evenfed.errors import InputError
+from evenfed.files import write_whole
+from evenfed.options.fields import flag
+from evenfed.packing import digest
+from evenfed.sites.messages import Job
+
+_WAITING, _APPROVED = "approvals/waiting", "approvals/approved"
+
+
+def is_approved(folder: Path, job: Job) -> bool:
+    return (folder / _APPROVED / digest(job)).exists()
+
+
+def ask_approval(folder: Path, job: Job) -> str:
+    """Note the job, and return its code."""
+    (folder / _WAITING).mkdir(parents=True, exist_ok=True)
+    write_whole(folder / _WAITING / digest(job), described(job))
+    return digest(job)
+
+
+def approve(folder: Path, code: str) -> str:
+    """Returns what was approved."""
+    waiting = sorted(path.name for path in (folder / _WAITING).glob("[!.]*"))
+    if code not in waiting:
+        others = (
+            f"These wait: {', '.join(waiting)}."
+            if waiting
+            else "The site shows a code when it refuses a run."
+        )
+        raise InputError(f'No run with the code "{code}" waits for approval in {folder}. {others}')
+    try:
+        (folder / _APPROVED).mkdir(exist_ok=True)
+        return (folder / _WAITING / code).replace(folder / _APPROVED / code).read_text("utf-8")
+    except OSError as error:
+        raise InputError(f"{folder} cannot be written ({error.strerror}).") from error
+
+
+def spend(folder: Path, job: Job) -> None:
+    """The run has ended. Its approvals go, also one from before it changed how a column is read."""
+    for path in (folder / _APPROVED).glob("*"):
+        if path.read_text("utf-8").endswith(_mark(job)):
+            path.unlink()
+
+
+def described(job: Job) -> str:
+    """All that the site can hold the run to, as flags."""
+    given = {**job.reading, "model": job.model, **job.learning}
+    shown = {name: ",".join(value) if isinstance(value, tuple) else value for name, value in given.items()}
+    words = [f"{flag(name)} {value}" for name, value in shown.items() if value not in (None, "")]
+    return f"{' '.join(words)} {'--secure' if job.secure else 'without --secure'} {_mark(job)}"
+
+
+def _mark(job: Job) -> str:
+    return f"(training options {job.training})"

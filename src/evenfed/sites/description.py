@@ -1,0 +1,103 @@
+"""A site's rows for one job, and what it says of them before training."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from evenfed.data.checks.codings import Tally
+from evenfed.data.checks.repeats import repeat_warnings
+from evenfed.data.checks.targets import target_warnings
+from evenfed.data.federation import Federation
+from evenfed.data.parts import TEST, TRAIN, VALIDATION
+from evenfed.data.schema import NUMBER_ROLES
+from evenfed.data.split import assign_parts, has_validation_share
+from evenfed.data.sums import Sums, measure, own_bounds, training_rows
+from evenfed.exchange.fixed_point import Words
+from evenfed.exchange.secure import PublicKey
+from evenfed.labels import folded
+from evenfed.options.deploy import SITE_MATTERS
+from evenfed.sites import hidden_sums
+from evenfed.sites.gate import Gate, RefusedError
+from evenfed.sites.messages import AddUp, Describe, Description, Job, packed_sums, read_sums
+from evenfed.sites.policy import ALL
+
+
+@dataclass(frozen=True, eq=False)
+class OwnRows:
+    job: Job
+    gate: Gate
+    read: Federation
+    kept: Federation  # without what is `held` back
+    parts: np.ndarray
+    held: list[str]
+
+    @property
+    def measured(self) -> int:
+        return len(training_rows(self.kept, self.parts))
+
+    def columns(self) -> tuple[str, ...]:
+        return self.kept.schema.features
+
+    def warnings(self) -> list[str]:
+        """They may quote cells, so they stay at the site."""
+        of_target = target_warnings(self.read, training_rows(self.read, self.parts))
+        return [*of_target, *repeat_warnings(self.read, self.parts), *self.read.warnings]
+
+    def withheld(self) -> list[str]:
+        cited = self.gate.policy.cite("min_rows")
+        return [
+            f"Too few rows stand behind these, so they are left out ({cited}): {'; '.join(self.held)}."
+        ] * bool(self.held)
+
+    def description(self, call: Describe, notes: int = 0, key: PublicKey | None = None) -> Description:
+        sums = self._sums(call.bounds)
+        if self.job.secure:
+            told = hidden_sums.outline(sums)
+        else:
+            told = self.gate.sums(sums, None if call.bounds is None else self._sums(None))
+        # Of the columns that it leaves out, only those whose names the server has already.
+        asked = {folded(name) for name in (*(call.wanted or ()), *self.job.reading.get("drop", ()))}
+        asked |= {f"column_{name}" for name in asked}
+        columns = tuple(
+            one
+            for one in told.schema.columns
+            if one.role != "dropped"
+            or (folded(one.name) in asked and self.gate.policy.allows("columns", one.name))
+        )
+        coded = tuple(
+            name
+            for index, name in enumerate(sums.schema.names(*NUMBER_ROLES))
+            if Tally.of_two_codes(sums.numbers.pick(np.array([index]))) is not None
+        )
+        counts = np.array(
+            [np.count_nonzero(self.parts == part) for part in (TRAIN, VALIDATION, TEST)], np.int64
+        )
+        told = replace(told, schema=replace(told.schema, columns=columns))
+        return Description(counts, packed_sums(told), notes, coded, self.gate.policy.share_scores, key)
+
+    def addend(self, call: AddUp) -> tuple[Words, np.ndarray]:
+        """Its term of the set-up sums, and its bounds in the agreed order."""
+        agreed, schema = read_sums(call), self.kept.schema
+        sums = self._sums(own_bounds(agreed.bounds, agreed.schema, schema) if agreed.bounds.size else None)
+        try:
+            words = hidden_sums.term(sums, agreed, len(call.members.keys))
+        except OverflowError:
+            raise RefusedError(
+                "has a number that is too large for a secure sum: correct or rescale it"
+            ) from None
+        return words, own_bounds(sums.bounds, schema, agreed.schema)
+
+    def _sums(self, bounds: np.ndarray | None) -> Sums:
+        return measure(self.kept, self.parts, values=not self.job.brings_code, others=bounds)
+
+
+def own_rows(read: Callable[[dict[str, Any]], Federation], job: Job, gate: Gate) -> OwnRows:
+    # How a file was saved is not for the server to say: another header line would turn cells into names.
+    reading = {name: value for name, value in job.reading.items() if name not in SITE_MATTERS}
+    allowed = gate.policy.columns
+    rows = gate.columns_of(read(reading | {"allowed": None if allowed == ALL else allowed}))
+    carve = job.needs_validation and not has_validation_share(rows)
+    parts = assign_parts(rows, job.learning["seed"], need_validation=carve)
+    return OwnRows(job, gate, rows, *gate.rows_of(rows, parts))

@@ -1,0 +1,135 @@
+"""The one place where a site's policy is enforced: which runs it serves, on which rows, in what detail."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from evenfed.data.federation import Federation
+from evenfed.data.parts import LEFT_OUT, TEST, TRAIN, VALIDATION
+from evenfed.data.prepared import Prepared
+from evenfed.data.schema import FEATURE_ROLES
+from evenfed.data.sums import Sums, aligned
+from evenfed.errors import InputError, some_names
+from evenfed.exchange import Request, Train
+from evenfed.exchange.boosting import CountCells, Grow
+from evenfed.exchange.request import Setup
+from evenfed.sites import approvals, withholding
+from evenfed.sites.messages import Job
+from evenfed.sites.policy import ALL, Policy
+from evenfed.tasks.classification import ONLY_IN_TEST
+
+FEWEST_IN_A_BIN = 5  # whatever the policy
+WITH_TREES = ("trees", "auto")
+
+
+class RefusedError(InputError):
+    """A failure with a `reason` that the server may hear. The message itself stays at the site."""
+
+    def __init__(self, reason: str, message: str = "") -> None:
+        super().__init__(message or f"This site {reason}.")
+        self.reason = reason
+
+
+@dataclass(frozen=True)
+class Gate:
+    """Only a rehearsal, whose rows are all on one machine, may have no policy."""
+
+    given: Policy | None
+    folder: Path
+
+    @property
+    def policy(self) -> Policy:
+        return self.given or Policy(min_rows=1, trees_require_secure=False)
+
+    def admit(self, job: Job, wanted: Sequence[str] = ()) -> None:
+        """Refuse a run, before any row is read. `wanted` are columns that other sites bring to it."""
+        policy, reading = self.policy, job.reading
+        if policy.targets != ALL and not policy.allows("targets", target := reading.get("target", "")):
+            raise self._forbids("targets", f'the target "{target}"' if target else "a run without --target")
+        if columns := [name for name in wanted if not policy.allows("columns", name)]:
+            raise self._forbids("columns", f"the use of {some_names(columns)}", "pass --drop for that")
+        for column in (reading.get("group"), reading.get("split_column"), *reading.get("categorical", ())):
+            if column and not policy.allows("columns", column):
+                raise self._forbids("columns", f'the use of "{column}"')
+        if policy.require_secure and not job.secure:
+            raise self._forbids("require_secure", "a run without --secure")
+        if job.model in WITH_TREES:
+            self._admit_trees(job)
+        if policy.require_approval and not approvals.is_approved(self.folder, job):
+            code, cited = approvals.ask_approval(self.folder, job), policy.cite("require_approval")
+            raise RefusedError(
+                f"needs a person there to approve this run, with the code {code} ({cited}); then repeat it",
+                f"A run waits for approval ({cited}): {approvals.described(job)}\n"
+                f"To allow it once: evenfed deploy approve {self.folder} {code}",
+            )
+
+    def columns_of(self, rows: Federation) -> Federation:
+        """Without the columns that no run may use."""
+        schema = rows.schema
+        if self.policy.columns == ALL:
+            return rows
+        if schema.kind != "table":
+            raise self._forbids("columns", "rows that have no named columns")
+        columns = tuple(
+            replace(one, role="dropped")
+            if one.role in FEATURE_ROLES and not self.policy.allows("columns", one.name)
+            else one
+            for one in schema.columns
+        )
+        kept = replace(schema, columns=columns)
+        return replace(rows, schema=kept, features=aligned(rows.features, schema, kept))
+
+    def rows_of(self, rows: Federation, parts: np.ndarray) -> tuple[Federation, np.ndarray, list[str]]:
+        """Without what too few rows stand behind; and what that is, for the site's own terminal."""
+        fewest, held = self.policy.min_rows, []
+        if fewest == 1:
+            return rows, parts, []
+        for part, name in ((VALIDATION, "validation"), (TEST, "test")):
+            if 0 < np.count_nonzero(parts == part) < fewest:
+                parts = np.where(parts == part, LEFT_OUT, parts).astype(parts.dtype)
+                held.append(f"all {name} rows")
+        if 0 < np.count_nonzero(parts == TRAIN) < fewest or (parts == LEFT_OUT).all():
+            raise self._forbids("min_rows", "training on as few rows as it has", "leave it out of --sites")
+        rows, rare = withholding.without_rare_values(rows, parts, fewest)
+        return rows, parts, held + rare
+
+    def sums(self, sums: Sums, earlier: Sums | None) -> Sums:
+        """As they may leave unmasked. The server may have the `earlier` ones, under other bounds."""
+        return withholding.coarse_sums(sums, earlier, self.policy.min_rows)
+
+    def remarks(self, rows: Prepared, site: str) -> tuple[str, ...]:
+        """Its warnings for the server. One would name a class of its test rows, and count them."""
+        if self.policy.min_rows == 1 or not rows.encoder.task.classes or (rows.truth >= 0).all():
+            return rows.warnings
+        others = [warning for warning in rows.warnings if not warning.startswith(ONLY_IN_TEST)]
+        return (*others, f'"{site}" has a class in test rows alone, which the model cannot predict.')
+
+    def request(self, request: Request, setup: Setup, job: Job, is_masked: bool) -> Request:
+        """The request as it may be answered. The server is not trusted to keep to the job that it named."""
+        fewest = self.policy.min_rows
+        if job.secure and (request.lists_vectors or (request.has_sums(setup) and not is_masked)):
+            raise RefusedError(f"was asked for its {request.sends} unmasked, in a run with --secure")
+        if isinstance(request, CountCells | Grow):
+            self._admit_trees(job)
+        if 0 < request.rows_behind(setup.roster) < fewest:
+            raise self._forbids("min_rows", f"sending its {request.sends} over so few rows")
+        if isinstance(request, Train) and 0 < request.work.loss_rows < fewest:
+            return replace(request, work=replace(request.work, loss_rows=fewest))
+        return request
+
+    def replies(self, replies: list[Any]) -> bool:
+        """Take out, in place, the figures over too few rows. Says whether some of its scores went."""
+        if self.given is None:
+            return False
+        withholding.group_histograms(replies, max(self.given.min_rows, FEWEST_IN_A_BIN))
+        return withholding.withhold_by_class(replies, self.given.min_rows)
+
+    def _admit_trees(self, job: Job) -> None:
+        if self.policy.trees_require_secure and not job.secure:
+            raise self._forbids("trees_require_secure", "boosted trees without --secure")
+
+    def _forbids(self, key: str, what: str, remedy: str = "") -> RefusedError:
+        return RefusedError(f"forbids {what} ({self.policy.cite(key)}){f': {remedy}' * bool(remedy)}")

@@ -1,0 +1,115 @@
+"""A site's `policy.toml`: what it allows. Whatever cannot be read is an error, and never a looser policy."""
+
+import json
+import re
+import tomllib
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import Any
+
+from evenfed.errors import InputError, choose_from
+from evenfed.labels import folded
+
+FILE = "policy.toml"
+ALL = "all"
+TEMPLATE = """\
+# What this site allows. It is read again for every message, so a change holds at once.
+# To see what would leave your file: evenfed deploy preview THIS_FOLDER YOUR_FILE
+
+# The columns that a run may predict: "all", or a list such as ["died", "readmitted"].
+targets = "all"
+
+# The other columns that a run may use: "all", or a list. The rest are left out, and their names stay here.
+columns = "all"
+
+# The fewest rows behind any figure that leaves. Rarer categories are not named.
+min_rows = 5
+
+# Refuse runs without --secure, so that the server never sees this site's own gradients or updates.
+require_secure = false
+
+# Refuse boosted trees without --secure. Their unmasked histograms can give single rows away.
+trees_require_secure = true
+
+# Refuse each run until a person here has approved it, with evenfed deploy approve.
+require_approval = false
+
+# Let the other sites see this site's scores under its name.
+share_scores = false
+"""
+_MOST_BYTES, _SHOWN = 1 << 20, 100
+_EXPECTED = {
+    bool: "true or false, without quotes",
+    int: "a whole number from 1",
+    str: f'"{ALL}", or a list of column names such as ["age", "sex"]',
+}
+
+
+@dataclass(frozen=True)
+class Policy:
+    """The defaults are those of `TEMPLATE`."""
+
+    targets: tuple[str, ...] | str = ALL
+    columns: tuple[str, ...] | str = ALL
+    min_rows: int = 5
+    require_secure: bool = False
+    trees_require_secure: bool = True
+    require_approval: bool = False
+    share_scores: bool = False
+    lines: dict[str, int] = field(default_factory=dict)  # of the keys that its file has
+
+    def allows(self, key: str, column: str) -> bool:
+        """Whether `targets` or `columns` has this one."""
+        allowed = getattr(self, key)
+        return allowed == ALL or folded(column) in map(folded, allowed)
+
+    def setting(self, key: str) -> str:
+        return f"{key} = {json.dumps(getattr(self, key), ensure_ascii=False)}"
+
+    def cite(self, key: str) -> str:
+        """The line that says so, for a message to either side."""
+        place, setting = f"line {self.lines[key]}" if key in self.lines else "by default", self.setting(key)
+        return f"{FILE}, {place}: {setting[:_SHOWN]}{'…' * (len(setting) > _SHOWN)}"
+
+
+SETTINGS = {one.name: type(one.default) for one in fields(Policy) if one.name != "lines"}
+
+
+def read_policy(path: Path) -> Policy:
+    try:
+        if path.stat().st_size > _MOST_BYTES:
+            raise InputError(f"{path} is over 1 MB, so it is no policy. Check the path.")
+        text = path.read_text("utf-8-sig")
+        given = tomllib.loads(text)
+    except OSError as error:
+        raise InputError(
+            f"{path} cannot be read ({error.strerror}). Check its path and its owner."
+        ) from error
+    except UnicodeError as error:
+        raise InputError(f"{path} is not UTF-8 text. Save it again as UTF-8.") from error
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise InputError(
+            f'{path}: {error}. Write each line as key = value, with names in "straight quotes".'
+        ) from error
+    if not given:  # as a failed save or copy leaves it
+        raise InputError(f"{path} has no settings. Write at least one, such as min_rows = 5.")
+    lines = {key: _line_of(key, text) for key in given}
+    for key, value in given.items():
+        place = f"{path}, line {lines[key]}"
+        if key not in SETTINGS:
+            raise InputError(f'{place}: a policy has no setting "{key}".{choose_from(key, SETTINGS)}')
+        if not _is_sound(value, SETTINGS[key]):
+            raise InputError(f"{place}: {key} must be {_EXPECTED[SETTINGS[key]]}.")
+    values: Any = {key: tuple(value) if isinstance(value, list) else value for key, value in given.items()}
+    return Policy(**values, lines=lines)
+
+
+def _is_sound(value: Any, kind: type) -> bool:
+    if kind is str:
+        return value == ALL or (isinstance(value, list) and all(isinstance(name, str) for name in value))
+    return type(value) is kind and (kind is bool or value in range(1, 2**63))
+
+
+def _line_of(key: str, text: str) -> int:
+    found = re.search(rf"""^[ \t\[]*["']?{re.escape(key)}["']?[ \t]*[=.\]]""", text, re.MULTILINE)
+    return text.count("\n", 0, found.start() if found else 0) + 1

@@ -1,0 +1,76 @@
+"""The server's side of a secure run's start: sites' keys, and their set-up sums under masks."""
+
+import re
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from evenfed.data.bounds import widest
+from evenfed.data.sums import Sums, merge
+from evenfed.errors import InputError
+from evenfed.exchange.checks import MALFORMED, InvalidReply, Refusal, expect, expect_array, expect_list
+from evenfed.exchange.masks import Sealed, check_term, total
+from evenfed.exchange.secure import Masked
+from evenfed.sites import hidden_sums
+from evenfed.sites.messages import Addend, AddUp, Job, Open, packed_sums, read_sums
+from evenfed.sites.quorum import Faults, Replies, Sites, listed
+
+_SEED = re.compile("[0-9a-f]{64}")
+_MOST_WIDENINGS = 2
+
+
+def add_up(sites: Sites, job: Job, descriptions: Replies) -> tuple[Masked, Sums]:
+    """The run's aggregator, and the sums of the sites that go on. A sum that is taken again stays masked."""
+    masked = Masked({name: descriptions[name].key for name in sites.names}, partial(_open, sites))
+    bounds: list[np.ndarray] = []
+    widenings = 0
+    while True:
+        agreed = merge([read_sums(descriptions[name]) for name in sites.names], sites.names)
+        agreed = replace(agreed, bounds=widest(np.array([agreed.bounds, *bounds])))
+        call = AddUp(sites.run, job, packed_sums(agreed), masked.members(sites.names))
+        replies, faults = sites.ask(dict.fromkeys(sites.names, call), partial(_screen, agreed))
+        sites.go_on_without(list(faults))
+        bounds = [] if faults else [reply.bounds for reply in replies.values()]
+        wider = widest(np.array([agreed.bounds, *bounds]))
+        if not np.array_equal(wider, agreed.bounds, equal_nan=True) and widenings < _MOST_WIDENINGS:
+            widenings += 1
+        elif not faults:
+            break
+    masked.keys = {name: masked.keys[name] for name in sites.names}
+    terms = [reply.term for reply in replies.values()]
+    masked.lift(terms)
+    return masked, hidden_sums.filled(replace(agreed, bounds=wider), total(terms))
+
+
+def _screen(agreed: Sums, replies: Replies) -> Faults:
+    if refusals := {name: reply.reason for name, reply in replies.items() if isinstance(reply, Refusal)}:
+        raise InputError(f"Training cannot start: {listed(refusals)}.")
+    faults = {}
+    for name, reply in replies.items():
+        try:
+            expect(reply, Addend)
+            check_term(reply.term, hidden_sums.WORDS, hidden_sums.width(agreed))
+            expect(reply.term.words, np.ndarray)
+            expect_array(reply.bounds, agreed.bounds.shape)
+        except InvalidReply as error:
+            faults[name] = str(error)
+    return faults
+
+
+def _open(sites: Sites, seeds: dict[str, list[Sealed]], patient: bool) -> Replies:
+    """A site that does not answer here is no loss, since its term has come."""
+
+    def screen(replies: Replies) -> Faults:
+        return {name: MALFORMED for name, reply in replies.items() if not _are_seeds(reply, len(seeds[name]))}
+
+    calls = {name: Open(sites.run, own) for name, own in seeds.items()}
+    return sites.ask_once(calls, screen, {} if patient else None)[0]
+
+
+def _are_seeds(reply: Any, count: int) -> bool:
+    try:
+        return all(isinstance(seed, str) and _SEED.fullmatch(seed) for seed in expect_list(reply, count))
+    except InvalidReply:
+        return False
