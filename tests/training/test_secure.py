@@ -33,8 +33,9 @@ def test_every_method_that_only_weighs_gives_its_plain_model(algorithm):
         {"model": "logistic", "clients_per_round": 3, "rounds": 10},
         {"model": "trees", "rounds": 12, "q": 1},
         {"algorithm": "afl", "rounds": 8, "set": {"gamma": 50}},
+        {"algorithm": "drfl", "rounds": 8, "clients_per_round": 3},
     ],
-    ids=["auto", "sampled", "trees", "weights of zero"],
+    ids=["auto", "sampled", "trees", "weights of zero", "selection"],
 )
 def test_searches_and_trees_give_their_plain_models_through_masks(options, monkeypatch):
     masked, mask = [], Keyring.mask
@@ -103,6 +104,16 @@ def test_a_sum_that_is_nearly_one_clients_vector_is_warned_of():
 
     assert warned(algorithm="superquantile", set={"theta": 0.1})
     assert not warned(algorithm="fedavg")
+
+
+def test_sums_that_can_be_solved_for_a_client_are_warned_of():
+    def warned(data, **options):
+        found = evenfed.train(data, secure=True, model="logistic", rounds=3, **options).summary["warnings"]
+        return [warning for warning in found if "could solve" in warning]
+
+    assert warned(DATA)[0].endswith('"a", "b", "c" and "d".')
+    assert not warned(DATA, q=0, weighting="size")
+    assert not warned(evenfed.Federation.from_arrays(X, SCORE > 0, np.arange(len(X)) % 16))
 
 
 @pytest.mark.parametrize("algorithm", ["auto", "qfedavg", "superquantile"])

@@ -102,6 +102,7 @@ def _in_rounds(policy: Policy, secure: bool, trees: bool, peers: Peers) -> Itera
         return
     yield "the length of this site's updates"
     yield f"only as sums over three or more sites: {vectors}"
+    yield "among few sites, sums under several weightings can still be solved for this site's gradient"
     yield f"at the end, all sites' predicted risks and classes together, in groups of {fewest} or more rows"
     if peers.are_checked:
         known = some_names(peers.known(), 20) or "none"

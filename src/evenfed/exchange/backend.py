@@ -2,8 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
-from typing import Any
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -48,6 +48,15 @@ class Backend(Setup, ABC):
 
     def close(self) -> None:
         """Stop whatever the back end started."""
+
+
+class Mean(NamedTuple):
+    """A request of a round that takes a weighted mean."""
+
+    place: int
+    question: str
+    clients: list[int]
+    log_weights: Vector
 
 
 class Round:
@@ -107,13 +116,10 @@ class Round:
                 replies[place][client] = reply
         return replies
 
-    def log_weights(self, answers: Mapping[int, list[Any]]) -> dict[int, tuple[list[int], Vector]]:
-        """The clients and their log weights, by the place of each request that takes a weighted mean."""
-        found = {}
-        for place, own in enumerate(self.replies(answers)):
-            if (weights := self._requests[place].weights_in(own, self._setup)) is not None:
-                found[place] = list(own), weights
-        return found
+    def means(self, answers: Mapping[int, list[Any]]) -> Iterator[Mean]:
+        for place, (request, own) in enumerate(zip(self._requests, self.replies(answers), strict=True)):
+            if (weights := request.weights_in(own, self._setup)) is not None:
+                yield Mean(place, request.question(), list(own), weights)
 
     def merge(self, answers: Mapping[int, list[Any]]) -> list[Any]:
         """The one reply to each request."""

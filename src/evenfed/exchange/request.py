@@ -13,6 +13,7 @@ from evenfed.exchange.aggregator import Aggregator, Encoding, Plain, Summed
 from evenfed.exchange.checks import InvalidReply, expect, expect_array
 from evenfed.exchange.model import Model
 from evenfed.exchange.roster import Indexes, Roster, Vector
+from evenfed.packing import digest
 from evenfed.tasks.task import Task
 
 
@@ -75,6 +76,10 @@ class Request(ABC):
     def weights_in(self, replies: Mapping[int, Any], setup: Setup) -> Vector | None:
         """The log weights of clients' checked replies, if it takes a weighted mean."""
         return None
+
+    def question(self) -> str:
+        """The same for requests that differ only in whom they ask, and in how they weigh the answers."""
+        return digest([getattr(self, name, None) for name in ("model", "part", "work", "round")])
 
     def suits(self, setup: Setup) -> bool:
         """Whether a site may answer it. Compiled kernels trust their indexes."""

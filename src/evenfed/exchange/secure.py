@@ -8,17 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from evenfed.errors import InputError, TrainingError, counted, some_names
+from evenfed.errors import InputError, TrainingError, counted
 from evenfed.exchange import fixed_point
 from evenfed.exchange.aggregator import FEWEST_MEMBERS, NEEDS_THREE, Aggregator, Encoding, Summed
 from evenfed.exchange.backend import Round
+from evenfed.exchange.exposure import Exposure
 from evenfed.exchange.fixed_point import Words
 from evenfed.exchange.masks import Keyring, MaskedTerm, Sealed, check_term, lift, total
 from evenfed.exchange.roster import Indexes, Roster, Vector
 from evenfed.packing import message, records_in
 
 _SCALE_TOLERANCE = 14.0  # weights within 2^±20 of the scale leave 43 bits on either side of the point
-_LOPSIDED = 0.9  # of a sum's weight, at one site
 _MOST_HERE = 1000  # clients
 
 Ask = Callable[[dict[str, list[Sealed]], bool], Mapping[str, Any]]
@@ -76,7 +76,7 @@ class Masked(Aggregator):
 
     def __init__(self, keys: Mapping[str, PublicKey], ask: Ask) -> None:
         self.keys, self._ask, self._numbers = dict(keys), ask, count(1)
-        self._lopsided: set[str] = set()
+        self._exposure = Exposure()
 
     def members(self, names: Sequence[str], log_scale: float = 0.0) -> Members:
         if len(names) < FEWEST_MEMBERS:
@@ -104,10 +104,16 @@ class Masked(Aggregator):
             answers = backend.carry(round_)
             if lost := round_.senders() - answers.keys():
                 absent |= lost
-            elif off := self._rescaled(round_, answers):
-                scales |= off
-            else:
+                continue
+            means = [mean for mean in round_.means(answers) if np.isfinite(mean.log_weights.max())]
+            tops = {mean.place: float(mean.log_weights.max()) for mean in means}
+            off = {at: top for at, top in tops.items() if abs(top - round_.log_scales[at]) > _SCALE_TOLERANCE}
+            if not off:
                 break
+            scales |= off
+        names = list(self.keys)
+        for _, question, clients, log_weights in means:
+            self._exposure.note(question, [names[client] for client in clients], log_weights)
         each = ([records_in(one, MaskedTerm) for one in own.values()] for own in round_.replies(answers))
         sums = [terms for by_client in each for terms in zip(*by_client, strict=False)]
         self.lift([term for terms in sums if all(one.words is not None for one in terms) for term in terms])
@@ -138,23 +144,7 @@ class Masked(Aggregator):
         return found.reshape(part.shape) * (np.exp(encoded[0].log_scale - top) if np.isfinite(top) else 0)
 
     def warnings(self) -> list[str]:
-        if not self._lopsided:
-            return []
-        return [
-            f"In some secure sums, a single site had over {_LOPSIDED:.0%} of the weight, so the server saw "
-            f"nearly its own vector: {some_names(sorted(self._lopsided), 20)}."
-        ]
-
-    def _rescaled(self, round_: Round, answers: Mapping[int, list[Any]]) -> dict[int, float]:
-        """The right scale of each request whose weights were too small or too large to add precisely."""
-        scales, names = {}, list(self.keys)
-        for place, (clients, log_weights) in round_.log_weights(answers).items():
-            if np.isfinite(top := float(log_weights.max())):
-                if abs(top - round_.log_scales[place]) > _SCALE_TOLERANCE:
-                    scales[place] = top
-                elif _LOPSIDED * np.exp(log_weights - top).sum() < 1:
-                    self._lopsided.add(names[clients[log_weights.argmax()]])
-        return scales
+        return self._exposure.warnings()
 
 
 class MaskedHere(Masked):

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from evenfed.exchange import Reports, Vector
+from evenfed.exchange.updates import Tilt
 from evenfed.options.fields import option
 from evenfed.rules.rule import Context, Rule, Search, State, normalised, positive, worst_first
 
@@ -24,7 +25,7 @@ class DRFL(Rule):
     search: ClassVar[Search] = {"q": (-0.5, 1.0, 4.0)}
 
     def start(self, context: Context) -> State:
-        return {"kept": context.per_round}
+        return {"kept": context.per_round, "keeps_all": context.per_round >= (context.weights > 0).sum()}
 
     def draws(self, per_round: int) -> int:
         return round(self.candidates * per_round)
@@ -33,3 +34,6 @@ class DRFL(Rule):
         weights = reports.weights * (positive(reports.losses) / reports.losses.max()) ** (self.q + 1)
         weights[worst_first(reports)[state["kept"] :]] = 0
         return normalised(weights), state
+
+    def _tilt(self, state: State) -> Tilt | None:
+        return Tilt(power=self.q + 1) if state["keeps_all"] else None
