@@ -1,6 +1,8 @@
 """Any call may come twice, and a run that an earlier release began may be carried on."""
 
 import json
+import subprocess
+import sys
 from types import SimpleNamespace
 
 import pytest
@@ -33,3 +35,17 @@ def test_an_unfinished_run_of_format_1_is_resumed_though_its_hashes_of_sites_wer
     job = json.loads(path.read_text())
     path.write_text(json.dumps(job | {"format": 1, "data": dict.fromkeys(job["data"], "0123456789abcdef")}))
     assert hospitals.train(resume=True, **DITTO).summary["rounds"] == 3
+
+
+def test_a_new_process_at_a_site_knows_every_record_that_can_be_sent():
+    code = """
+import importlib, pkgutil
+import evenfed.exchange, evenfed.sites.site
+from evenfed.packing import MESSAGES, pack
+evenfed.sites.site.read_message(pack(0))
+known = set(MESSAGES)
+for module in pkgutil.iter_modules(evenfed.exchange.__path__, "evenfed.exchange."):
+    importlib.import_module(module.name)
+print([record.__name__ for record in MESSAGES if record not in known])
+"""
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[]\n"

@@ -18,9 +18,10 @@ from evenfed.exchange.training import (
     Train,
     Work,
 )
+from evenfed.exchange.updates import SumUpdates
 
 __all__ = [
     "ALL_ROWS", "LOSS_FLOOR", "Appraise", "Curvature", "Evaluate", "Gradient", "Gradients", "Indexes", "Part",
-    "Personalize", "Reports", "Request", "Roster", "ScoreModels", "SecondMoments", "Train", "TrainAlone",
-    "Vector", "Work",
+    "Personalize", "Reports", "Request", "Roster", "ScoreModels", "SecondMoments", "SumUpdates", "Train",
+    "TrainAlone", "Vector", "Work",
 ]  # fmt: skip
