@@ -42,6 +42,11 @@ def assert_as_in_one_process(hospitals, run_name, **options):
     np.testing.assert_allclose(shared, alone.predict_proba(hospitals.whole, shared=True), atol=1e-4)
 
 
+def allow_all_rows(*names):
+    for name in names:
+        Path(f"fed/sites/{name}/policy.toml").write_text("min_rows = 1")
+
+
 def status_of(deployment, route, source):
     import httpx
 
@@ -60,6 +65,7 @@ def test_two_sites_train_over_tls_and_strangers_are_refused(deployment, cli, tmp
     cli("deploy", "init", "other", "--sites", "east", "--server", deployment.address)
     for name in hospitals.names:
         cli("deploy", "key", f"fed/sites/{name}")
+        allow_all_rows(name)
     shutil.copy("fed/sites/east/east.pub", "fed/server/keys")
     server, east = deployment.deploy("server", "fed"), deployment.join("east")
     server.says('Sites that may join: "east".')
@@ -96,6 +102,7 @@ def running(deployment, cli, tmp_path):
     deployment.hospitals = Hospitals(tmp_path, SITES)
     evenfed.train(deployment.hospitals.whole, client="site", rounds=1, **DITTO)
     cli("deploy", "init", "fed", "--sites", ",".join(SITES), "--server", deployment.address)
+    allow_all_rows(*SITES)
     deployment.server = deployment.deploy("server", "fed")
     deployment.sites = {name: deployment.join(name) for name in SITES}
     wait_for(lambda: all("SuperNode ID" in log_of(name) for name in SITES), "the sites to connect")
@@ -241,6 +248,7 @@ def test_the_app_runs_with_plain_flwr_run_and_a_plain_supernode(deployment, cli,
     hospitals = Hospitals(tmp_path, SITES[:2])
     evenfed.train(hospitals.whole, client="site", rounds=1, **DITTO)
     cli("deploy", "init", "fed", "--sites", "east,north", "--server", deployment.address)
+    allow_all_rows(*hospitals.names)
     deployment.deploy("server", "fed").says("Sites that may join")
     deployment.join("east")
     site = tmp_path / "fed" / "sites" / "north"

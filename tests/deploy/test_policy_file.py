@@ -88,4 +88,9 @@ def test_the_preview_shows_what_a_run_then_takes_and_writes_nothing(hospitals, c
     masked = cli("deploy", "preview", SITE, "east.csv", "--target", "ill", "--secure").out
     assert f"{np.floor(sums.numbers.mean[0]):.0f}." not in masked
     assert "takes the server's word" in masked
+    assert 'Did you mean "trees"' in cli("deploy", "preview", SITE, "east.csv", "--model", "tree").err
+    assert (
+        'no column "agee" (--drop)'
+        in cli("deploy", "preview", SITE, "east.csv", "--target", "ill", "--drop", "agee").out
+    )
     assert "forbids boosted trees" in cli("deploy", "preview", SITE, "east.csv", "--model", "trees").err

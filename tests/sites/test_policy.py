@@ -29,8 +29,9 @@ def sent_by(federated, site):
     ("line", "options", "forbidden"),
     [
         ('targets = ["age"]', {}, 'the target "ill"'),
-        ('columns = ["age", "Dose", "ward"]', {}, 'the use of "pulse"'),
-        ('columns = ["age", "dose", "ward"]', {"group": "pulse"}, 'the use of "pulse"'),
+        ('columns = ["age", "dose"]', {}, 'the target "ill"'),
+        ('columns = ["age", "Dose", "ward", "ill"]', {}, 'the use of "pulse"'),
+        ('columns = ["age", "dose", "ward", "ill"]', {"group": "pulse"}, 'the use of "pulse"'),
         ("min_rows = 60", {}, "training on as few rows"),
         ("require_secure = true", {}, "a run without --secure"),
         ("trees_require_secure = true", {"algorithm": "auto", "model": "trees"}, "boosted trees"),
@@ -63,7 +64,7 @@ def test_columns_that_are_dropped_or_not_allowed_are_not_even_named(tmp_path, se
         for place, row in enumerate(hospital_rows())
     ]
     hospitals = Hospitals(tmp_path, rows=rows)
-    hospitals.set_policy('columns = ["age", "dose", "ward", "pulse", "mrn", "remark"]')
+    hospitals.set_policy('columns = ["age", "dose", "ward", "pulse", "mrn", "remark"]\ntargets = ["ill"]')
     federated = hospitals.connect()
     run = hospitals.train(federated, drop="pulse", secure=secure, **NAMED)
     assert run._stored.encoder.schema.features == ("age", "dose", "ward")
@@ -110,9 +111,42 @@ def test_no_figure_over_fewer_rows_than_the_policy_allows(sparse, metric):
     assert (east["score"], east["evaluation"]["sensitivity"], east["evaluation"]["auc"]) == (None, None, None)
     rates, events = ([one["evaluation"][key] for one in others] for key in ("sensitivity", "events"))
     assert run.summary["evaluation"]["sensitivity"] == pytest.approx(np.average(rates, weights=events))
+    assert "as many as the site's policy asks for" in " ".join(run.summary["verdict"])
     own = evenfed.load(sparse.folder / "east" / "runs" / "run").summary["warnings"]
     for warnings in (run.summary["warnings"], own):
-        assert sum(one.startswith('"east"') and "line 1: min_rows = 5" in one for one in warnings) == 2
+        assert sum(one.startswith('"east"') and "line 1: min_rows = 5" in one for one in warnings) == 3
+
+
+def test_no_weights_gradient_is_that_of_a_few_rows(tmp_path):
+    rows = [row | {"split": "train", "smokes": place % 2} for place, row in enumerate(hospital_rows())]
+    for place, row in enumerate(rows[:70]):
+        row["smokes"] = int(place == 20)
+    rows[10]["ill"] = "HIV"
+    hospitals = Hospitals(tmp_path, rows=rows)
+    hospitals.set_policy("min_rows = 5")
+    options = {"split_column": "split", "algorithm": "fedsgd", "rounds": 1, "lr": 1.0}
+    run = hospitals.train(federated := hospitals.connect(), **options)
+    assert b"hiv" not in b"".join(sent_by(federated, "east")).lower()
+    assert any("biases the model" in warning for warning in run.summary["warnings"])
+    encoder, (reports,) = run._stored.encoder, read_message(sent_by(federated, "east")[1]).replies
+    intercept, *_, smokes, dose_is_missing = reports.updates.reshape(-1, 2)[:6, 0]
+    assert encoder.flagged == (1,)
+    assert dose_is_missing == 0
+    assert smokes == pytest.approx(
+        intercept * -encoder.mean[3] * encoder.gain[3], rel=1e-4
+    )  # as if nobody did
+    assert reports.updates.reshape(-1, 2)[6:, 0].sum() == pytest.approx(
+        intercept, rel=1e-4
+    )  # all have a ward
+
+    with pytest.raises(
+        evenfed.InputError, match='fewer training rows of the class "HIV" than the policy of "east"'
+    ):
+        hospitals.train(secure=True, overwrite=True, **options)
+    hospitals.write("west", [row | {"ill": "HIV"} for row in hospitals.of("west")[:4]] + hospitals.of("west"))
+    secure = hospitals.train(secure=True, overwrite=True, **options)
+    assert secure.summary["clients"][0]["train"] == 70
+    assert 'three sites have the cells, or some categories, of "ward"' in secure.summary["warnings"][0]
 
 
 def test_validation_and_test_rows_that_are_too_few_are_not_used(tmp_path):
@@ -120,7 +154,7 @@ def test_validation_and_test_rows_that_are_too_few_are_not_used(tmp_path):
     hospitals = Hospitals(tmp_path, rows=rows[:18] + rows[70:])
     hospitals.set_policy("min_rows = 5")
     east = hospitals.train(rounds=3).summary["clients"][0]
-    assert (east["train"] > 5, east["validation"], east["test"], east["score"]) == (True, 0, 0, None)
+    assert (east["train"] >= 5, east["validation"], east["test"], east["score"]) == (True, 0, 0, None)
     assert {line["rows"] for line in map(json.loads, (tmp_path / "east/sent.jsonl").open())} == {
         0,
         east["train"],
@@ -159,7 +193,7 @@ def test_a_site_holds_the_server_to_its_policy_in_every_message(hospitals):
     count = CountCells(np.array([0]), np.zeros((3, 4), np.float32))
     assert "forbids boosted trees" in send(Ask(ask.run, trees, [(count, ask.orders[0][1])])).reason
     assert send(ask).replies
-    hospitals.set_policy('columns = ["age"]')
+    hospitals.set_policy('columns = ["age", "ill"]')
     assert "forbids the use of" in send(ask).reason
     hospitals.set_policy("min_row = 5")
     assert "cannot read its policy" in send(ask).reason
@@ -177,8 +211,11 @@ def test_each_run_waits_for_its_own_approval(hospitals, cli):
     wrong = cli("deploy", "approve", hospitals.folder / "west", "../waiting")
     assert (wrong.status, code in wrong.err) == (2, True)
     assert "--target ill" in cli("deploy", "approve", hospitals.folder / "west", code).err
-    assert code not in (refused(target="age"), refused(rounds=3))
+    other = refused(target="age")
+    assert code not in (other, refused(rounds=3))
+    cli("deploy", "approve", hospitals.folder / "west", other)
     assert hospitals.train(**NAMED).summary["faults"] == []
+    assert hospitals.train(target="age", overwrite=True, **NAMED).summary["faults"] == []
     assert refused(overwrite=True) == code
 
 

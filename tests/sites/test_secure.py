@@ -156,7 +156,7 @@ def test_a_site_that_is_lost_during_the_set_up_sums_is_left_out_of_them(hospital
     run, _ = train(hospitals, "run", lose, secure=True, **NAMED)
     others, _ = train(hospitals, "others", sites=hospitals.names[1:], **NAMED)
     assert_allclose(run.model["weight"], others.model["weight"], atol=1e-7)
-    assert 'began without "east"' in run.summary["warnings"][0]
+    assert 'began without "east"' in " ".join(run.summary["warnings"])
 
 
 def test_with_fewer_than_three_sites_the_run_stops_and_nothing_is_opened(hospitals):

@@ -8,14 +8,16 @@ from evenfed.data.leaf import leaf_path
 from evenfed.data.schema import NUMBER_ROLES
 from evenfed.data.sums import Sums
 from evenfed.data.tables import load_table
+from evenfed.data.tables.table import Table
 from evenfed.deploy.folders import PEERS, SiteFolder, policy_of
 from evenfed.deploy.peers import Peers
 from evenfed.deploy.site import site_on_file
 from evenfed.deploy.training import job_for
-from evenfed.errors import counted, some_names
+from evenfed.errors import InputError, choose_from, counted, did_you_mean, some_names
 from evenfed.options import DataOptions, TrainOptions
 from evenfed.options.data import FileOptions
 from evenfed.options.deploy import PreviewOptions, SiteOptions
+from evenfed.registry import FAMILIES
 from evenfed.sites.description import OwnRows, own_rows
 from evenfed.sites.gate import FEWEST_IN_A_BIN, WITH_TREES, Gate
 from evenfed.sites.messages import Describe, Description, read_sums
@@ -31,12 +33,15 @@ def preview(path: Path, file: Path, reading: DataOptions, chosen: PreviewOptions
     saved = FileOptions(**{one.name: getattr(reading, one.name) for one in fields(FileOptions)})
     guessed = reading.target is None and not leaf_path(file)
     if guessed:
-        targets = () if policy.targets == ALL else policy.targets
-        reading = replace(reading, target=(targets or load_table(file, saved).columns[::-1])[0])
+        allowed = [one for one in load_table(file, saved).columns if policy.allows(policy.target_key, one)]
+        reading = replace(reading, target=allowed[-1] if allowed else None)
     secure = chosen.secure or policy.require_secure
     job = job_for(reading, TrainOptions(model=chosen.model, secure=secure, seed=chosen.seed), True)
     gate = Gate(replace(policy, require_approval=False), path)
     gate.admit(job)
+    models = [model for family in FAMILIES.values() for model in family.models]
+    if chosen.model and chosen.model not in models:
+        raise InputError(f'There is no model "{chosen.model}".{choose_from(chosen.model, models)}')
     site = site_on_file(name, path, file, saved, SiteOptions(share_names=chosen.share_names), print)
     rows = own_rows(site.read, job, gate)
     told = rows.description(Describe("", job, ()))
@@ -51,9 +56,24 @@ def preview(path: Path, file: Path, reading: DataOptions, chosen: PreviewOptions
     }
     mode = "with --secure" if secure else "without --secure"
     lines = [f'What would leave "{name}" in a run {mode}{predicts * bool(reading.target)}.']
+    if not leaf_path(file):
+        lines += _unmatched(load_table(file, saved), reading, policy)
     for heading, entries in sections.items():
         lines += ["", heading, *(f"  {entry}" for entry in entries)]
     return [*lines, "", f"Nothing was sent. Once the site has joined, {path / RECORD} lists every reply."]
+
+
+def _unmatched(table: Table, reading: DataOptions, policy: Policy) -> Iterator[str]:
+    lists = {
+        "--drop": reading.drop,
+        policy.cite("targets"): policy.targets,
+        policy.cite("columns"): policy.columns,
+    }
+    for place, names in lists.items():
+        for name in () if names == ALL else names:
+            if table.find(name) is None:
+                hint = did_you_mean(name, table.columns)
+                yield f'Warning: the file has no column "{name}" ({place}).{hint}'
 
 
 def _at_start(told: Description, sums: Sums, secure: bool) -> Iterator[str]:
@@ -86,12 +106,15 @@ def _at_start(told: Description, sums: Sums, secure: bool) -> Iterator[str]:
         yield f"the text's {sums.schema.kind}: {named(sums.tokens, _MOST_WORDS)}"
     if others := sums.schema.names("group", "split", "dropped"):
         yield f"the names {some_names(others, len(others))}, which the run itself gives"
+    if told.coded:
+        yield f"that these columns hold at most two codes: {some_names(told.coded, len(told.coded))}"
     if secure:
         yield "counts, means and standard deviations only as sums over all sites"
 
 
 def _in_rounds(policy: Policy, secure: bool, trees: bool, peers: Peers) -> Iterator[str]:
     yield "this site's losses and scores, with the sums that their intervals need"
+    yield "remarks, such as that it has one class only or has left something out"
     vectors = "gradients, updates and products of pairs of columns" + ", and trees' histograms" * trees
     fewest = max(policy.min_rows, FEWEST_IN_A_BIN)
     if not secure:
@@ -112,9 +135,10 @@ def _in_rounds(policy: Policy, secure: bool, trees: bool, peers: Peers) -> Itera
 
 
 def _staying(rows: OwnRows, sums: Sums) -> Iterator[str]:
-    yield "every row, the file's path, the text of errors, and this site's personal model"
+    yield "the file itself, its path, the text of errors, and this site's personal model"
     told = {column.name for column in sums.schema.columns}
     if unnamed := [one.name for one in rows.kept.schema.columns if one.name not in told]:
         yield f"the names and cells of the columns {some_names(unnamed, len(unnamed))}"
-    for held in rows.held:
-        yield f"{held}, for having fewer than {rows.gate.policy.min_rows} rows"
+    if (fewest := rows.gate.policy.min_rows) > 1:
+        yield from (f"{held}, for having fewer than {fewest} rows" for held in rows.held.values())
+        yield f"which rows stand out in a column, as by lacking a value, where fewer than {fewest} do"

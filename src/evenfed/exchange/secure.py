@@ -81,8 +81,8 @@ class Masked(Aggregator):
     def members(self, names: Sequence[str], log_scale: float = 0.0) -> Members:
         if len(names) < FEWEST_MEMBERS:
             raise TrainingError(
-                f"{NEEDS_THREE}, and this round has {counted(len(names), 'site')}. Bring the others back or "
-                "raise --clients-per-round. A run that had begun carries on with --resume."
+                f"{NEEDS_THREE}, and this round has {counted(len(names), 'site')}. Bring the others back and "
+                "pass --resume, or start again with more --clients-per-round."
             )
         return Members({name: self.keys[name] for name in names}, next(self._numbers), log_scale)
 

@@ -117,17 +117,17 @@ def pooled(found: Risks, event: Event) -> PooledEvaluation:
     if bins and found.has_probabilities:
         slope = pooled_slope(bins)
     (entry,) = _entries(found.sums.sum(axis=0, keepdims=True), np.array([auc]), np.array([slope]))
-    flagging = np.isfinite(found.sums[:, SUMS.index("events flagged")])
-    if flagging.any() and not flagging.all():  # a site may keep its flags to itself
-        (some,) = _entries(
-            found.sums[flagging].sum(axis=0, keepdims=True), np.array([auc]), np.array([slope])
-        )
-        entry["sensitivity"], entry["specificity"], entry["ppv"] = (
-            some["sensitivity"],
-            some["specificity"],
-            some["ppv"],
-        )
+    told = found.sums[np.isfinite(found.sums[:, SUMS.index("events flagged")])]  # a site may withhold these
+    if len(told) < len(found.sums) and (2 * _by_class(told) > _by_class(found.sums)).all():
+        (some,) = _entries(told.sum(axis=0, keepdims=True), np.array([auc]), np.array([slope]))
+        entry["sensitivity"], entry["specificity"] = some["sensitivity"], some["specificity"]
+        entry["ppv"] = some["ppv"]
     return {"positive": event.label, "threshold": event.threshold, **entry}
+
+
+def _by_class(sums: Vector) -> Vector:
+    rows, events = sums[:, :2].sum(axis=0)
+    return np.array([events, rows - events])
 
 
 def _entries(sums: Vector, auc: Vector, slope: Vector) -> list[Evaluation]:

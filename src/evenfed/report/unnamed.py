@@ -15,6 +15,7 @@ _OF_TRAINING = re.compile(
     r"|The server saw only sums "
     r'|auto fits this model |[\w-]+ sets its own local work)[^"]*'
 )
+_OF_COLUMNS = re.compile(r"Fewer than three sites have .*, so secure sums hide little of those\.")
 _OF_ABSENCE = r"The run began without {names}: no rows of theirs were used or scored\."
 _OF_CLIENTS = (
     r'At {names}, (?:the target|column ").* as at {names}\. If that is another unit[^"]*',
@@ -22,7 +23,7 @@ _OF_CLIENTS = (
     r'The values of .* at (?:one of )?{names} look reversed: [^"]*',
     r"There are warnings about the files of {names}, on their own terminals\.",
     r'{names} has cells far from all others\. [^"]*',
-    r'{names} (?:leaves out values|has too few test rows|has a class in test rows) [^"]*',
+    r'{names} (?:leaves out|has too few test rows|has a class in test rows) [^"]*',
     r"In some secure sums, [^:]*: {names}\.",
     r'[\d,]+ clients? ha(?:s|ve) [^":]*: {names}\.',
 )
@@ -71,7 +72,7 @@ class Reader:
 
     def warning(self, text: str) -> str | None:
         """The warning as the client may read it, or None if it is about others or of no known form."""
-        if _OF_TRAINING.fullmatch(text):
+        if _OF_TRAINING.fullmatch(text) or _OF_COLUMNS.fullmatch(text):
             return text
         if text.startswith(_UNSEEN_CLASS):
             return "At some client, test rows have a class that the model cannot predict."

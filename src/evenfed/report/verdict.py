@@ -152,6 +152,8 @@ def _is(first: Sequence[ClientEntry], count: int) -> str:
 
 def _unscored_reason(found: Findings) -> str:
     rows = "rows" if found.is_audit else "test rows"
+    has_policy = any("min_rows = " in warning for warning in found.summary["warnings"])
+    enough = ", as many as the site's policy asks for" * has_policy
     if found.scale.metric.needs_two_classes:
-        return f"{found.scale.label} needs {rows} of two classes"
-    return f"a score needs {rows}"
+        return f"{found.scale.label} needs {rows} of two classes{enough}"
+    return f"a score needs {rows}{enough}"

@@ -33,7 +33,7 @@ from evenfed.registry import TASKS
 from evenfed.sites.backend import FlowerBackend
 from evenfed.sites.messages import Agreement, Columns, Describe, Description, Job, read_sums
 from evenfed.sites.quorum import Faults, Replies, Sites, listed
-from evenfed.sites.secure_setup import add_up
+from evenfed.sites.secure_setup import add_up, check_crowds
 from evenfed.tasks.task import Task, usual_task
 
 
@@ -64,7 +64,10 @@ class SchemaAgreement:
                     each = self._ask(calls)
                     self.sums = merge(each, sites.names)
         self.roster = Roster(sites.names, np.array([self.descriptions[name].counts for name in sites.names]))
-        self.warnings = [] if job.secure else site_differences(sites.names, each, self.sums)
+        if job.secure:
+            self.warnings = check_crowds({name: self.descriptions[name] for name in sites.names}, self.sums)
+        else:
+            self.warnings = site_differences(sites.names, each, self.sums)
 
     def _describe_all(self) -> list[Sums]:
         """A site names no column that it leaves out, until it hears that another site brings it."""
@@ -163,6 +166,7 @@ def _check_description(reply: Any, secure: bool) -> None:
         expect(reply.key, PublicKey)
         Keyring().check_partner(reply.key.key)
     expect(reply.notes, int)
+    expect(reply.min_rows, int)
     sums = read_sums(reply)
     expect(sums, Sums)
     expect(sums.wild, int)

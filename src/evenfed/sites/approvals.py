@@ -1,5 +1,6 @@
 """Runs that wait for a person's approval at a site, and those that have it, as files named by their codes."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from evenfed.errors import InputError
@@ -24,6 +25,8 @@ def ask_approval(folder: Path, job: Job) -> str:
 
 def approve(folder: Path, code: str) -> str:
     """Returns what was approved."""
+    if not folder.is_dir():
+        raise InputError(f"{folder} does not exist. Give the site's folder.")
     waiting = sorted(path.name for path in (folder / _WAITING).glob("[!.]*"))
     if code not in waiting:
         others = (
@@ -55,4 +58,5 @@ def described(job: Job) -> str:
 
 
 def _mark(job: Job) -> str:
-    return f"(training options {job.training})"
+    reading = {name: value for name, value in job.reading.items() if name != "categorical"}
+    return f"(job {digest(replace(job, reading=reading))})"

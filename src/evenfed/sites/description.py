@@ -19,7 +19,7 @@ from evenfed.exchange.secure import PublicKey
 from evenfed.labels import folded
 from evenfed.options.deploy import SITE_MATTERS
 from evenfed.sites import hidden_sums
-from evenfed.sites.gate import Gate, RefusedError
+from evenfed.sites.gate import Gate, Held, RefusedError
 from evenfed.sites.messages import AddUp, Describe, Description, Job, packed_sums, read_sums
 from evenfed.sites.policy import ALL
 
@@ -31,7 +31,7 @@ class OwnRows:
     read: Federation
     kept: Federation  # without what is `held` back
     parts: np.ndarray
-    held: list[str]
+    held: Held
 
     @property
     def measured(self) -> int:
@@ -46,17 +46,12 @@ class OwnRows:
         return [*of_target, *repeat_warnings(self.read, self.parts), *self.read.warnings]
 
     def withheld(self) -> list[str]:
-        cited = self.gate.policy.cite("min_rows")
-        return [
-            f"Too few rows stand behind these, so they are left out ({cited}): {'; '.join(self.held)}."
-        ] * bool(self.held)
+        cited, held = self.gate.policy.cite("min_rows"), "; ".join(self.held.values())
+        return [f"Too few rows stand behind these, so they are left out ({cited}): {held}."] if held else []
 
     def description(self, call: Describe, notes: int = 0, key: PublicKey | None = None) -> Description:
         sums = self._sums(call.bounds)
-        if self.job.secure:
-            told = hidden_sums.outline(sums)
-        else:
-            told = self.gate.sums(sums, None if call.bounds is None else self._sums(None))
+        told = self.gate.sums(sums, None if call.bounds is None else self._sums(None), self.job)
         # Of the columns that it leaves out, only those whose names the server has already.
         asked = {folded(name) for name in (*(call.wanted or ()), *self.job.reading.get("drop", ()))}
         asked |= {f"column_{name}" for name in asked}
@@ -75,12 +70,15 @@ class OwnRows:
             [np.count_nonzero(self.parts == part) for part in (TRAIN, VALIDATION, TEST)], np.int64
         )
         told = replace(told, schema=replace(told.schema, columns=columns))
-        return Description(counts, packed_sums(told), notes, coded, self.gate.policy.share_scores, key)
+        policy = self.gate.policy
+        return Description(counts, packed_sums(told), notes, coded, policy.share_scores, policy.min_rows, key)
 
     def addend(self, call: AddUp) -> tuple[Words, np.ndarray]:
         """Its term of the set-up sums, and its bounds in the agreed order."""
         agreed, schema = read_sums(call), self.kept.schema
         sums = self._sums(own_bounds(agreed.bounds, agreed.schema, schema) if agreed.bounds.size else None)
+        if sums.classes:  # one that it has not named has no rows
+            sums = replace(sums, classes={label: rows for label, rows in sums.classes.items() if rows})
         try:
             words = hidden_sums.term(sums, agreed, len(call.members.keys))
         except OverflowError:
@@ -100,4 +98,4 @@ def own_rows(read: Callable[[dict[str, Any]], Federation], job: Job, gate: Gate)
     rows = gate.columns_of(read(reading | {"allowed": None if allowed == ALL else allowed}))
     carve = job.needs_validation and not has_validation_share(rows)
     parts = assign_parts(rows, job.learning["seed"], need_validation=carve)
-    return OwnRows(job, gate, rows, *gate.rows_of(rows, parts))
+    return OwnRows(job, gate, rows, *gate.rows_of(rows, parts, job))

@@ -17,12 +17,17 @@ from evenfed.exchange import Request, Train
 from evenfed.exchange.boosting import CountCells, Grow
 from evenfed.exchange.request import Setup
 from evenfed.sites import approvals, withholding
+from evenfed.sites.hidden_sums import outline
 from evenfed.sites.messages import Job
 from evenfed.sites.policy import ALL, Policy
 from evenfed.tasks.classification import ONLY_IN_TEST
 
 FEWEST_IN_A_BIN = 5  # whatever the policy
 WITH_TREES = ("trees", "auto")
+_CLASS = "a class with few training rows there, which biases the model against it; --secure would keep them"
+_VALUES = "values that few of its rows have"
+
+Held = dict[str, str]  # what is left out: as the server is told, and for the site's own terminal
 
 
 class RefusedError(InputError):
@@ -47,11 +52,16 @@ class Gate:
     def admit(self, job: Job, wanted: Sequence[str] = ()) -> None:
         """Refuse a run, before any row is read. `wanted` are columns that other sites bring to it."""
         policy, reading = self.policy, job.reading
-        if policy.targets != ALL and not policy.allows("targets", target := reading.get("target", "")):
-            raise self._forbids("targets", f'the target "{target}"' if target else "a run without --target")
+        if not policy.allows(policy.target_key, target := reading.get("target", "")):
+            raise self._forbids(
+                policy.target_key, f'the target "{target}"' if target else "a run without a target"
+            )
         if columns := [name for name in wanted if not policy.allows("columns", name)]:
             raise self._forbids("columns", f"the use of {some_names(columns)}", "pass --drop for that")
-        for column in (reading.get("group"), reading.get("split_column"), *reading.get("categorical", ())):
+        for column in (
+            *map(reading.get, ("client", "group", "split_column")),
+            *reading.get("categorical", ()),
+        ):
             if column and not policy.allows("columns", column):
                 raise self._forbids("columns", f'the use of "{column}"')
         if policy.require_secure and not job.secure:
@@ -82,30 +92,40 @@ class Gate:
         kept = replace(schema, columns=columns)
         return replace(rows, schema=kept, features=aligned(rows.features, schema, kept))
 
-    def rows_of(self, rows: Federation, parts: np.ndarray) -> tuple[Federation, np.ndarray, list[str]]:
-        """Without what too few rows stand behind; and what that is, for the site's own terminal."""
-        fewest, held = self.policy.min_rows, []
+    def rows_of(self, rows: Federation, parts: np.ndarray, job: Job) -> tuple[Federation, np.ndarray, Held]:
+        """Without what too few rows stand behind."""
+        fewest, held = self.policy.min_rows, Held()
         if fewest == 1:
-            return rows, parts, []
+            return rows, parts, {}
+        if rows.classes and not job.secure:  # in a secure run, the server sees to it over all sites
+            before, parts = parts, withholding.without_rare_classes(rows, parts, fewest)
+            if labels := [str(rows.classes[label]) for label in np.unique(rows.target[parts != before])]:
+                held[_CLASS] = f"the training rows of the class {some_names(labels)}"
         for part, name in ((VALIDATION, "validation"), (TEST, "test")):
             if 0 < np.count_nonzero(parts == part) < fewest:
                 parts = np.where(parts == part, LEFT_OUT, parts).astype(parts.dtype)
-                held.append(f"all {name} rows")
+                held[f"its {name} rows, which are too few"] = f"all {name} rows"
         if 0 < np.count_nonzero(parts == TRAIN) < fewest or (parts == LEFT_OUT).all():
             raise self._forbids("min_rows", "training on as few rows as it has", "leave it out of --sites")
         rows, rare = withholding.without_rare_values(rows, parts, fewest)
-        return rows, parts, held + rare
+        return rows, parts, held | ({_VALUES: ", ".join(rare)} if rare else {})
 
-    def sums(self, sums: Sums, earlier: Sums | None) -> Sums:
-        """As they may leave unmasked. The server may have the `earlier` ones, under other bounds."""
-        return withholding.coarse_sums(sums, earlier, self.policy.min_rows)
+    def sums(self, sums: Sums, earlier: Sums | None, job: Job) -> Sums:
+        """As they may leave. The server may have the `earlier` ones, under other bounds."""
+        if self.policy.min_rows > 1 and sums.classes:
+            sums = replace(sums, classes={label: rows for label, rows in sums.classes.items() if rows})
+        return outline(sums) if job.secure else withholding.coarse_sums(sums, earlier, self.policy.min_rows)
 
-    def remarks(self, rows: Prepared, site: str) -> tuple[str, ...]:
-        """Its warnings for the server. One would name a class of its test rows, and count them."""
-        if self.policy.min_rows == 1 or not rows.encoder.task.classes or (rows.truth >= 0).all():
-            return rows.warnings
-        others = [warning for warning in rows.warnings if not warning.startswith(ONLY_IN_TEST)]
-        return (*others, f'"{site}" has a class in test rows alone, which the model cannot predict.')
+    def encoded(self, rows: Prepared, held: Held, site: str) -> Prepared:
+        """The rows that it may train on, with the warnings that the server may hear."""
+        if (fewest := self.policy.min_rows) == 1:
+            return rows
+        if rows.encoder.schema.kind == "table" and withholding.level_inputs(rows, fewest):
+            held = held | {_VALUES: ""}
+        warnings = [f'"{site}" leaves out {what} ({self.policy.cite("min_rows")}).' for what in held]
+        unnamed = f'"{site}" has a class in test rows that the model cannot predict.'
+        warnings += [unnamed if one.startswith(ONLY_IN_TEST) else one for one in rows.warnings]
+        return replace(rows, warnings=tuple(warnings))
 
     def request(self, request: Request, setup: Setup, job: Job, is_masked: bool) -> Request:
         """The request as it may be answered. The server is not trusted to keep to the job that it named."""

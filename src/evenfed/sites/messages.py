@@ -83,6 +83,7 @@ class Description:
     notes: int  # how many warnings its file caused; they may quote cells, so they stay at the site
     coded: tuple[str, ...]  # the number columns that hold two codes, such as 0 and 1
     shares_scores: bool
+    min_rows: int
     key: PublicKey | None  # in a secure run
 
 

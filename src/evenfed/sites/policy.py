@@ -16,13 +16,13 @@ TEMPLATE = """\
 # What this site allows. It is read again for every message, so a change holds at once.
 # To see what would leave your file: evenfed deploy preview THIS_FOLDER YOUR_FILE
 
-# The columns that a run may predict: "all", or a list such as ["died", "readmitted"].
+# What a run may predict: "all" the columns allowed below, or a list such as ["died", "readmitted"].
 targets = "all"
 
-# The other columns that a run may use: "all", or a list. The rest are left out, and their names stay here.
+# The columns that a run may use: "all", or a list. The rest are left out, and their names stay here.
 columns = "all"
 
-# The fewest rows behind any figure that leaves. Rarer categories are not named.
+# The fewest rows behind any figure that leaves. Rarer categories and values are left out.
 min_rows = 5
 
 # Refuse runs without --secure, so that the server never sees this site's own gradients or updates.
@@ -57,6 +57,11 @@ class Policy:
     require_approval: bool = False
     share_scores: bool = False
     lines: dict[str, int] = field(default_factory=dict)  # of the keys that its file has
+
+    @property
+    def target_key(self) -> str:
+        """The setting that limits targets: without a list of their own, they are among the columns."""
+        return "columns" if self.targets == ALL else "targets"
 
     def allows(self, key: str, column: str) -> bool:
         """Whether `targets` or `columns` has this one."""
@@ -98,7 +103,7 @@ def read_policy(path: Path) -> Policy:
         place = f"{path}, line {lines[key]}"
         if key not in SETTINGS:
             raise InputError(f'{place}: a policy has no setting "{key}".{choose_from(key, SETTINGS)}')
-        if not _is_sound(value, SETTINGS[key]):
+        if value == [ALL] or not _is_sound(value, SETTINGS[key]):
             raise InputError(f"{place}: {key} must be {_EXPECTED[SETTINGS[key]]}.")
     values: Any = {key: tuple(value) if isinstance(value, list) else value for key, value in given.items()}
     return Policy(**values, lines=lines)

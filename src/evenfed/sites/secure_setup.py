@@ -1,6 +1,7 @@
 """The server's side of a secure run's start: sites' keys, and their set-up sums under masks."""
 
 import re
+from collections import Counter
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -8,11 +9,14 @@ from typing import Any
 import numpy as np
 
 from evenfed.data.bounds import widest
-from evenfed.data.sums import Sums, merge
-from evenfed.errors import InputError
+from evenfed.data.schema import NUMBER_ROLES
+from evenfed.data.sums import Sums, agreed_numbers, merge
+from evenfed.errors import InputError, some_names
+from evenfed.exchange.aggregator import FEWEST_MEMBERS
 from evenfed.exchange.checks import MALFORMED, InvalidReply, Refusal, expect, expect_array, expect_list
 from evenfed.exchange.masks import Sealed, check_term, total
 from evenfed.exchange.secure import Masked
+from evenfed.labels import class_key, folded
 from evenfed.sites import hidden_sums
 from evenfed.sites.messages import Addend, AddUp, Job, Open, packed_sums, read_sums
 from evenfed.sites.quorum import Faults, Replies, Sites, listed
@@ -42,6 +46,35 @@ def add_up(sites: Sites, job: Job, descriptions: Replies) -> tuple[Masked, Sums]
     terms = [reply.term for reply in replies.values()]
     masked.lift(terms)
     return masked, hidden_sums.filled(replace(agreed, bounds=wider), total(terms))
+
+
+def check_crowds(descriptions: Replies, agreed: Sums) -> list[str]:
+    """A sum hides little of what few rows or sites have. Refuse such a class, and warn of such columns."""
+    outlines = {name: read_sums(one) for name, one in descriptions.items()}
+    for name, own in outlines.items():
+        fewest, kind = descriptions[name].min_rows, agreed.schema.kind
+        has = {class_key(label, kind) for label in own.classes or ()}
+        for label, rows in (agreed.classes or {}).items():
+            if 0 < rows < fewest and class_key(label, kind) in has:
+                raise InputError(
+                    f"Training cannot start: all sites together have fewer training rows of the class "
+                    f'"{label}" than the policy of "{name}" allows (min_rows = {fewest}), and sums would '
+                    "give them away. Merge that class with another, or take its rows out."
+                )
+    filled = np.sum([agreed_numbers(one, agreed.schema).count > 0 for one in outlines.values()], axis=0)
+    numbers = zip(agreed.schema.names(*NUMBER_ROLES), filled, strict=False)
+    columns = [name for name, sites in numbers if 0 < sites < FEWEST_MEMBERS]
+    levels = Counter(
+        (folded(name), level)
+        for one in outlines.values()
+        for name, own in one.levels.items()
+        for level in own
+    )
+    thin = {name for (name, _), sites in levels.items() if sites < FEWEST_MEMBERS}
+    columns += [name for name in agreed.levels if folded(name) in thin]
+    few = [f"the cells, or some categories, of {some_names(columns)}"] * bool(columns)
+    few += ["test rows"] * bool(0 < sum(one.counts[2] > 0 for one in descriptions.values()) < FEWEST_MEMBERS)
+    return [f"Fewer than three sites have {what}, so secure sums hide little of those." for what in few]
 
 
 def _screen(agreed: Sums, replies: Replies) -> Faults:

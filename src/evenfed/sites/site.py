@@ -201,18 +201,9 @@ class Site:
         warnings = cell_warnings(rows.kept, training_rows(rows.kept, rows.parts), encoder)
         for warning in warnings:
             self.say(f"Warning: {warning}")
-        remarks = []
-        if warnings:
-            remarks.append(
-                f'"{self.name}" has cells far from all others. Its own terminal says how they were read.'
-            )
-        if rows.held:
-            remarks.append(
-                f'"{self.name}" leaves out values that too few of its rows have '
-                f"({gate.policy.cite('min_rows')}). Its own terminal says which."
-            )
-        prepared = arrange(replace(rows.kept, warnings=tuple(remarks)), rows.parts, encoder)
-        return replace(prepared, warnings=gate.remarks(prepared, self.name))
+        remark = f'"{self.name}" has cells far from all others. Its own terminal says how they were read.'
+        prepared = arrange(replace(rows.kept, warnings=(remark,) if warnings else ()), rows.parts, encoder)
+        return gate.encoded(prepared, rows.held, self.name)
 
     def _close(self) -> None:
         if self._open is not None:

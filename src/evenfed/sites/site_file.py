@@ -20,6 +20,7 @@ from evenfed.errors import InputError
 from evenfed.labels import folded
 from evenfed.options import DataOptions
 from evenfed.sites.gate import RefusedError
+from evenfed.sites.policy import FILE as POLICY
 
 _SEE_THERE = "its own terminal says more"
 _FEW_NAMES, _FEWEST_ROWS_A_NAME = 12, 5
@@ -40,6 +41,8 @@ def read_site_file(
         table = load_table(path, options, needed)
         if allowed is not None:
             read = {table.find(column) for column in (*allowed, *needed, options.client or "")}
+            if not read - {None, *map(table.find, (*needed, options.client or ""))}:
+                raise RefusedError(f"has a {POLICY} whose line for columns allows none to learn from")
             options = replace(
                 options, drop=(*options.drop, *(one for one in table.columns if one not in read))
             )

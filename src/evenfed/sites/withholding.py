@@ -6,15 +6,23 @@ from typing import Any
 import numpy as np
 
 from evenfed.data.federation import Federation
-from evenfed.data.parts import TEST, TRAIN
+from evenfed.data.parts import LEFT_OUT, TEST, TRAIN
+from evenfed.data.prepared import Prepared
 from evenfed.data.schema import NUMBER_ROLES
 from evenfed.data.sums import Sums
 from evenfed.errors import counted
+from evenfed.exchange import ALL_ROWS
 from evenfed.metrics.risk import SUMS, Risks
 from evenfed.metrics.strata import POWERS, Strata
 from evenfed.metrics.tallies import Detail, Tally
 from evenfed.moments import Moments
 from evenfed.packing import records_in
+
+
+def without_rare_classes(rows: Federation, parts: np.ndarray, fewest: int) -> np.ndarray:
+    """Parts that leave out a class with few training rows. Its weights' gradient is the sum of those rows."""
+    rare = _is_rare(rows.target[:, None], parts == TRAIN, len(rows.classes or ()), fewest)[:, 0]
+    return np.where(rare & (parts != TEST), LEFT_OUT, parts).astype(parts.dtype)
 
 
 def without_rare_values(rows: Federation, parts: np.ndarray, fewest: int) -> tuple[Federation, list[str]]:
@@ -65,10 +73,25 @@ def coarse_sums(sums: Sums, earlier: Sums | None, fewest: int) -> Sums:
         numbers = Moments(*(np.where(kept, old, new) for old, new in pairs))
         columns[(gained < 0) & (-gained < fewest)] = -1
     columns[numbers.count < fewest] = -1
-    classes = sums.classes
-    if classes and any(0 < rows < fewest for rows in classes.values()):  # all, or the total would tell it
-        classes = {label: -(-rows // fewest) * fewest for label, rows in classes.items()}
-    return replace(sums, numbers=numbers.pick(columns), classes=classes, wild=min(sums.wild, 1))
+    return replace(sums, numbers=numbers.pick(columns), wild=min(sums.wild, 1))
+
+
+def level_inputs(rows: Prepared, fewest: int) -> int:
+    """In place: where all but a few training rows have one input, those get it too. Returns how often.
+
+    The gradient of such an input, as of the flag for one missing cell, would spell those rows out.
+    """
+    training, learned, levelled = rows.index("train"), rows.index(ALL_ROWS), 0
+    few = min(fewest, len(training) / 2)
+    for cells in rows.inputs.values.T if len(training) else ():
+        usual = np.sort(cells[training])[len(training) // 2]
+        if np.count_nonzero(cells[training] != usual) < few and (cells[learned] != usual).any():
+            cells[learned], levelled = usual, levelled + 1
+    for codes in rows.inputs.codes.T:  # a missing category shows as the intercept less all categories
+        missing = learned[codes[learned] < 0]
+        if len(missing) and np.count_nonzero(codes[training] < 0) < few:
+            codes[missing], levelled = np.bincount(codes[training] + 1)[1:].argmax(), levelled + 1
+    return levelled
 
 
 def group_histograms(replies: list[Any], fewest: int) -> None:
