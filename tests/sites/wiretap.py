@@ -9,7 +9,7 @@ from scipy.stats import chisquare
 
 from evenfed.exchange.masks import MaskedTerm, lift
 from evenfed.metrics.histogram import Histogram
-from evenfed.packing import records_in
+from evenfed.packing import pack, records_in
 from evenfed.sites.messages import Description, Open, read_message, read_sums
 
 
@@ -66,6 +66,9 @@ def assert_only_masked_vectors(calls, replies):
 
 def assert_record_matches(folder, payloads):
     lines = [json.loads(line) for line in (folder / "sent.jsonl").read_text().splitlines()]
+    # The link's own probes of a slow site get its name, and the run never sees those.
+    name = sha256(pack(folder.name)).hexdigest()
+    lines = [line for line in lines if (line["kind"], line["sha256"]) != ("name", name)]
     assert [(line["bytes"], line["sha256"]) for line in lines] == [
         (len(payload), sha256(payload).hexdigest()) for payload in payloads
     ]

@@ -11,7 +11,7 @@ from evenfed.engine.checkpoint import Checkpoint
 from evenfed.errors import InputError
 from evenfed.options import DataOptions, OutputOptions, TrainOptions, sort_keywords
 from evenfed.options.command import command_line
-from evenfed.pipeline.clients import local_clients
+from evenfed.pipeline.clients import local_clients, mask_sums
 from evenfed.pipeline.resumable import raise_if_stopped, run_in_folder
 from evenfed.pipeline.training import train_clients
 from evenfed.progress import QUIET, Progress
@@ -70,9 +70,7 @@ def train_source(
         with ExitStack() as stack:
             stack.callback(clients.backend.close)
             if options.secure:
-                from evenfed.exchange.secure import MaskedHere
-
-                clients.backend.aggregator = MaskedHere(clients.backend.roster)
+                mask_sums(clients, progress)
             if options.backend == "flower":
                 from evenfed.deploy.rehearsal import rehearsed
 

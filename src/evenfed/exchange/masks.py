@@ -26,7 +26,7 @@ from evenfed.exchange.fixed_point import Words
 from evenfed.packing import message
 
 # On either side, in a ring of the members: all others, up to 17 members (Bell et al., CCS 2020).
-_NEAREST = 8
+NEAREST = 8
 _KEY_BYTES, _NONCE_BYTES = 32, 12
 _PIECE = 2**14  # numbers that are masked at a time, within the cache
 
@@ -62,8 +62,8 @@ class _Pair(NamedTuple):
 class Keyring:
     """A site's key for one start of a run, from the operating system's randomness, and its pairs' keys."""
 
-    def __init__(self, secret: bytes | None = None) -> None:
-        self.secret = secret or os.urandom(_KEY_BYTES)
+    def __init__(self, secret: bytes | None = None, nearest: int = NEAREST) -> None:
+        self.secret, self._nearest = secret or os.urandom(_KEY_BYTES), nearest
         self._private = X25519PrivateKey.from_private_bytes(self.secret)
         self.public = self._private.public_key().public_bytes_raw().hex()
         self._pairs: dict[str, _Pair] = {}
@@ -96,7 +96,7 @@ class Keyring:
         if len(ring) < FEWEST_MEMBERS:
             raise ValueError("a sum needs three members")
         own = ring.index(self.public)
-        near = {ring[(own + step) % len(ring)] for step in range(-_NEAREST, _NEAREST + 1)}
+        near = {ring[(own + step) % len(ring)] for step in range(-self._nearest, self._nearest + 1)}
         return sorted(near - {self.public})
 
     def _pair(self, other: str) -> _Pair:

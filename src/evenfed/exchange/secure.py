@@ -14,7 +14,7 @@ from evenfed.exchange.aggregator import FEWEST_MEMBERS, NEEDS_THREE, Aggregator,
 from evenfed.exchange.backend import Round
 from evenfed.exchange.exposure import Exposure
 from evenfed.exchange.fixed_point import Words
-from evenfed.exchange.masks import Keyring, MaskedTerm, Sealed, check_term, lift, total
+from evenfed.exchange.masks import NEAREST, Keyring, MaskedTerm, Sealed, check_term, lift, total
 from evenfed.exchange.roster import Indexes, Roster, Vector
 from evenfed.packing import message, records_in
 
@@ -157,7 +157,9 @@ class MaskedHere(Masked):
                 f"In one process --secure works out every client's masks, and takes {_MOST_HERE:,} clients "
                 f"at most; these are {len(roster.names):,}. Leave it out: the model is the same."
             )
-        self._keyrings = {name: Keyring() for name in roster.names}
+        # Nobody here could side with the server, so many clients save time with two partners each.
+        nearest = NEAREST if len(roster.names) <= 2 * NEAREST + 1 else 1
+        self._keyrings = {name: Keyring(nearest=nearest) for name in roster.names}
         super().__init__({name: PublicKey(one.public) for name, one in self._keyrings.items()}, self._open)
 
     def encodings(self, senders: Indexes, log_scale: float) -> Sequence[Any]:

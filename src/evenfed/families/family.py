@@ -46,6 +46,7 @@ class Family(ABC):
     has_curvature: ClassVar[bool] = False  # its step comes from a bound, and is safe with room to spare
     solves_personal: ClassVar[bool] = False  # it answers `Personalize` by proximal terms
     tables_only: ClassVar[bool] = False
+    has_large_replies: ClassVar[bool] = False  # of megabytes, however few rows a client has
     has_settings: ClassVar[bool] = False  # its `auto` reads --set
     scores_in_bulk: ClassVar[bool] = False  # its own threads find many models' losses in one pass
 

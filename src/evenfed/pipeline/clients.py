@@ -9,10 +9,12 @@ from evenfed.data.federation import Federation
 from evenfed.data.prepare import describe, prepare
 from evenfed.exchange import Vector
 from evenfed.exchange.backend import Backend
-from evenfed.families.family import plan_model
+from evenfed.families.family import family_of, plan_model
 from evenfed.options.train import LearningOptions
 from evenfed.progress import QUIET, Progress
 from evenfed.summary import DataEntry, RunSummary
+
+_QUICK_CLIENTS = 16
 
 
 @dataclass(eq=False)
@@ -51,3 +53,16 @@ def local_clients(
     understood = describe(federation, data.encoder, data.notes)
     guess = data.encoder.task.no_skill(data.target[data.index("train")])
     return Clients(backend, plan.family.backend, data.encoder, understood, data.warnings, guess)
+
+
+def mask_sums(clients: Clients, progress: Progress) -> None:
+    """Have clients in this process send their vectors as sites do under --secure."""
+    from evenfed.exchange.secure import MaskedHere
+
+    backend = clients.backend
+    backend.aggregator, count = MaskedHere(backend.roster), len(backend.roster.names)
+    if count > _QUICK_CLIENTS and family_of(backend.model.spec).has_large_replies:
+        progress.warn(
+            f"Masking trees' histograms for each of {count:,} clients can take an hour or more. "
+            f"--model {next(iter(backend.task.losses))} is far quicker."
+        )
