@@ -20,6 +20,12 @@ def wait_for(condition, what):
         time.sleep(0.2)
 
 
+def allow_all_rows(*names):
+    """So that sites hold nothing back, and the model is that of one process."""
+    for name in names:
+        Path(f"fed/sites/{name}/policy.toml").write_text("min_rows = 1")
+
+
 class Command:
     """A program in the background, with its output in a file."""
 

@@ -21,7 +21,7 @@ from evenfed.deploy.training import run_deployment
 from evenfed.exchange.checks import NEGATIVE_LOSS, NOT_FINITE, WRONG_COUNT, WRONG_SHAPE
 from evenfed.progress import Progress
 from evenfed.sites.grid import GridLink
-from tests.deploy.real import wait_for
+from tests.deploy.real import allow_all_rows, wait_for
 from tests.sites.fakes import Hospitals
 from tests.sites.searching import assert_no_rows
 
@@ -40,11 +40,6 @@ def assert_as_in_one_process(hospitals, run_name, **options):
         np.testing.assert_allclose(own.predict_proba(file), alone.predict_proba(file, name), atol=1e-4)
     shared = evenfed.load(f"runs/{run_name}").predict_proba(hospitals.whole)
     np.testing.assert_allclose(shared, alone.predict_proba(hospitals.whole, shared=True), atol=1e-4)
-
-
-def allow_all_rows(*names):
-    for name in names:
-        Path(f"fed/sites/{name}/policy.toml").write_text("min_rows = 1")
 
 
 def status_of(deployment, route, source):

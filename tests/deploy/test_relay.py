@@ -15,6 +15,7 @@ import evenfed
 from evenfed.deploy.folders import ServerFolder
 from evenfed.deploy.training import run_deployment
 from evenfed.progress import Progress
+from tests.deploy.real import allow_all_rows
 from tests.deploy.relay import Relay
 from tests.sites.fakes import Hospitals
 
@@ -39,6 +40,7 @@ def relay(deployment, cli, tmp_path):
     """Three sites, of which "north" reaches the server through the relay."""
     evenfed.train(Hospitals(tmp_path, SITES).whole, client="site", rounds=1, **OPTIONS)  # compiles, once
     cli("deploy", "init", "fed", "--sites", ",".join(SITES), "--server", deployment.address)
+    allow_all_rows(*SITES)
     with closing(Relay(ServerFolder(Path("fed")))) as made:
         settings = Path("fed/sites/north/site.json")
         settings.write_text(json.dumps(json.loads(settings.read_text()) | {"server": made.address}))
