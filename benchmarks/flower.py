@@ -132,7 +132,7 @@ class Hospitals:
         return laps.mean()
 
     def train(self, **options: Any) -> tuple[float, int]:
-        """The mean time of a round of training, and all rounds of messages."""
+        """The mean time of a round of training, and the count of all exchanges."""
         options |= {"target": "disease", "sites": self.names, "out": self.folder / "run", "overwrite": True}
         with open_link(self.server) as link:
             run = train_on_sites(
@@ -163,10 +163,10 @@ def main() -> None:
                 header("server", "sites", "seconds a round", "ratio")
                 for names, seconds in times.items():
                     row(*names, f"{seconds:.1f}", f"{seconds / theirs:.2f}")
-            if "auto" in given.parts:
+            for secure in (False, True) if "auto" in given.parts else ():
                 started = perf_counter()
-                messages = hospitals.train()[1]
-                print(f"auto: {messages} rounds of messages in {perf_counter() - started:.0f} s")
+                messages, seconds = hospitals.train(secure=secure)[1], perf_counter() - started
+                print(f"auto{' --secure' * secure}: {messages} exchanges in {seconds:.0f} s")
 
 
 if __name__ == "__main__":

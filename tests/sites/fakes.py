@@ -28,7 +28,8 @@ from evenfed.packing import pack
 from evenfed.pipeline.clients import local_clients
 from evenfed.pipeline.training import train_clients
 from evenfed.progress import QUIET
-from evenfed.sites.grid import GridLink, as_content, payload_of
+from evenfed.sites.delivery import as_content, payload_of
+from evenfed.sites.grid import GridLink
 from evenfed.sites.messages import read_message
 from evenfed.training.fit import needs_validation
 

@@ -15,7 +15,8 @@ from evenfed.options import sort_keywords
 from evenfed.options.data import FileOptions
 from evenfed.options.deploy import SiteOptions
 from evenfed.progress import Progress
-from evenfed.sites.grid import GridLink, as_content, payload_of
+from evenfed.sites.delivery import as_content, payload_of
+from evenfed.sites.grid import GridLink
 
 server_app = ServerApp()
 client_app = ClientApp()

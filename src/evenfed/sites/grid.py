@@ -14,14 +14,7 @@ from flwr.serverapp import Grid
 
 from evenfed.exchange.checks import MALFORMED
 from evenfed.packing import pack
-from evenfed.sites.delivery import (
-    APP_CRASHED,
-    APP_FAILED,
-    Delivery,
-    addressed,
-    as_content as as_content,
-    payload_of,
-)
+from evenfed.sites.delivery import APP_CRASHED, APP_FAILED, Delivery, addressed, payload_of
 from evenfed.sites.messages import Hello, read_message
 from evenfed.sites.quorum import NOT_CONNECTED
 

@@ -27,7 +27,11 @@ _FEW_NAMES, _FEWEST_ROWS_A_NAME = 12, 5
 
 
 def read_site_file(
-    path: Path, name: str, options: DataOptions, share_names: tuple[str, ...], allowed: Sequence[str] | None
+    path: Path,
+    name: str,
+    options: DataOptions,
+    share_names: tuple[str, ...],
+    allowed: Sequence[str] | None = None,
 ) -> Federation:
     """All of the file's rows, or those under the site's name where it holds several clients.
 

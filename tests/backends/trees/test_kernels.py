@@ -98,7 +98,7 @@ def test_sums_are_exact_so_clients_add_up_to_the_same_bits(target):
     case = Case(target)
     request = case.request(q=1.0)
     whole = case.backend.exchange([request])[0].cells.copy()
-    each = [case.backend.exchange([request.addressed_to(client)])[0].cells for client in (2, 0, 3, 1)]
+    each = [case.backend.exchange([request.addressed_to(client, client)])[0].cells for client in (2, 0, 3, 1)]
     assert_array_equal(sum(each), whole)
 
 

@@ -1,54 +1,32 @@
-"""evenfed's rules as a `Strategy`, for a Flower app that you already have."""
+"""`FairStrategy`: a rule's step in place of Flower's mean."""
 
-import inspect
 from bisect import bisect_left
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable
 from copy import copy
 from dataclasses import replace
-from importlib.util import find_spec
 from logging import INFO, WARNING
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
+from flwr.app import Array, ArrayRecord, ConfigRecord, Message, MetricRecord, RecordDict
+from flwr.common import log
+from flwr.serverapp import Grid
+from flwr.serverapp.strategy import FedAvg, Result
 
 from evenfed.errors import InputError, TrainingError
 from evenfed.exchange import LOSS_FLOOR, Reports, Work
 from evenfed.exchange.checks import NEGATIVE_LOSS, NOT_FINITE, WRONG_COUNT, InvalidReply
+from evenfed.flower import privacy
+from evenfed.flower.replies import Arrays, as_one, only_metrics, usable
 from evenfed.learners.server_step import server_step
 from evenfed.options import TrainOptions
-from evenfed.rules import fedavg as plain
 from evenfed.rules.fedmgda import FedMGDA
-from evenfed.rules.qfedavg import QFedAvg, QFedSGD
+from evenfed.rules.qfedavg import QFedAvg
 from evenfed.rules.rule import Context, Rule, State, normalised
 from evenfed.training.named import chosen_rule
 
-if find_spec("flwr") is None:
-    raise InputError('evenfed.flower needs Flower. Install it with: pip install "evenfed[flower]"')
-
-from flwr.app import Array, ArrayRecord, ConfigRecord, Message, MetricRecord, RecordDict
-from flwr.common import log
-from flwr.serverapp import Grid
-from flwr.serverapp.strategy import (
-    DifferentialPrivacyClientSideAdaptiveClipping,
-    DifferentialPrivacyClientSideFixedClipping,
-    DifferentialPrivacyServerSideAdaptiveClipping,
-    DifferentialPrivacyServerSideFixedClipping,
-    FedAvg,
-    Result,
-)
-from flwr.serverapp.strategy.strategy_utils import aggregate_metricrecords, validate_message_reply_consistency
-
-__all__ = ["FairStrategy"]
-
-Arrays = dict[str, np.ndarray]
 Reply = tuple[RecordDict, Arrays, float, float]  # its metrics, arrays, loss and rows
-Value = TypeVar("Value")
-PrivacyWrapper = (
-    DifferentialPrivacyServerSideFixedClipping
-    | DifferentialPrivacyClientSideFixedClipping
-    | DifferentialPrivacyServerSideAdaptiveClipping
-    | DifferentialPrivacyClientSideAdaptiveClipping
-)
+_MEAN_OF_METRICS = FedAvg().train_metrics_aggr_fn
 _STATISTICS = ("running_mean", "running_var", "moving_mean", "moving_variance")
 
 
@@ -106,7 +84,7 @@ class FairStrategy(FedAvg):
     def configure_train(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> Iterable[Message]:
-        self._check_privacy(_privacy_wrappers())
+        privacy.check_rule(privacy.calling_wrappers(), self.rule, self._options.weighting)
         if not (self._started or self._nodes):
             self._warn_of_no_start()
         messages = list(super().configure_train(server_round, arrays, config, grid))
@@ -120,14 +98,16 @@ class FairStrategy(FedAvg):
     def aggregate_train(
         self, server_round: int, replies: Iterable[Message]
     ) -> tuple[ArrayRecord | None, MetricRecord | None]:
-        self._check_privacy(wrappers := _privacy_wrappers())
+        wrappers = privacy.calling_wrappers()
+        privacy.check_rule(wrappers, self.rule, self._options.weighting)
         answered = self._check_and_log_replies(replies, is_train=True, validate=False)[0]
         if wrappers:
-            self._check_clipped_alike(answered)
-        sound = _usable(answered, self._read)
+            privacy.check_clipped_alike(answered, self._model)
+        sound = usable(answered, self._read)
         contents = [content for content, *_ in sound.values()]
         if sound and wrappers:
-            mean = self._bounded_mean([arrays for _, arrays, *_ in sound.values()], wrappers)
+            models = [arrays for _, arrays, *_ in sound.values()]
+            mean = privacy.bounded_mean(wrappers, self._model, models, self._asked)
             return mean, self.train_metrics_aggr_fn(contents, self.weighted_by_key)
         if sound:
             self._model = self._stepped(sound)
@@ -142,19 +122,18 @@ class FairStrategy(FedAvg):
         self, replies: Iterable[Message], is_train: bool, validate: bool = True
     ) -> tuple[list[Message], list[Message]]:
         """As in `FedAvg`, but a reply to an evaluation may have several `MetricRecord`s."""
-        answered, failed = super()._check_and_log_replies(replies, is_train, validate=False)
-        if not (validate and answered):
-            return answered, failed
-        aggregate = self.evaluate_metrics_aggr_fn
-        merged = _usable(answered, lambda content: _only_metrics(self._figures(content, aggregate)))
-        validate_message_reply_consistency(
-            list(merged.values()), self.weighted_by_key, check_arrayrecord=False
-        )
-        answered = [copy(reply) for reply in answered if reply.metadata.src_node_id in merged]
-        if aggregate is aggregate_metricrecords:
-            for reply in answered:
-                reply.content = merged[reply.metadata.src_node_id]
-        return answered, failed
+        if not validate:
+            return super()._check_and_log_replies(replies, is_train, validate)
+        replies, aggregate = list(replies), self.evaluate_metrics_aggr_fn
+        answered = [reply for reply in replies if not reply.has_error()]
+        merged = usable(answered, lambda content: only_metrics(self._figures(content, aggregate)))
+        answered = [reply for reply in answered if reply.metadata.src_node_id in merged]
+        copies = list(map(copy, answered))
+        for reply in copies:
+            reply.content = merged[reply.metadata.src_node_id]
+        failed = [reply for reply in replies if reply.has_error()]
+        super()._check_and_log_replies(copies + failed, is_train)
+        return (copies if aggregate is _MEAN_OF_METRICS else answered), failed
 
     def _first_state(self, clients: int, per_round: int) -> State:
         weights = np.full(clients, 1 / clients)
@@ -181,58 +160,12 @@ class FairStrategy(FedAvg):
             return
         log(WARNING, "%s needs FairStrategy.start. Without it, %s.", type(self.rule).__name__, lost)
 
-    def _check_privacy(self, wrappers: list[PrivacyWrapper]) -> None:
-        kind = type(self.rule)  # a subclass may weigh in any way
-        is_mean = kind in (plain.FedAvg, plain.FedSGD) or (
-            kind in (QFedAvg, QFedSGD) and not vars(self.rule)["q"]
-        )
-        for wrapper in wrappers:
-            name = type(wrapper).__name__
-            if isinstance(wrapper, DifferentialPrivacyClientSideAdaptiveClipping):
-                raise InputError(
-                    f"{name} sizes its noise by the next round's clipping norm, which can be below the one "
-                    "that clients used. Use a wrapper with fixed clipping, or one that clips on the server."
-                )
-            if not is_mean or self._options.weighting != "uniform":
-                how = "by the sizes that they report" if is_mean else "by what they send"
-                raise InputError(
-                    f"{name} adds noise for clients of equal weight, and {kind.__name__} weighs them {how}, "
-                    'so its guarantee would not hold. Use FairStrategy("fedavg", weighting="uniform") in it.'
-                )
-
-    def _check_clipped_alike(self, replies: list[Message]) -> None:
-        for reply in replies:
-            if [list(record) for record in reply.content.array_records.values()] != [list(self._model)]:
-                node = reply.metadata.src_node_id
-                raise TrainingError(
-                    "Flower's privacy wrappers clip arrays by their place, so each reply needs one "
-                    f"ArrayRecord with the arrays received, in the same order. Node {node} sent another."
-                )
-
-    def _bounded_mean(self, models: list[Arrays], wrappers: list[PrivacyWrapper]) -> ArrayRecord:
-        """A mean that no client moves by more than norm / count, which is what the noise is sized for.
-
-        Clipping again covers a client without its mod, scalars, which Flower skips, and an adaptive norm that
-        has just shrunk. A missing reply counts as no update, since it must not add to the others' weights.
-        """
-        norm = min(wrapper.clipping_norm for wrapper in wrappers)
-        count = max(self._asked, *(wrapper.num_sampled_clients for wrapper in wrappers))
-        mean = {name: own.astype(float) for name, own in self._model.items()}
-        for model in models:
-            update = {name: model[name] - own for name, own in self._model.items()}
-            length = np.sqrt(sum(np.vdot(part, part) for part in update.values()))
-            for name, part in update.items():
-                mean[name] += part * (norm / max(length, norm) / count)
-        # Flower casts its noise to each array's type, which would leave an integer with none.
-        types = {name: own.dtype if own.dtype.kind == "f" else float for name, own in self._model.items()}
-        return ArrayRecord({name: Array(np.asarray(part, types[name])) for name, part in mean.items()})
-
     def _read(self, content: RecordDict) -> Reply:
         figures = self._figures(content, self.train_metrics_aggr_fn)
         for key in (self.loss_key, self.weighted_by_key):
             if not isinstance(figures.get(key), int | float):
                 raise InvalidReply(f'sent no number "{key}" in a MetricRecord')
-        given = _merged(content.array_records, self._model)
+        given = as_one(content.array_records, self._model)
         arrays = {}
         for name, own in self._model.items():
             try:
@@ -246,14 +179,14 @@ class FairStrategy(FedAvg):
             raise InvalidReply(NOT_FINITE)
         if loss < 0 or rows <= 0:
             raise InvalidReply(NEGATIVE_LOSS if loss < 0 else WRONG_COUNT)
-        if len(content.metric_records) > 1 and self.train_metrics_aggr_fn is aggregate_metricrecords:
-            content = _only_metrics(figures)
+        if len(content.metric_records) > 1 and self.train_metrics_aggr_fn is _MEAN_OF_METRICS:
+            content = only_metrics(figures)
         return content, arrays, loss, rows
 
     def _figures(self, content: RecordDict, aggregate: object) -> dict[str, Any]:
         """A user's own `aggregate` gets the records as they were sent, so it can tell its figures apart."""
-        used = None if aggregate is aggregate_metricrecords else (self.loss_key, self.weighted_by_key)
-        return _merged(content.metric_records, used)
+        used = None if aggregate is _MEAN_OF_METRICS else (self.loss_key, self.weighted_by_key)
+        return as_one(content.metric_records, used)
 
     def _stepped(self, sound: dict[int, Reply]) -> Arrays:
         _, models, losses, rows = zip(*sound.values(), strict=True)
@@ -289,54 +222,3 @@ class FairStrategy(FedAvg):
 
     def _record(self, values: Arrays) -> ArrayRecord:
         return ArrayRecord({name: Array(part) for name, part in self._cast(values).items()})
-
-
-def _privacy_wrappers() -> list[PrivacyWrapper]:
-    """Those that are calling, through any wrappers between. They tell their inner strategy nothing."""
-    wrappers, frame = [], inspect.currentframe()
-    while frame := frame and frame.f_back:
-        if "self" in frame.f_code.co_varnames and isinstance(
-            one := frame.f_locals.get("self"), PrivacyWrapper
-        ):
-            wrappers.append(one)
-    return wrappers
-
-
-def _usable(replies: list[Message], read: Callable[[RecordDict], Value]) -> dict[int, Value]:
-    """What `read` makes of each reply that it does not refuse, in the order of the nodes' ids."""
-    usable, reasons = {}, []
-    for reply in sorted(replies, key=lambda reply: reply.metadata.src_node_id):
-        try:
-            usable[reply.metadata.src_node_id] = read(reply.content)
-        except InvalidReply as error:
-            reasons.append(f"node {reply.metadata.src_node_id} {error}")
-            log(WARNING, "Left out of this round: %s.", reasons[-1])
-    if reasons and not usable:
-        raise TrainingError(f"No reply of this round can be used: {'; '.join(reasons[:5])}.")
-    return usable
-
-
-def _merged(records: Mapping[str, Mapping[str, Any]], used: Collection[str] | None) -> dict[str, Any]:
-    """Several records as one. They must agree on the names in `used`, or on all if it is None."""
-    merged: dict[str, Any] = {}
-    homes: dict[str, str] = {}
-    for home, record in records.items():
-        for name, value in record.items():
-            if name not in merged:
-                merged[name], homes[name] = value, home
-            elif (used is None or name in used) and not _same(merged[name], value):
-                raise InvalidReply(
-                    f'sent "{name}" in both "{homes[name]}" and "{home}" with different values, '
-                    "and must rename or drop one"
-                )
-    return merged
-
-
-def _same(one: Any, other: Any) -> bool:
-    if isinstance(one, Array):
-        return (one.dtype, tuple(one.shape), one.data) == (other.dtype, tuple(other.shape), other.data)
-    return np.array_equal(one, other, equal_nan=True)
-
-
-def _only_metrics(figures: dict[str, Any]) -> RecordDict:
-    return RecordDict({"metrics": MetricRecord(figures)})
