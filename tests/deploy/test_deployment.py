@@ -154,8 +154,9 @@ def test_a_killed_site_and_a_slow_one_are_named_and_come_back_and_two_stop_the_r
     assert summary["faults"][1]["reason"] == "did not answer within 45 s"
     assert "did not answer within 45 s" in Path("runs/fed-1/report.html").read_text()
     assert all(entry["score"] is not None for entry in summary["clients"])
-    steady = evenfed.train(running.hospitals.whole, client="site", **options).predict_proba("all.csv")
-    np.testing.assert_allclose(evenfed.load("runs/fed-1").predict_proba("all.csv"), steady, atol=3e-3)
+    steady = evenfed.train(running.hospitals.whole, client="site", model="logistic", **options)
+    found = evenfed.load("runs/fed-1").predict_proba("all.csv")
+    np.testing.assert_allclose(found, steady.predict_proba("all.csv"), atol=3e-3)
 
     started = []
     script = {1: lambda: (south.kill(), running.sites["east"].process.kill(), started.append(monotonic()))}
