@@ -11,7 +11,7 @@ import numpy as np
 from evenfed.data.arrays import array_features, as_texts
 from evenfed.data.federation import Federation
 from evenfed.data.leaf import leaf_path, load_users, stacked_rows
-from evenfed.data.schema import FEATURE_ROLES, NUMBER_ROLES, Features, Schema
+from evenfed.data.schema import NUMBER_ROLES, Features, Schema
 from evenfed.data.sets import TABLES, built_in_name, load_frame, load_set
 from evenfed.data.sums import aligned
 from evenfed.data.text import MOST_CHARACTERS, character_features, word_features
@@ -145,7 +145,7 @@ def _features(X: Any, schema: Schema, options: FileOptions) -> Features:
 
 def _table_features(X: Any, schema: Schema, options: FileOptions) -> Features:
     """An array whose columns are the table's feature columns, in order."""
-    names = schema.names(*FEATURE_ROLES)
+    names = schema.features
     cells = np.array(X, object) if isinstance(X, list | tuple) else as_array(X, "X")
     if cells.shape[1:] != (len(names),):
         raise InputError(

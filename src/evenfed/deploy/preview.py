@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import fields, replace
+from functools import cache, partial
 from pathlib import Path
 
 from evenfed.data.leaf import leaf_path
@@ -31,9 +32,10 @@ def preview(path: Path, file: Path, reading: DataOptions, chosen: PreviewOptions
     """Lines for the terminal. Nothing is sent or written, and a run that the policy forbids is an error."""
     name, policy = SiteFolder(path).name, policy_of(path)
     saved = FileOptions(**{one.name: getattr(reading, one.name) for one in fields(FileOptions)})
-    guessed = reading.target is None and not leaf_path(file)
+    is_table, table = not leaf_path(file), cache(partial(load_table, file, saved))
+    guessed = reading.target is None and is_table
     if guessed:
-        allowed = [one for one in load_table(file, saved).columns if policy.allows(policy.target_key, one)]
+        allowed = [one for one in table().columns if policy.allows(policy.target_key, one)]
         reading = replace(reading, target=allowed[-1] if allowed else None)
     secure = chosen.secure or policy.require_secure
     job = job_for(reading, TrainOptions(model=chosen.model, secure=secure, seed=chosen.seed), True)
@@ -45,19 +47,20 @@ def preview(path: Path, file: Path, reading: DataOptions, chosen: PreviewOptions
     site = site_on_file(name, path, file, saved, SiteOptions(share_names=chosen.share_names), print)
     rows = own_rows(site.read, job, gate)
     told = rows.description(Describe("", job, ()))
+    sums = read_sums(told)
     predicts = f' that predicts "{reading.target}"{" (choose another with --target)" * guessed}'
     sections = {
         f"{path / FILE} says:" if policy.lines else f"{path} has no {FILE}, and so keeps to this:": [
             policy.setting(key) for key in SETTINGS
         ],
-        "At the start, the server would see:": _at_start(told, read_sums(told), secure),
+        "At the start, the server would see:": _at_start(told, sums, secure),
         "In each round, it would see:": _in_rounds(policy, secure, job.model in WITH_TREES, Peers(path)),
-        "This would stay here:": _staying(rows, read_sums(told)),
+        "This would stay here:": _staying(rows, sums),
     }
     mode = "with --secure" if secure else "without --secure"
     lines = [f'What would leave "{name}" in a run {mode}{predicts * bool(reading.target)}.']
-    if not leaf_path(file):
-        lines += _unmatched(load_table(file, saved), reading, policy)
+    if is_table:
+        lines += _unmatched(table(), reading, policy)
     for heading, entries in sections.items():
         lines += ["", heading, *(f"  {entry}" for entry in entries)]
     return [*lines, "", f"Nothing was sent. Once the site has joined, {path / RECORD} lists every reply."]

@@ -1,11 +1,11 @@
 """What a site is told at the end of a run: its own results, the overall figures, and those of open sites."""
 
 import re
-from collections import defaultdict
 from collections.abc import Collection
 from typing import Any, cast
 
-from evenfed.errors import counted, some_names
+from evenfed.errors import counted
+from evenfed.pipeline.training import fault_sentences
 from evenfed.report.findings import Findings
 from evenfed.report.unnamed import Reader
 from evenfed.report.words import INTERVAL, interval, shortened
@@ -78,13 +78,6 @@ def _warnings(summary: RunSummary, reader: Reader, shown: Collection[str]) -> li
 
 
 def _fault_warnings(faults: list[FaultEntry], shown: Collection[str]) -> list[str]:
-    rounds: dict[tuple[str, str], list[int]] = defaultdict(list)
-    for fault in faults:
-        rounds[fault["client"], fault["reason"]].append(fault["round"])
-    warnings = [
-        f"{some_names([name])} {reason} in round {first}"
-        f"{f' and {len(later):,} more' if later else ''}, and was left out there."
-        for (name, reason), (first, *later) in rounds.items()
-        if name in shown
-    ]
-    return warnings + ["Replies of other sites were left out of some rounds."] * (len(warnings) < len(rounds))
+    told = [(one["client"], one["round"], one["reason"]) for one in faults if one["client"] in shown]
+    others = ["Replies of other sites were left out of some rounds."] * (len(told) < len(faults))
+    return fault_sentences(told) + others

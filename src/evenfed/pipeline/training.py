@@ -1,6 +1,7 @@
 """Train, score the test rows once, and make a `Run` of it."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from time import perf_counter
 
 from evenfed.engine.checkpoint import Checkpoint
@@ -103,16 +104,22 @@ def finish_run(
     return Run(summary, history, stored, model)
 
 
-def _fault_warnings(log: Log, names: tuple[str, ...], most: int = 10) -> list[str]:
-    rounds: dict[tuple[int, str], list[int]] = defaultdict(list)
-    for client, round_, reason in log.faults:
-        rounds[client, reason].append(round_)
-    warnings = [
-        f"{some_names([names[client]])} {reason} in round {first}"
+def fault_sentences(faults: Iterable[tuple[str, int, str]]) -> list[str]:
+    """One for each client and reason. A fault is a client's name, a round and a reason."""
+    rounds: dict[tuple[str, str], list[int]] = defaultdict(list)
+    for name, round_, reason in faults:
+        rounds[name, reason].append(round_)
+    return [
+        f"{some_names([name])} {reason} in round {first}"
         f"{f' and {len(later):,} more' if later else ''}, and was left out there."
-        for (client, reason), (first, *later) in list(rounds.items())[:most]
+        for (name, reason), (first, *later) in rounds.items()
     ]
-    if len(rounds) > most or log.fault_count > len(log.faults):
+
+
+def _fault_warnings(log: Log, names: tuple[str, ...], most: int = 10) -> list[str]:
+    sentences = fault_sentences((names[client], round_, reason) for client, round_, reason in log.faults)
+    warnings = sentences[:most]
+    if len(sentences) > most or log.fault_count > len(log.faults):
         warnings.append(
             f'In all, {log.fault_count:,} replies were left out. "faults" in run.json has the first.'
         )

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from evenfed.errors import counted, some_names
 from evenfed.report.words import class_label, shortened, target_of
 from evenfed.summary import RunSummary
+from evenfed.tasks.classification import ONLY_IN_TEST
 
 # A warning that has none of these forms is withheld, so a new one must be added here to reach sites.
 _OF_TRAINING = re.compile(
@@ -27,7 +28,6 @@ _OF_CLIENTS = (
     r"In some secure sums, [^:]*: {names}\.",
     r'[\d,]+ clients? ha(?:s|ve) [^":]*: {names}\.',
 )
-_UNSEEN_CLASS = "Only test rows have the class "  # it quotes a label, and does not say whose
 
 
 class _Listed(NamedTuple):
@@ -74,7 +74,7 @@ class Reader:
         """The warning as the client may read it, or None if it is about others or of no known form."""
         if _OF_TRAINING.fullmatch(text) or _OF_COLUMNS.fullmatch(text):
             return text
-        if text.startswith(_UNSEEN_CLASS):
+        if text.startswith(ONLY_IN_TEST):  # it quotes a label, and does not say whose
             return "At some client, test rows have a class that the model cannot predict."
         for form in (_OF_ABSENCE, *_OF_CLIENTS):
             if match := re.fullmatch(form.replace("{names}", _list_of(self._name)), text, re.DOTALL):

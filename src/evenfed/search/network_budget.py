@@ -9,6 +9,7 @@ import numpy as np
 from evenfed.engine.learner import Learner
 from evenfed.engine.loop import Engine
 from evenfed.exchange import Work
+from evenfed.exchange.aggregator import FEWEST_MEMBERS
 from evenfed.options import TrainOptions
 
 _MOST_UPDATE_VALUES = 2**27  # held by the server in one round: 1 GiB
@@ -49,7 +50,7 @@ def plan_budget(engine: Engine, options: TrainOptions) -> Budget:
         per_round = int(np.clip(visits / _FEWEST_ROUNDS, _FEWEST_CLIENTS, _MOST_CLIENTS))
         if everyone <= min(2 * per_round, _MOST_CLIENTS):  # sampling would add noise and save little
             per_round = everyone
-        fewest = 2 if engine.backend.aggregator.transparent else 3
+        fewest = 2 if engine.backend.aggregator.transparent else FEWEST_MEMBERS
         per_round = min(per_round, max(_MOST_UPDATE_VALUES // model.size, fewest))
     per_round = min(per_round or everyone, everyone)
     rounds = options.rounds or int(np.clip(visits / per_round, _FEWEST_ROUNDS, _MOST_ROUNDS))

@@ -19,7 +19,6 @@ from evenfed.exchange.checks import (
     NOT_FINITE,
     WRONG_COUNT,
     InvalidReply,
-    Refusal,
     expect,
     expect_array,
 )
@@ -32,7 +31,7 @@ from evenfed.packing import digest
 from evenfed.registry import TASKS
 from evenfed.sites.backend import FlowerBackend
 from evenfed.sites.messages import Agreement, Columns, Describe, Description, Job, read_sums
-from evenfed.sites.quorum import Faults, Replies, Sites, listed
+from evenfed.sites.quorum import Faults, Replies, Sites, raise_if_refused
 from evenfed.sites.secure_setup import add_up, check_crowds
 from evenfed.tasks.task import Task, usual_task
 
@@ -142,8 +141,7 @@ class SchemaAgreement:
 
 
 def _screen(calls: dict[str, Describe], replies: Replies) -> Faults:
-    if refusals := {name: reply.reason for name, reply in replies.items() if isinstance(reply, Refusal)}:
-        raise InputError(f"Training cannot start: {listed(refusals)}.")
+    raise_if_refused(replies)
     faults = {}
     for name, reply in replies.items():
         try:

@@ -155,6 +155,12 @@ def _read_reply(payload: bytes) -> Any:
     return Refusal(str(reply.reason)[:_LONGEST_REASON]) if isinstance(reply, Refusal) else reply
 
 
+def raise_if_refused(replies: Replies) -> None:
+    """Before training, one site's refusal stops the run."""
+    if refusals := {name: reply.reason for name, reply in replies.items() if isinstance(reply, Refusal)}:
+        raise InputError(f"Training cannot start: {listed(refusals)}.")
+
+
 def listed(faults: Faults) -> str:
     """Sites and what they did, for a message. Each reason is given once."""
     alike: dict[str, list[str]] = {}

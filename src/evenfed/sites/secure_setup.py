@@ -13,13 +13,13 @@ from evenfed.data.schema import NUMBER_ROLES
 from evenfed.data.sums import Sums, agreed_numbers, merge
 from evenfed.errors import InputError, some_names
 from evenfed.exchange.aggregator import FEWEST_MEMBERS
-from evenfed.exchange.checks import MALFORMED, InvalidReply, Refusal, expect, expect_array, expect_list
+from evenfed.exchange.checks import MALFORMED, InvalidReply, expect, expect_array, expect_list
 from evenfed.exchange.masks import Sealed, check_term, total
 from evenfed.exchange.secure import Masked
 from evenfed.labels import class_key, folded
 from evenfed.sites import hidden_sums
 from evenfed.sites.messages import Addend, AddUp, Job, Open, packed_sums, read_sums
-from evenfed.sites.quorum import Faults, Replies, Sites, listed
+from evenfed.sites.quorum import Faults, Replies, Sites, raise_if_refused
 
 _SEED = re.compile("[0-9a-f]{64}")
 _MOST_WIDENINGS = 2
@@ -78,8 +78,7 @@ def check_crowds(descriptions: Replies, agreed: Sums) -> list[str]:
 
 
 def _screen(agreed: Sums, replies: Replies) -> Faults:
-    if refusals := {name: reply.reason for name, reply in replies.items() if isinstance(reply, Refusal)}:
-        raise InputError(f"Training cannot start: {listed(refusals)}.")
+    raise_if_refused(replies)
     faults = {}
     for name, reply in replies.items():
         try:

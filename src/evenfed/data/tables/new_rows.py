@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from evenfed.data.schema import FEATURE_ROLES, NUMBER_ROLES, Column, Features, Schema
+from evenfed.data.schema import NUMBER_ROLES, Column, Features, Schema
 from evenfed.data.tables.cells import NOT_AVAILABLE, Distinct, shown
 from evenfed.data.tables.dates import DateParser, compact_dates, serial_dates, typed_dates
 from evenfed.data.tables.features import stack_features, typical_size
@@ -25,7 +25,7 @@ def read_new_rows(
     source: Any, schema: Schema, options: FileOptions
 ) -> tuple[Features, pl.Series | None, Table]:
     """The features in the order and roles of `schema`, each row's client if it is named, and the table."""
-    features = schema.names(*FEATURE_ROLES)
+    features = schema.features
     table = load_every_row(source, options, [*features, *schema.names("client", "target")], schema)
     own = _own_names(table, schema)
     if lacking := [name for name in features if name not in own]:
@@ -54,7 +54,7 @@ def read_new_rows(
 
 def _own_names(table: Table, schema: Schema) -> dict[str, str]:
     """The table's name for each of the schema's columns that it has. Without a header, positions tell."""
-    features = schema.names(*FEATURE_ROLES)
+    features = schema.features
     trained_headerless = all(name.startswith("column_") for name in (*features, *schema.names("target")))
     by_name = {column.name: found for column in schema.columns if (found := table.find(column.name))}
     if not table.headerless and (not trained_headerless or by_name.keys() >= set(features)):
