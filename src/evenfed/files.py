@@ -1,9 +1,33 @@
-"""Writing files so that they appear whole or not at all."""
+"""Writing files so that they appear whole or not at all, and reading settings."""
 
 import os
+import tomllib
 from pathlib import Path
+from typing import Any
+
+from evenfed.errors import InputError
 
 PARTIAL = ".partial"
+_MOST_TOML_BYTES = 1 << 20
+
+
+def read_toml(path: Path, kind: str) -> tuple[str, dict[str, Any]]:
+    """A file's text, and what it says."""
+    try:
+        if path.stat().st_size > _MOST_TOML_BYTES:
+            raise InputError(f"{path} is over 1 MB, so it is no {kind}. Check the path.")
+        text = path.read_text("utf-8-sig")
+        return text, tomllib.loads(text)
+    except OSError as error:
+        raise InputError(
+            f"{path} cannot be read ({error.strerror}). Check its path and its owner."
+        ) from error
+    except UnicodeError as error:
+        raise InputError(f"{path} is not UTF-8 text. Save it again as UTF-8.") from error
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise InputError(
+            f'{path}: {error}. Write each line as key = value, with names in "straight quotes".'
+        ) from error
 
 
 def write_whole(path: Path, content: bytes | str) -> None:

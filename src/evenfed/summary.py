@@ -22,7 +22,7 @@ class DataEntry(TypedDict):
     source: str
     task: str
     clients: int
-    rows: int
+    rows: int | None  # unknown where whole clients are protected
     classes: list[Any] | None
     split: NotRequired[str]
     columns: list[ColumnEntry]
@@ -124,6 +124,25 @@ class FaultEntry(TypedDict):
     reason: str
 
 
+class ReleaseEntry(TypedDict):
+    """Sums of vectors of length 1 at most, with Gaussian noise."""
+
+    name: str
+    rows: str  # "training", "test" or "all": a row pays only for the releases that it is in
+    times: int
+    noise: float  # its standard deviation
+    sampling: float  # each client's chance of being in one
+
+
+class Privacy(TypedDict):
+    epsilon: float
+    delta: float
+    unit: str
+    spent: dict[str, float]
+    releases: list[ReleaseEntry]
+    noise_by: str  # "each site", "all sites together" or "the server"
+
+
 class Origin(TypedDict, total=False):
     """What only some runs say of where they come from."""
 
@@ -146,7 +165,7 @@ class RunSummary(Common, Results, Origin):
     q: float | None
     rounds: int
     client_updates: int
-    seconds: float
+    seconds: float | None
     model: str
     backend: str
     seed: int
@@ -162,6 +181,7 @@ class RunSummary(Common, Results, Origin):
     reasons: list[str]
     importance: list[ImportanceEntry] | None
     faults: list[FaultEntry]
+    privacy: Privacy | None
 
 
 class AuditSummary(Common, Results):

@@ -55,6 +55,10 @@ def train_source(
     check_method(options)
     if options.policy and options.backend != "flower":
         raise InputError("--policy is for the sites of a rehearsal. Add --backend flower, or leave it out.")
+    if options.epsilon is not None:
+        from evenfed.api.private import train_privately
+
+        return train_privately(source, reading, options, output, progress)
     progress.begin("Reading")
     federation = load_source(source, reading, options.seed)
     job = describe_job(options, fingerprint(federation), reading) if output else {}

@@ -8,7 +8,7 @@ import typer
 
 from evenfed.cli.deploy import deploy
 from evenfed.cli.help import Command
-from evenfed.cli.runs import predict, report, train
+from evenfed.cli.runs import predict, report, schema, train
 from evenfed.cli.screen import say
 from evenfed.cli.studies import audit, compare, contribute, reproduce
 from evenfed.errors import InputError, TrainingError
@@ -17,7 +17,7 @@ from evenfed.version import __version__
 app = typer.Typer(
     add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
 )
-for command in (train, predict, audit, report, compare, contribute, reproduce):
+for command in (train, predict, audit, report, compare, contribute, schema, reproduce):
     app.command(cls=Command, short_help=str(command.__doc__).partition("\n")[0])(command)
 app.add_typer(deploy, name="deploy")
 

@@ -9,6 +9,7 @@ HEADINGS = {
     "DataOptions": "Data",
     "TrainOptions": "Method",
     "LearningOptions": "Model and training",
+    "PrivacyOptions": "Differential privacy",
     "FolderOptions": "Output",
     "OutputOptions": "Output",
     "FileOptions": "How the file is written, where that cannot be told",

@@ -1,4 +1,4 @@
-"""The commands that make a run and use it: `train`, `predict` and `report`."""
+"""The commands that make a run and use it: `train`, `predict`, `schema` and `report`."""
 
 import sys
 from collections.abc import Callable
@@ -13,6 +13,7 @@ from evenfed.cli.screen import print_summary, progress_bar, say, warn
 from evenfed.options import DataOptions, OutputOptions, TrainOptions, sort_keywords
 from evenfed.options.data import FileOptions
 from evenfed.options.predict import PredictOptions
+from evenfed.options.privacy import DraftOptions
 from evenfed.progress import Progress
 
 if TYPE_CHECKING:
@@ -51,13 +52,30 @@ def predict(run: RunFolder, data: NewRows, **options: Any) -> None:
     from evenfed.api.predict import predict_file
 
     text = predict_file(run, data, predicting, reading, say)
-    if text is None:
-        return
+    if text is not None:
+        _print_utf8(text)
+
+
+def _print_utf8(text: str) -> None:
     if hasattr(sys.stdout, "buffer"):  # UTF-8, whatever the locale
         sys.stdout.buffer.write(text.encode())
         sys.stdout.buffer.flush()
     else:  # a notebook's output takes only text
         sys.stdout.write(text)
+
+
+@with_flags(DataOptions, DraftOptions, without={"split"})
+def schema(data: Data = None, **options: Any) -> None:
+    """Draft the public schema that --epsilon needs, for a person to check."""
+    reading, chosen = sort_keywords(options, DataOptions, DraftOptions)
+    from evenfed.data.public.draft import CHECK, draft, save_draft
+
+    text = draft(data, reading)
+    if chosen.out:
+        save_draft(text, chosen.out, chosen.overwrite)
+    else:
+        _print_utf8(text)
+    say(f"{f'Wrote {chosen.out}, a' if chosen.out else 'This is a'} draft. {CHECK}")
 
 
 @with_flags()

@@ -44,6 +44,7 @@ class Encoder:
     vocabulary: tuple[str, ...] = ()
     tokens: int = 0  # how many token numbers there are; in an integer array the last stands for any unseen
     bounds: tuple[tuple[int, float, float], ...] = ()  # the columns that have any, with their low and high
+    ranges: tuple[tuple[float, float], ...] = ()  # of a public schema, to which each value is clipped
 
     @classmethod
     def fit(cls, sums: Sums, task: type[Task], *, standardize: bool = True, form: Form = "flat") -> "Encoder":
@@ -159,6 +160,7 @@ class Encoder:
     def _scaled(self, cells: np.ndarray, mean: np.ndarray, gain: np.ndarray, bounds: Bounds) -> np.ndarray:
         numbers = cells.reshape(len(cells), len(mean)).astype(np.float64)
         numbers = without_wild(numbers, bounds) if self.bounds else numbers
+        numbers = numbers.clip(*np.transpose(self.ranges)) if self.ranges else numbers
         missing = np.isnan(numbers)
         np.copyto(numbers, mean, where=missing)
         with np.errstate(over="ignore", invalid="ignore"):
@@ -189,8 +191,9 @@ class Encoder:
         plain: dict[str, Any] = {}
         for name, value in vars(self).items():
             plain |= value.to_json() if name == "task" else {name: value}
-        if not self.bounds:  # as older releases wrote it
-            del plain["bounds"]
+        for name in ("bounds", "ranges"):
+            if not plain[name]:  # as older releases wrote it
+                del plain[name]
         return json.dumps(plain | {"schema": asdict(self.schema)}, allow_nan=False)
 
     @classmethod
@@ -200,11 +203,12 @@ class Encoder:
             plain = json.loads(text, object_hook=lambda entry: {key: _frozen(entry[key]) for key in entry})
             columns = tuple(Column(**column) for column in plain["schema"]["columns"])
             plain |= {"schema": Schema(**{**plain["schema"], "columns": columns}), "task": stored_task(plain)}
-            plain.setdefault("bounds", ())
+            plain = {"bounds": (), "ranges": ()} | plain
             encoder = cls(**{field.name: plain[field.name] for field in fields(cls)})
             sound = len(encoder.mean) == len(encoder.gain) in (0, math.prod(encoder.source_shape))
             sound &= all(0 <= index < len(encoder.mean) for index in encoder.flagged)
             sound &= all(0 <= at < len(encoder.mean) and low - high < 0 for at, low, high in encoder.bounds)
+            sound &= np.shape(encoder.ranges) in ((0,), (len(encoder.mean), 2))
             sound &= len(encoder.categories) == len(encoder.schema.names("category"))
         except (KeyError, TypeError, RecursionError) as error:
             raise ValueError(f"not an encoder ({error!r})") from error

@@ -154,12 +154,16 @@ class Federation:
         if not wanted:
             raise InputError(f"A subset of {self.source} needs at least one client.")
         kept = np.array([name in wanted for name in self.clients])
-        rows = np.flatnonzero(kept[self.owners])
+        own = self._only(np.flatnonzero(kept[self.owners]))
+        owners = (np.cumsum(kept, dtype=np.int32) - 1)[own.owners]
+        return replace(own, clients=tuple(sorted(wanted)), owners=owners)
+
+    def _only(self, rows: NDArray[np.int64]) -> "Federation":
+        """These rows, and every client."""
         features = self.features
         return replace(
             self,
-            clients=tuple(sorted(wanted)),
-            owners=(np.cumsum(kept, dtype=np.int32) - 1)[self.owners[rows]],
+            owners=self.owners[rows],
             features=replace(features, values=take(features.values, rows), codes=features.codes[rows]),
             target=self.target[rows],
             parts=None if self.parts is None else self.parts[rows],

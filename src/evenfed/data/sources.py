@@ -1,7 +1,7 @@
 """Whatever a user names as data, to a `Federation`."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -17,9 +17,20 @@ from evenfed.options.data import DataOptions
 from evenfed.options.fields import flag
 from evenfed.tasks.task import read_target, usual_task
 
+TableReader = Callable[[Any, DataOptions], Federation]
 
-def load_source(source: Any, options: DataOptions, seed: int = 0) -> Federation:
-    """The federation that `source` holds or names. None is the built-in Synthetic set."""
+
+def load_source(
+    source: Any,
+    options: DataOptions,
+    seed: int = 0,
+    read_table: TableReader | None = None,
+) -> Federation:
+    """The federation that `source` holds or names. None is the built-in Synthetic set.
+
+    `read_table` reads a table in place of the usual way.
+    """
+    read_table = read_table or _read_table
     read_shares(options.split)
     if isinstance(source, Federation):
         _refuse_all_but(options, source.source, "task")
@@ -27,7 +38,7 @@ def load_source(source: Any, options: DataOptions, seed: int = 0) -> Federation:
     if source is None and (options.client or options.target):
         raise InputError("--client and --target name a table's columns, but no data was given.")
     if name := "synthetic" if source is None else built_in_name(source, options.data_dir):
-        return _with_split(_built_in(name, options, seed), options.split)
+        return _with_split(_built_in(name, options, seed, read_table), options.split)
     if path := leaf_path(source):
         _refuse_all_but(options, "LEAF JSON", "task")
         return _with_split(read_leaf(path, options.task), options.split)
@@ -43,18 +54,20 @@ def load_source(source: Any, options: DataOptions, seed: int = 0) -> Federation:
         )
     if options.data_dir is not None:
         raise InputError(f"--data-dir is for the built-in data sets: {', '.join(PUBLISHED)}.")
+    return read_table(source, options)
+
+
+def _read_table(source: Any, options: DataOptions) -> Federation:
     from evenfed.data.tables import read_table
 
     return read_table(source, options)
 
 
-def _built_in(name: str, options: DataOptions, seed: int) -> Federation:
+def _built_in(name: str, options: DataOptions, seed: int, read_table: TableReader) -> Federation:
     if name not in TABLES:
         own_task = options.task == usual_task(has_labels=True).name
         _refuse_all_but(options, name, "data_dir", *["task"] * own_task)
         return load_set(name, options.data_dir, seed)
-    from evenfed.data.tables import read_table
-
     of_columns = ("client", "target", "drop", "categorical", "missing", "group")
     _refuse_all_but(options, name, "data_dir", "task", *of_columns)
     named = {role: column for role, column in options.given().items() if role in TABLES[name]}

@@ -11,9 +11,9 @@ from evenfed.data.sums import Sums
 from evenfed.data.tables import load_table
 from evenfed.data.tables.table import Table
 from evenfed.deploy.folders import PEERS, SiteFolder, policy_of
+from evenfed.deploy.order import job_for
 from evenfed.deploy.peers import Peers
 from evenfed.deploy.site import site_on_file
-from evenfed.deploy.training import job_for
 from evenfed.errors import InputError, choose_from, counted, did_you_mean, some_names
 from evenfed.options import DataOptions, TrainOptions
 from evenfed.options.data import FileOptions

@@ -13,12 +13,16 @@ import numpy as np
 from evenfed.data.federation import Federation
 from evenfed.data.split import has_validation_share
 from evenfed.deploy import require_flower
-from evenfed.deploy.training import BACKEND, column_entries, job_for
+from evenfed.deploy.order import BACKEND, job_for
+from evenfed.deploy.private import agree_privately
+from evenfed.deploy.training import column_entries
 from evenfed.errors import InputError, TrainingError
 from evenfed.exchange.model import Personal
 from evenfed.options import DataOptions, TrainOptions
 from evenfed.pipeline.clients import Clients
+from evenfed.pipeline.private import PrivateJob, protect_rows
 from evenfed.progress import Progress
+from evenfed.runs.run import Run
 from evenfed.sites.agreement import SchemaAgreement
 from evenfed.sites.backend import FlowerBackend
 from evenfed.sites.policy import FILE as POLICY, Policy, read_policy
@@ -40,6 +44,15 @@ def rehearsed(
 
     Making the `local` ones has found any bad input, with the usual messages, before a process starts.
     """
+    with started(federation, options, progress) as (link, folders):
+        yield at_sites(local, link, federation, folders, options, progress)
+
+
+@contextmanager
+def started(
+    federation: Federation, options: TrainOptions, progress: Progress
+) -> Iterator[tuple[Link, list[Path]]]:
+    """A link to a site for each client, and their folders."""
     require_flower()
     if len(federation.clients) > MOST_SITES:
         raise InputError(
@@ -50,9 +63,9 @@ def rehearsed(
     progress.begin("Starting Flower")
     with (
         TemporaryDirectory(prefix="evenfed-", ignore_cleanup_errors=True) as scratch,
-        _deployed(Path(scratch), federation, options, policy) as (link, folders),
+        _deployed(Path(scratch), federation, options, policy) as deployment,
     ):
-        yield at_sites(local, link, federation, folders, options, progress)
+        yield deployment
 
 
 def rehearsed_policy(options: TrainOptions) -> Policy | None:
@@ -109,6 +122,15 @@ def at_sites(
     if options.policy:  # it may have left out columns and categories
         local = replace(local, encoder=encoder, data=local.data | {"columns": column_entries(encoder)})
     return replace(local, backend=backend, backend_name=BACKEND)
+
+
+def rehearse_privately(link: Link, local: Clients, rows: Federation, job: PrivateJob) -> Run:
+    """On sites that were handed these rows."""
+    sites = Sites(link, rows.clients, _ROUND_SECONDS, len(rows.clients), job.progress, job.options.secure)
+    reading = DataOptions(target=next(iter(rows.schema.names("target")), None))
+    backend, _ = agree_privately(sites, reading, local.encoder, job)
+    sites.set_quorum(None)
+    return protect_rows(replace(local, backend=backend, backend_name=BACKEND), job)
 
 
 @contextmanager

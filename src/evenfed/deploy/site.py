@@ -54,8 +54,9 @@ def site_on_file(
     def read(reading: dict[str, Any]) -> Federation:
         from evenfed.sites.site_file import read_site_file  # most messages need no table reader
 
-        options = DataOptions(**{key: reading[key] for key in reading.keys() - {"allowed"}} | saved.given())
-        return read_site_file(file, name, options, own.share_names, reading["allowed"])
+        given = {key: reading[key] for key in reading.keys() - {"allowed", "public"}}
+        options = DataOptions(**given | saved.given())
+        return read_site_file(file, name, options, own.share_names, reading["allowed"], reading["public"])
 
     learning = replace(own, share_names=()).given()
     deliver = partial(_write_run, folder, say)

@@ -1,7 +1,5 @@
 """A run on real sites, from their first description to their own run folders."""
 
-import json
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -9,18 +7,16 @@ from typing import Any
 import numpy as np
 
 from evenfed.data.encoder import Encoder
-from evenfed.data.parts import DEFAULT_SPLIT, read_shares
+from evenfed.data.parts import DEFAULT_SPLIT
 from evenfed.deploy.app_folder import GROUPS, as_keywords, read_config
-from evenfed.deploy.site_summary import summary_for
+from evenfed.deploy.handover import deliver
+from evenfed.deploy.order import BACKEND, Order, job_for
+from evenfed.deploy.private import train_privately_on_sites
 from evenfed.engine.checkpoint import Checkpoint
-from evenfed.errors import InputError, some_names
+from evenfed.errors import some_names
 from evenfed.exchange import Vector
-from evenfed.exchange.checks import MALFORMED, Refusal
-from evenfed.options import DataOptions, OutputOptions, TrainOptions, sort_keywords
+from evenfed.options import sort_keywords
 from evenfed.options.command import command_line
-from evenfed.options.deploy import SITE_MATTERS, RoundOptions
-from evenfed.options.fields import flag
-from evenfed.packing import digest
 from evenfed.pipeline.clients import Clients
 from evenfed.pipeline.resumable import raise_if_stopped, run_in_folder
 from evenfed.pipeline.training import train_clients
@@ -28,45 +24,11 @@ from evenfed.progress import QUIET, Progress
 from evenfed.runs.job import describe_job
 from evenfed.runs.run import Run
 from evenfed.sites.agreement import SchemaAgreement
-from evenfed.sites.backend import FlowerBackend
-from evenfed.sites.messages import LEARNING, OWN_MODULE, Deliver, Job
-from evenfed.sites.quorum import Faults, Link, Replies, Sites
-from evenfed.summary import ColumnEntry, DataEntry, RunSummary
-from evenfed.training.fit import check_method, needs_validation
+from evenfed.sites.quorum import Link, Sites
+from evenfed.summary import ColumnEntry, DataEntry
+from evenfed.training.fit import needs_validation
 
-BACKEND = "flower"
 _NOT_COMPARED = "The server saw only sums over sites, so it could not compare the sites' units and codings."
-
-
-@dataclass(frozen=True)
-class Order:
-    """All options of a run on real sites, checked as far as they can be without the sites."""
-
-    reading: DataOptions
-    options: TrainOptions
-    rounds: RoundOptions
-    output: OutputOptions
-
-    def __post_init__(self) -> None:
-        check_method(self.options)
-        read_shares(self.reading.split)
-        for name in (name for name in self.reading.given() | self.options.given() if name in SITE_MATTERS):
-            raise InputError(f"{flag(name)} is about one site's file. Give it to evenfed deploy join there.")
-        if not self.rounds.sites:
-            raise InputError("Name the sites of the run with --sites.")
-
-
-def job_for(reading: DataOptions, options: TrainOptions, need_validation: bool) -> Job:
-    """What sites need of the options. How a file was saved, and the machine, are each site's own matter."""
-    model = None if options.model == "auto" and options.algorithm != "auto" else options.model
-    return Job(
-        {name: value for name, value in reading.given().items() if name not in SITE_MATTERS},
-        {name: getattr(options, name) for name in LEARNING},
-        model if isinstance(model, str | None) else OWN_MODULE,
-        need_validation,
-        digest(describe_job(options, {})["options"]),
-        options.secure,
-    )
 
 
 def run_deployment(folder: Path, keywords: dict[str, Any], progress: Progress) -> Run:
@@ -87,6 +49,8 @@ def train_on_sites(
 ) -> Run:
     """Train, save the run with its shared model, and have each site save its own."""
     options, rounds = order.options, order.rounds
+    if options.epsilon is not None:
+        return train_privately_on_sites(link, order, source, command, progress)
     names = list(dict.fromkeys(rounds.sites))
     sites = Sites(link, names, rounds.round_timeout, rounds.quorum, progress, options.secure)
     progress.begin("Asking sites about their rows")
@@ -101,42 +65,18 @@ def train_on_sites(
     def train(checkpoint: Checkpoint) -> Run:
         progress.show_data(data)
         # Before the checkpoint goes, so that --resume can still deliver.
-        deliver = partial(
-            _deliver,
+        handing = partial(
+            deliver,
             backend,
             agreed.open_sites(),
             checkpoint.folder.parent.name,
             order.output.report,
             progress,
         )
-        clients = Clients(backend, BACKEND, encoder, data, warnings, _guess(agreed, encoder), deliver)
+        clients = Clients(backend, BACKEND, encoder, data, warnings, _guess(agreed, encoder), handing)
         return train_clients(clients, options, checkpoint, progress, command, job)
 
     return raise_if_stopped(run_in_folder(train, job, order.output, source, options.model))
-
-
-def _deliver(
-    backend: FlowerBackend,
-    open_sites: list[str],
-    name: str,
-    report: bool,
-    progress: Progress,
-    summary: RunSummary,
-    history: list[dict[str, Any]],
-    model: Vector,
-) -> list[str]:
-    def screen(replies: Replies) -> Faults:
-        failed = {site: reply for site, reply in replies.items() if reply is not True}
-        return {site: one.reason if isinstance(one, Refusal) else MALFORMED for site, one in failed.items()}
-
-    progress.begin("Sending the model to the sites")
-    call = partial(Deliver, backend.sites.run, backend.agreement, name, model, history=history, report=report)
-    calls = {site: call(json.dumps(summary_for(summary, site, open_sites))) for site in backend.sites.names}
-    _, faults = backend.sites.ask_once(calls, screen)
-    return [
-        f"{some_names([site])} {why} at the end, so it may lack its own run folder."
-        for site, why in faults.items()
-    ]
 
 
 def _describe(agreed: SchemaAgreement, encoder: Encoder, order: Order, source: str) -> DataEntry:

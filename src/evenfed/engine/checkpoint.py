@@ -36,6 +36,8 @@ class Checkpoint:
         self.folder = folder
         self.job_format: int | None = None  # of the job that is carried on, whose defaults may be older
         self.has_personal = False  # the call under way has changed clients' personal models
+        # Results hold noise that is paid for once: each is saved at once, and none is ever asked for anew.
+        self.is_private = False
         self._seconds_apart = SECONDS_APART if seconds_apart is None else seconds_apart
         self._next = monotonic() + self._seconds_apart
         self._calls = self._written = 0  # finished or replayed so far, and on the disk
@@ -55,6 +57,13 @@ class Checkpoint:
         (initial,) = result = self.recall((backend.fingerprint(), initial.shape)) or (initial,)
         self.finish(result)
         return initial
+
+    def memo(self, name: str, value: Any = None) -> Any:
+        """The first value that any start of the run gave for `name`. It works before `open`."""
+        path = self.folder / _call_file(name)
+        if value is not None and not path.exists():
+            write_sealed(path, pack(value))
+        return read_sealed(path) if path.exists() else None
 
     def recall(self, asked: Any) -> Any:
         """Begin a call. If it was made before, apply its effects and return its result, or its last state."""
@@ -81,7 +90,7 @@ class Checkpoint:
             self._unwritten.append(_packed(self._record(result)))
 
     def due(self) -> bool:
-        return monotonic() >= self._next
+        return self.is_private or monotonic() >= self._next
 
     def write(self, state: Any = None) -> None:
         """Save the finished calls, and the `state` of one under way."""
@@ -98,6 +107,12 @@ class Checkpoint:
         return {"key": self._key, "result": result, "log": self._log.since(self._mark), "personal": personal}
 
     def _redo(self) -> None:
+        if self.is_private:
+            raise InputError(
+                f"{self.folder.parent} was begun with other steps, as by another version of evenfed, and "
+                "doing them again would spend more than --epsilon. Finish it with that version, or pass "
+                "--overwrite for a new run, which spends its own."
+            )
         self._written, self._under_way, self._replayed = self._calls, None, False
         self._progress.warn(
             f"{self.folder.parent} was begun with other steps, as by another version of evenfed, "

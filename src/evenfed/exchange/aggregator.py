@@ -27,6 +27,8 @@ class Summed:
 class Encoding(ABC):
     """A client's half of an aggregator, for one request."""
 
+    hidden_among = 1  # the terms of which the server sees only the sum
+
     @abstractmethod
     def encode(self, term: Vector, log_weight: float, part: Summed) -> Any:
         """What the client sends in place of its term."""

@@ -48,6 +48,7 @@ class Masker(Encoding):
 
     def __init__(self, keyring: Keyring, members: Members) -> None:
         self._keyring, self._members, self._places = keyring, members, count()
+        self.hidden_among = len({one.key for one in members.keys.values()})
 
     def encode(self, term: Vector, log_weight: float, part: Summed) -> MaskedTerm:
         log_scale = float(self._members.log_scale) if part.mean else 0.0

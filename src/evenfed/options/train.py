@@ -6,6 +6,7 @@ from typing import Any
 
 from evenfed.options.evaluation import EvaluationOptions
 from evenfed.options.fields import Options, option
+from evenfed.options.privacy import PrivacyOptions
 from evenfed.registry import METRICS
 
 
@@ -53,7 +54,7 @@ class LearningOptions(Options):
 
 
 @dataclass(frozen=True, kw_only=True)
-class TrainOptions(EvaluationOptions, LearningOptions):
+class TrainOptions(PrivacyOptions, EvaluationOptions, LearningOptions):
     """One training run."""
 
     algorithm: Any = option(

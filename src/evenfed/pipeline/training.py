@@ -19,7 +19,7 @@ from evenfed.report.verdict import verdict
 from evenfed.report.words import target_of
 from evenfed.runs.run import Run
 from evenfed.runs.storage import StoredModel, format_for
-from evenfed.summary import Job, Origin, RunSummary
+from evenfed.summary import Job, Origin, Results, RunSummary
 from evenfed.training.fit import fit
 from evenfed.training.named import method_name
 
@@ -52,18 +52,30 @@ def finish_run(
     evaluation: EvaluationOptions | None = None,
 ) -> Run:
     """Score the test rows, which nothing has seen until now, and build the summary."""
-    backend, log, names = clients.backend, engine.log, engine.roster.names
     engine.progress.begin("Scoring")
     scores = score(clients, engine, fitted, event_of(clients, evaluation or EvaluationOptions()))
+    remarks = scores.judgement.warnings(target_of(clients.data))
+    facts = facts_of(clients, engine, fitted, algorithm, scores.results, remarks)
+    facts = {**facts, "seconds": round(perf_counter() - started, 4)}
+    facts = {**facts, "shared": scores.others.get("shared"), "alone": scores.others.get("alone")}
+    said = verdict(facts, scores.judgement, fitted.model_reason)
+    return run_of({**facts, "verdict": said}, clients, engine, fitted, command, origin)
+
+
+def facts_of(
+    clients: Clients, engine: Engine, fitted: Fitted, algorithm: str, results: Results, remarks: Iterable[str]
+) -> RunSummary:
+    """What every run says of itself. The keys that only some have a value for are null."""
+    backend, log, names = clients.backend, engine.log, engine.roster.names
     model = backend.model.delivered(fitted.model)
-    facts: RunSummary = {
+    return {
         "format": format_for(model.spec, clients.encoder),
         "algorithm": algorithm,
         "q": fitted.q,
         "metric": backend.metric,
         "rounds": log.rounds,
         "client_updates": log.client_updates,
-        "seconds": round(perf_counter() - started, 4),
+        "seconds": None,
         "model": model.spec["name"],
         "backend": clients.backend_name,
         "seed": engine.seed,
@@ -74,16 +86,17 @@ def finish_run(
         "personalized": fitted.personalized,
         "stopped": fitted.failure,
         "data": clients.data,
-        "shared": scores.others.get("shared"),
-        "alone": scores.others.get("alone"),
-        **scores.results,
+        "shared": None,
+        "alone": None,
+        **results,
         "candidates": fitted.candidates,
         "reasons": fitted.reasons,
         "importance": fitted.importance,
         "faults": [{"client": names[who], "round": when, "reason": why} for who, when, why in log.faults],
+        "privacy": None,
         "warnings": [
             *clients.warnings,
-            *scores.judgement.warnings(target_of(clients.data)),
+            *remarks,
             *fitted.warnings,
             *_fault_warnings(log, names),
             *backend.warnings(),
@@ -91,7 +104,14 @@ def finish_run(
         "command": None,
         "verdict": [],
     }
-    said: RunSummary = {**facts, "verdict": verdict(facts, scores.judgement, fitted.model_reason)}
+
+
+def run_of(
+    said: RunSummary, clients: Clients, engine: Engine, fitted: Fitted, command: str | None, origin: Origin
+) -> Run:
+    """Hand the results to any sites, and keep them with the model."""
+    backend, log = clients.backend, engine.log
+    model = backend.model.delivered(fitted.model)
     history = [
         {key: plain(cell) if isinstance(cell, float) else cell for key, cell in row.items()}
         for row in log.history

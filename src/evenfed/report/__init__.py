@@ -11,6 +11,8 @@ def clients_table(summary: Mapping[str, Any]) -> str:
     from evenfed.spreadsheet import csv_text
 
     clients = summary["clients"]
+    if not clients:  # where they are protected
+        return "client,score\n"
     columns = {key: [client[key] for client in clients] for key in clients[0]}
     risks = columns.pop("evaluation", [None])
     added = {key: columns.pop(key) for key in ["no_skill"] if key in columns}

@@ -6,6 +6,7 @@ from typing import cast
 import numpy as np
 
 from evenfed.metrics.fairness import tenth
+from evenfed.options.privacy import CLIENT
 from evenfed.registry import METRICS
 from evenfed.report.words import Scale, printable
 from evenfed.summary import ClientEntry, Results, RunSummary, Summary, by_name
@@ -61,7 +62,11 @@ class Findings:
         self.is_rare = min(self.event_rate, 1 - self.event_rate) < RARE
         self.scored = [client for client in summary["clients"] if client["score"] is not None]
         # A site's own summary lists only some of the clients that its overall figures count.
-        self.withheld = summary["data"]["clients"] - len(summary["clients"]) if "site" in summary else 0
+        # That of a run which protects clients lists none.
+        self.privacy = self.run and self.run.get("privacy")
+        self.is_anonymous = bool(self.privacy and self.privacy["unit"] == CLIENT)
+        lists_some = "site" in summary or self.is_anonymous
+        self.withheld = summary["data"]["clients"] - len(summary["clients"]) if lists_some else 0
         self.clients = len(summary["clients"]) + self.withheld
         self.counted = self.clients - self.uncertainty["unscored"] if self.withheld else len(self.scored)
         self.is_changed = bool(self.baseline) and (

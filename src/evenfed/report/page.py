@@ -11,6 +11,7 @@ from evenfed.errors import counted
 from evenfed.report import charts, svg
 from evenfed.report.charts import History
 from evenfed.report.findings import Findings
+from evenfed.report.private import spending
 from evenfed.report.risks import calibration, risk_heading, risk_table
 from evenfed.report.tables import candidates_table, clients_rows, importance_table, metrics_table
 from evenfed.report.words import INTERVAL, columns_by_role, data_line, interval, printable, requirement_line
@@ -69,6 +70,7 @@ def render(summary: Summary, history: History = (), most_clients: int = MOST_CLI
         candidates=candidates_table(found, tried) if tried else None,
         importance=charts.importance(found),
         columns=importance_table(gains) if gains else None,
+        spending=found.privacy and spending(found.privacy),
         scores=charts.scores(found),
         changes=charts.changes(found),
         sizes=charts.sizes(found),
@@ -93,7 +95,7 @@ class Tile(NamedTuple):
 
 
 def _headline(found: Findings) -> list[Tile]:
-    if found.counted < 2:
+    if found.counted < 2 or found.test["mean"] is None:
         return []
     tiles = [_tile(found, key) for key in ("mean", "worst10", "best10")]
     if found.withheld:  # only the verdict has the number of all who are behind

@@ -50,7 +50,8 @@ def metrics_table(found: Findings, *, full: bool) -> Table:
     headings += [*others, *["loss"] * (loss["mean"] is not None)]
     rows = []
     for key in KEYS if found.counted > 1 else ["mean"]:
-        value = found.test[key]
+        if (value := found.test[key]) is None and found.privacy:  # it was not paid for
+            continue
         like = scale.like_for(key, max(value or 0, (baseline.get(key) or 0) / 10))
         texts = [METRIC_LABELS[key], number(value, like=like)]
         texts.append(interval((found.uncertainty["test"] or {}).get(key), like))

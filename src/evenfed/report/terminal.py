@@ -40,14 +40,14 @@ def print_data(console: Console, data: DataEntry) -> None:
 def print_results(console: Console, summary: Summary) -> None:
     """Show the metrics, how clients' scores are spread, the worst served, and last of all the verdict."""
     found = Findings(summary)
-    if found.counted:
+    if found.counted and found.test["mean"] is not None:
         print_heading(console, capitalised(found.scale.axis) + " on test rows" * (not found.is_audit))
         print_table(console, metrics_table(found, full=False), bold=("mean client", "worst tenth"))
     if len(found.scored) > 1 and not found.withheld:
         print_heading(console, f"Number of clients by {found.scale.label}, worst first")
         _print(console, Padding.indent(_histogram(console, found), 2))
     heading, shown = "Worst served, allowing for the luck of few rows", found.worst_served(WORST_SHOWN)
-    if found.withheld:
+    if found.withheld and not found.is_anonymous:
         own = [one for one in summary["clients"] if one["client"] == by_name(summary)["site"]]
         shown = own + [one for one in found.worst(WORST_SHOWN) if one not in own]
         heading = f"This site{' and others' * (len(shown) > 1)} ({len(shown)} of {found.clients:,} clients)"
@@ -57,7 +57,11 @@ def print_results(console: Console, summary: Summary) -> None:
     if found.counted and (risks := risk_table(found, shown)):
         print_heading(console, risk_heading(found))
         print_table(console, risks)
-    print_section(console, "What auto chose, and why", by_name(summary).get("reasons", ()))
+    print_section(
+        console,
+        "How it was trained" if found.privacy else "What auto chose, and why",
+        by_name(summary).get("reasons", ()),
+    )
     print_section(console, "Verdict", summary["verdict"])
 
 

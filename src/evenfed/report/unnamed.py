@@ -13,10 +13,14 @@ from evenfed.tasks.classification import ONLY_IN_TEST
 _OF_TRAINING = re.compile(
     r"(Training stalled: |The (mean )?training loss (went|rose) |The solver ran out |The refit diverged"
     r"|On validation rows, the q |--rounds ended |--set was not used|Trees need every client "
-    r"|The server saw only sums "
+    r"|The server saw only sums |Counts hold privacy's noise|Under --epsilon "
+    r"|There are too few rows to count |The schema .* is still marked as a draft"
     r'|auto fits this model |[\w-]+ sets its own local work)[^"]*'
 )
-_OF_COLUMNS = re.compile(r"Fewer than three sites have .*, so secure sums hide little of those\.")
+_OF_COLUMNS = re.compile(
+    r"Fewer than three sites have .*, so secure sums hide little of those\."
+    r"|Most cells are empty or unknown .*"
+)
 _OF_ABSENCE = r"The run began without {names}: no rows of theirs were used or scored\."
 _OF_CLIENTS = (
     r'At {names}, (?:the target|column ").* as at {names}\. If that is another unit[^"]*',

@@ -85,7 +85,8 @@ def interval(limits: Sequence[float | None] | None, like: float | None = None, s
 def data_line(data: DataEntry) -> str:
     """ "heart.csv: 4 clients, 920 rows, classification into 2 classes, split 60/20/20"."""
     classes = f" into {counted(len(labels), 'class', 'classes')}" if (labels := data.get("classes")) else ""
-    parts = [counted(data["clients"], "client"), counted(data["rows"], "row"), f"{data['task']}{classes}"]
+    rows = [] if data["rows"] is None else [counted(data["rows"], "row")]
+    parts = [counted(data["clients"], "client"), *rows, f"{data['task']}{classes}"]
     parts += [f"split {data['split']}"] if data.get("split") else []
     return f"{data['source']}: {', '.join(parts)}"
 

@@ -76,7 +76,11 @@ class Run:
 
     def __repr__(self) -> str:
         summary = self.summary
-        clients = summary["data"]["clients"] if "site" in summary else len(summary["clients"])
+        clients = (
+            summary["data"]["clients"]
+            if "site" in summary or summary.get("privacy")
+            else len(summary["clients"])
+        )
         about = f"{summary['algorithm']} on {clients:,} clients"
         metrics = ((key, summary["test"][key]) for key in ("mean", "worst10"))
         shown = ", ".join(f"{key} {value:.4g}" for key, value in metrics if value is not None)

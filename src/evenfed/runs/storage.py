@@ -22,7 +22,7 @@ from evenfed.exchange.model import Personal
 from evenfed.runs import ties
 from evenfed.summary import RunSummary
 
-FORMAT, NEWEST_FORMAT = 1, 2  # the second adds trees, and bounds for wild cells
+FORMAT, NEWEST_FORMAT = 1, 3  # the second adds trees and bounds for wild cells, the third a schema's ranges
 FILES = ("run.json", "model.safetensors", "clients.csv", "history.csv", "report.html")
 SUMMARY, MODEL, CLIENTS, HISTORY, PAGE = FILES
 CHECKPOINT = "checkpoint"
@@ -55,7 +55,7 @@ class StoredModel:
 
 def format_for(spec: Mapping[str, Any], encoder: Encoder) -> int:
     """The oldest that holds the model, so that older releases open all that they can."""
-    return NEWEST_FORMAT if "family" in spec or encoder.bounds else FORMAT
+    return 3 if encoder.ranges else 2 if "family" in spec or encoder.bounds else FORMAT
 
 
 def summary_text(summary: Mapping[str, Any]) -> str:

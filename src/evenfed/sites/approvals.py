@@ -54,6 +54,8 @@ def described(job: Job) -> str:
     given = {**job.reading, "model": job.model, **job.learning}
     shown = {name: ",".join(value) if isinstance(value, tuple) else value for name, value in given.items()}
     words = [f"{flag(name)} {value}" for name, value in shown.items() if value not in (None, "")]
+    if guarantee := job.guarantee:
+        words.append(f"--epsilon {guarantee.epsilon:g} --delta {guarantee.delta:g}")
     return f"{' '.join(words)} {'--secure' if job.secure else 'without --secure'} {_mark(job)}"
 
 

@@ -91,11 +91,16 @@ class OwnRows:
         return measure(self.kept, self.parts, values=not self.job.brings_code, others=bounds)
 
 
-def own_rows(read: Callable[[dict[str, Any]], Federation], job: Job, gate: Gate) -> OwnRows:
+def keywords_of(job: Job, gate: Gate) -> dict[str, Any]:
+    """For reading the site's file."""
     # How a file was saved is not for the server to say: another header line would turn cells into names.
     reading = {name: value for name, value in job.reading.items() if name not in SITE_MATTERS}
-    allowed = gate.policy.columns
-    rows = gate.columns_of(read(reading | {"allowed": None if allowed == ALL else allowed}))
+    allowed, public = gate.policy.columns, job.guarantee and job.guarantee.schema
+    return reading | {"allowed": None if allowed == ALL else allowed, "public": public}
+
+
+def own_rows(read: Callable[[dict[str, Any]], Federation], job: Job, gate: Gate) -> OwnRows:
+    rows = gate.columns_of(read(keywords_of(job, gate)))
     carve = job.needs_validation and not has_validation_share(rows)
     parts = assign_parts(rows, job.learning["seed"], need_validation=carve)
     return OwnRows(job, gate, rows, *gate.rows_of(rows, parts, job))

@@ -1,5 +1,6 @@
 """The one place where a site's policy is enforced: which runs it serves, on which rows, in what detail."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -16,6 +17,8 @@ from evenfed.errors import InputError, some_names
 from evenfed.exchange import Request, Train
 from evenfed.exchange.boosting import CountCells, Grow
 from evenfed.exchange.request import Setup
+from evenfed.privacy.accountant import budget, epsilon_of
+from evenfed.privacy.release import Release
 from evenfed.sites import approvals, withholding
 from evenfed.sites.hidden_sums import outline
 from evenfed.sites.messages import Job
@@ -24,6 +27,8 @@ from evenfed.tasks.classification import ONLY_IN_TEST
 
 FEWEST_IN_A_BIN = 5  # whatever the policy
 WITH_TREES = ("trees", "auto")
+_INSTEAD_OF_MIN_ROWS = 10.0  # the largest ε, since a private run cannot leave out what few rows have
+_ROUNDING = 1 + 1e-9
 _CLASS = "a class with few training rows there, which biases the model against it; --secure would keep them"
 _VALUES = "values that few of its rows have"
 
@@ -66,6 +71,8 @@ class Gate:
                 raise self._forbids("columns", f'the use of "{column}"')
         if policy.require_secure and not job.secure:
             raise self._forbids("require_secure", "a run without --secure")
+        if job.guarantee is None and policy.max_epsilon < math.inf:
+            raise self._forbids("max_epsilon", "a run without --epsilon")
         if job.model in WITH_TREES:
             self._admit_trees(job)
         if policy.require_approval and not approvals.is_approved(self.folder, job):
@@ -75,6 +82,19 @@ class Gate:
                 f"A run waits for approval ({cited}): {approvals.described(job)}\n"
                 f"To allow it once: evenfed deploy approve {self.folder} {code}",
             )
+
+    def admit_spending(self, run: float, others: float) -> None:
+        """Of a private run, after `others` that have spent already. Both are given as μ²."""
+        policy = self.policy
+        if policy.max_epsilon == math.inf:
+            if policy.min_rows > 1 and epsilon_of(run, policy.delta) > _INSTEAD_OF_MIN_ROWS * _ROUNDING:
+                what = f"an --epsilon above {_INSTEAD_OF_MIN_ROWS:g}, whose noise would not hide rare values"
+                raise self._forbids("min_rows", what, "lower it, or have the site set max_epsilon")
+        elif run + others > (allowed := budget(policy.max_epsilon, policy.delta)) * _ROUNDING:
+            left = math.floor(100 * _ROUNDING * epsilon_of(max(allowed - others, 0), policy.delta)) / 100
+            what = f"spending ε = {epsilon_of(run + others, policy.delta):.3g} over all its runs"
+            room = f"room for --epsilon {left:g} at --delta {policy.delta:g}" if left else "no room left"
+            raise self._forbids("max_epsilon", what, f"it has {room}")
 
     def columns_of(self, rows: Federation) -> Federation:
         """Without the columns that no run may use."""
@@ -129,8 +149,13 @@ class Gate:
 
     def request(self, request: Request, setup: Setup, job: Job, is_masked: bool) -> Request:
         """The request as it may be answered. The server is not trusted to keep to the job that it named."""
-        fewest = self.policy.min_rows
-        if job.secure and (request.lists_vectors or (request.has_sums(setup) and not is_masked)):
+        fewest, is_release = self.policy.min_rows, isinstance(request, Release)
+        if is_release != (job.guarantee is not None):
+            raise RefusedError(
+                f"was asked for its {request.sends} in a run with{'out' * is_release} --epsilon"
+            )
+        lists_vectors = request.lists_columns if isinstance(request, Release) else request.lists_vectors
+        if job.secure and (lists_vectors or (request.has_sums(setup) and not is_masked)):
             raise RefusedError(f"was asked for its {request.sends} unmasked, in a run with --secure")
         if isinstance(request, CountCells | Grow):
             self._admit_trees(job)

@@ -1,6 +1,7 @@
 """The calls that the server makes to a site, and their replies."""
 
 from dataclasses import dataclass
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from evenfed.exchange import Indexes, Request, Vector
 from evenfed.exchange.masks import MaskedTerm, Sealed
 from evenfed.exchange.secure import Members, PublicKey
 from evenfed.packing import MESSAGES, message, pack, unpack
+from evenfed.privacy.guarantee import Guarantee
 from evenfed.registry import FAMILIES
 from evenfed.version import __version__
 
@@ -29,6 +31,7 @@ class Job:
     training: str  # a hash of all options, which keeps one run's personal model apart from another's
     secure: bool = False
     version: str = __version__
+    guarantee: Guarantee | None = None  # of a run with --epsilon
 
     @property
     def brings_code(self) -> bool:
@@ -45,6 +48,7 @@ class Agreement:
     encoder: str  # as JSON
     model: str
     family: str
+    account: str = ""  # under which sites count a private run's spending, over all its starts
 
 
 @message
@@ -63,6 +67,16 @@ class Describe:
     # For a site that is asked again: the columns that any site brings, and all sites' bounds for its own.
     wanted: tuple[str, ...] | None = None
     bounds: np.ndarray | None = None
+    account: str = ""  # of a private run, whose reply is a `Consent`
+
+
+@message
+@dataclass(frozen=True)
+class Consent:
+    """A site will serve a private run. It says nothing of its rows."""
+
+    shares_scores: bool
+    key: PublicKey | None  # in a secure run
 
 
 @message
@@ -123,6 +137,10 @@ class Ask:
     agreement: Agreement
     orders: list[tuple[Request, Any]]  # each with the `Encoding` of its reply, or the `Members` of its sum
 
+    @property
+    def is_masked(self) -> bool:
+        return any(isinstance(how, Members) for _, how in self.orders)
+
 
 @message
 @dataclass(frozen=True, eq=False)
@@ -150,6 +168,7 @@ class Deliver:
 def read_message(payload: bytes) -> Any:
     """What the server or a site sent, or a `ValueError`."""
     list(FAMILIES.values())  # importing a family declares its requests
+    import_module("evenfed.privacy.release")
     return unpack(payload, MESSAGES)
 
 

@@ -1,14 +1,16 @@
 """A site's `policy.toml`: what it allows. Whatever cannot be read is an error, and never a looser policy."""
 
 import json
+import math
 import re
-import tomllib
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
 from evenfed.errors import InputError, choose_from
+from evenfed.files import read_toml
 from evenfed.labels import folded
+from evenfed.options.privacy import DELTA, MOST_DELTA, MOST_EPSILON
 
 FILE = "policy.toml"
 ALL = "all"
@@ -36,11 +38,21 @@ require_approval = false
 
 # Let the other sites see this site's scores under its name.
 share_scores = false
+
+# To serve only runs with differential privacy, give the most that all of them together may spend.
+# max_epsilon = 3
+
+# The delta at which that spending is counted.
+delta = 1e-5
+
+# With --secure, add only a share of the noise. This site's guarantee then rests on the server and the others.
+share_noise = true
 """
-_MOST_BYTES, _SHOWN = 1 << 20, 100
+_SHOWN = 100
 _EXPECTED = {
     bool: "true or false, without quotes",
     int: "a whole number from 1",
+    float: "a number above 0, without quotes",
     str: f'"{ALL}", or a list of column names such as ["age", "sex"]',
 }
 
@@ -56,6 +68,9 @@ class Policy:
     trees_require_secure: bool = True
     require_approval: bool = False
     share_scores: bool = False
+    max_epsilon: float = math.inf
+    delta: float = DELTA
+    share_noise: bool = True
     lines: dict[str, int] = field(default_factory=dict)  # of the keys that its file has
 
     @property
@@ -69,7 +84,10 @@ class Policy:
         return allowed == ALL or folded(column) in map(folded, allowed)
 
     def setting(self, key: str) -> str:
-        return f"{key} = {json.dumps(getattr(self, key), ensure_ascii=False)}"
+        value = getattr(self, key)
+        return (
+            f"{key} = {f'{value:g}' if isinstance(value, float) else json.dumps(value, ensure_ascii=False)}"
+        )
 
     def cite(self, key: str) -> str:
         """The line that says so, for a message to either side."""
@@ -81,21 +99,7 @@ SETTINGS = {one.name: type(one.default) for one in fields(Policy) if one.name !=
 
 
 def read_policy(path: Path) -> Policy:
-    try:
-        if path.stat().st_size > _MOST_BYTES:
-            raise InputError(f"{path} is over 1 MB, so it is no policy. Check the path.")
-        text = path.read_text("utf-8-sig")
-        given = tomllib.loads(text)
-    except OSError as error:
-        raise InputError(
-            f"{path} cannot be read ({error.strerror}). Check its path and its owner."
-        ) from error
-    except UnicodeError as error:
-        raise InputError(f"{path} is not UTF-8 text. Save it again as UTF-8.") from error
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise InputError(
-            f'{path}: {error}. Write each line as key = value, with names in "straight quotes".'
-        ) from error
+    text, given = read_toml(path, "policy")
     if not given:  # as a failed save or copy leaves it
         raise InputError(f"{path} has no settings. Write at least one, such as min_rows = 5.")
     lines = {key: _line_of(key, text) for key in given}
@@ -105,6 +109,8 @@ def read_policy(path: Path) -> Policy:
             raise InputError(f'{place}: a policy has no setting "{key}".{choose_from(key, SETTINGS)}')
         if value == [ALL] or not _is_sound(value, SETTINGS[key]):
             raise InputError(f"{place}: {key} must be {_EXPECTED[SETTINGS[key]]}.")
+        if key == "delta" and not 1e-100 < value < MOST_DELTA:
+            raise InputError(f"{place}: delta must be well below 1 over the number of rows, such as 1e-5.")
     values: Any = {key: tuple(value) if isinstance(value, list) else value for key, value in given.items()}
     return Policy(**values, lines=lines)
 
@@ -112,6 +118,8 @@ def read_policy(path: Path) -> Policy:
 def _is_sound(value: Any, kind: type) -> bool:
     if kind is str:
         return value == ALL or (isinstance(value, list) and all(isinstance(name, str) for name in value))
+    if kind is float:
+        return type(value) in (int, float) and (0 < value <= MOST_EPSILON or value == math.inf)
     return type(value) is kind and (kind is bool or value in range(1, 2**63))
 
 

@@ -27,7 +27,7 @@ _MOST_WIDENINGS = 2
 
 def add_up(sites: Sites, job: Job, descriptions: Replies) -> tuple[Masked, Sums]:
     """The run's aggregator, and the sums of the sites that go on. A sum that is taken again stays masked."""
-    masked = Masked({name: descriptions[name].key for name in sites.names}, partial(_open, sites))
+    masked = Masked({name: descriptions[name].key for name in sites.names}, partial(open_seeds, sites))
     bounds: list[np.ndarray] = []
     widenings = 0
     while True:
@@ -91,7 +91,7 @@ def _screen(agreed: Sums, replies: Replies) -> Faults:
     return faults
 
 
-def _open(sites: Sites, seeds: dict[str, list[Sealed]], patient: bool) -> Replies:
+def open_seeds(sites: Sites, seeds: dict[str, list[Sealed]], patient: bool) -> Replies:
     """A site that does not answer here is no loss, since its term has come."""
 
     def screen(replies: Replies) -> Faults:

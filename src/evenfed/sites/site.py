@@ -16,16 +16,22 @@ from evenfed.data.prepare import arrange
 from evenfed.data.prepared import Prepared
 from evenfed.data.sums import training_rows
 from evenfed.errors import InputError
+from evenfed.exchange.aggregator import Encoding
+from evenfed.exchange.backend import Backend
 from evenfed.exchange.checks import Refusal
 from evenfed.exchange.secure import Members
 from evenfed.families.family import Plan
 from evenfed.files import write_whole
 from evenfed.options.train import LearningOptions
 from evenfed.packing import pack
+from evenfed.privacy.backend import private_rows
+from evenfed.privacy.guarantee import Guarantee
+from evenfed.privacy.release import Release
 from evenfed.registry import FAMILIES
 from evenfed.sites import approvals
 from evenfed.sites.description import OwnRows, own_rows
 from evenfed.sites.gate import Gate, RefusedError
+from evenfed.sites.ledger import Ledger, note_opened
 from evenfed.sites.messages import (
     LEARNING,
     OWN_MODULE,
@@ -35,6 +41,7 @@ from evenfed.sites.messages import (
     Answers,
     Ask,
     Columns,
+    Consent,
     Deliver,
     Describe,
     Hello,
@@ -43,6 +50,7 @@ from evenfed.sites.messages import (
     read_message,
 )
 from evenfed.sites.policy import ALL, Policy
+from evenfed.sites.public_rows import agreed_rows, public_columns, public_rows
 from evenfed.sites.record import Contents, record
 from evenfed.sites.run_key import Identity, RunKey, forget_key
 from evenfed.sites.store import Store, forget_rows
@@ -57,13 +65,13 @@ class Site:
 
     name: str
     folder: Path
-    read: Callable[[dict[str, Any]], Federation]  # its rows, given keywords of `DataOptions` and "allowed"
+    read: Callable[[dict[str, Any]], Federation]  # its rows, given `keywords_of` a job
     deliver: Callable[[Deliver, LocalBackend], None]  # writes its run folder
     say: Callable[[str], None]  # to whoever runs the site
     own: dict[str, Any]  # its own `LearningOptions`: model, loss, device and so on
     policy: Callable[[], Policy | None]
     identity: Identity
-    _open: tuple[tuple[Agreement, Gate], LocalBackend] | None = None
+    _open: tuple[tuple[Agreement, Gate], Backend] | None = None
     _announced: str = ""
 
     def reply(self, payload: bytes) -> bytes:
@@ -95,8 +103,12 @@ class Site:
             raise RefusedError("cannot read its policy, and its own terminal says why", str(error)) from error
         key = RunKey(self.folder, self.name, call.run, self.identity)
         match call:
-            case Describe():
+            case Describe(job=Job(guarantee=None)):
                 return self._describe(call, gate, key)
+            case Describe():
+                return self._consent_to_releases(call, gate, key)
+            case Ask(agreement=Agreement(job=Job(guarantee=Guarantee()))):
+                return self._release(call, gate, key, digest)
             case AddUp():
                 rows = self._rows(call.job, gate)
                 (masker,) = key.maskers([call.members], digest)
@@ -105,7 +117,9 @@ class Site:
             case Ask():
                 return self._answer(call, gate, key, digest)
             case Open():
-                return key.open(call.seeds), Contents("seeds of masks")
+                seeds = key.open(call.seeds)
+                note_opened(self.folder)
+                return seeds, Contents("seeds of masks")
         self._finish(call, gate, digest)
         return True, Contents("receipt")
 
@@ -120,6 +134,7 @@ class Site:
         self._close()
         store.clear()
         forget_key(self.folder)
+        Ledger(self.folder, call.agreement.job, call.agreement.account).close()
         approvals.spend(self.folder, call.agreement.job)
 
     def _describe(self, call: Describe, gate: Gate, key: RunKey) -> tuple[Any, Contents]:
@@ -138,14 +153,47 @@ class Site:
         kind = "names and row counts" if call.job.secure else "names, row counts and column sums"
         return description, Contents(kind, rows.measured)
 
-    def _answer(self, call: Ask, gate: Gate, key: RunKey, digest: str) -> tuple[Answers, Contents]:
-        backend, store = self._backend(call.agreement, gate), Store(self.folder, call.agreement)
+    def _consent_to_releases(self, call: Describe, gate: Gate, key: RunKey) -> tuple[Consent, Contents]:
+        self._close()
+        self._consent(call.job, gate)
+        Ledger(self.folder, call.job, call.account).admit(gate)
+        forget_rows(self.folder)
+        rows = public_rows(self.read, call.job, gate)
+        if self._announced != call.run:
+            self._announced, asked = call.run, approvals.described(call.job)
+            self.say(f"Run {call.run} begins with this site's {len(rows.target):,} rows: {asked}")
+        return Consent(gate.policy.share_scores, key.offer() if call.job.secure else None), Contents(
+            "consent"
+        )
+
+    def _release(self, call: Ask, gate: Gate, key: RunKey, digest: str) -> tuple[Answers, Contents]:
+        backend = self._backend(call.agreement, gate)
+        requests, encodings = self._orders(call, backend, gate, key, digest)
+        ledger, replies = Ledger(self.folder, call.agreement.job, call.agreement.account), []
+        for request, how, (_, members) in zip(requests, encodings, call.orders, strict=True):
+            sharers = tuple(sorted(members.keys)) if isinstance(members, Members) else ()
+            among = how.hidden_among if gate.policy.share_noise else 1
+            replies.append(
+                request.encode(ledger.release(request, backend, gate, among, sharers), backend, how)
+            )
+        return Answers(replies, ()), Contents(
+            Release.sends, len(backend.data.index(requests[0].part)), call.is_masked
+        )
+
+    def _orders(
+        self, call: Ask, backend: Any, gate: Gate, key: RunKey, digest: str
+    ) -> tuple[list[Any], list[Encoding]]:
+        """The requests as they may be answered, and how to encode each reply."""
         if not all(request.suits(backend) for request, _ in call.orders):
             raise RefusedError("has a model of another size than the server's")
         job, sums = call.agreement.job, [one for _, one in call.orders if isinstance(one, Members)]
         requests = [gate.request(one, backend, job, isinstance(how, Members)) for one, how in call.orders]
         maskers = iter(key.maskers(sums, digest) if sums else ())
-        encodings = [next(maskers) if isinstance(how, Members) else how for _, how in call.orders]
+        return requests, [next(maskers) if isinstance(how, Members) else how for _, how in call.orders]
+
+    def _answer(self, call: Ask, gate: Gate, key: RunKey, digest: str) -> tuple[Answers, Contents]:
+        backend, store = self._backend(call.agreement, gate), Store(self.folder, call.agreement)
+        requests, encodings = self._orders(call, backend, gate, key, digest)
         rounds = [request.personal_round for request in requests if request.personal_round is not None]
         backend.personal = store.personal(*[round_ for round_ in rounds if round_ >= 0][:1])
         replies, warnings = backend.answer(requests), backend.data.warnings
@@ -162,9 +210,11 @@ class Site:
         ]
         kind = ", ".join(dict.fromkeys(request.sends for request in requests))
         rows = min(filter(None, (request.rows_behind(backend.roster) for request in requests)), default=0)
-        return Answers(encoded, warnings), Contents(kind, rows, bool(sums))
+        return Answers(encoded, warnings), Contents(kind, rows, call.is_masked)
 
     def _rows(self, job: Job, gate: Gate, wanted: tuple[str, ...] = ()) -> OwnRows:
+        if job.guarantee is not None:
+            raise RefusedError("was asked for its column sums in a run with --epsilon")
         self._consent(job, gate, wanted)
         return own_rows(self.read, job, gate)
 
@@ -176,23 +226,26 @@ class Site:
             raise RefusedError(
                 f"has not agreed to run the model {job.model}: it must join with --model {job.model}"
             )
-        gate.admit(job, wanted)
+        gate.admit(job, wanted if job.guarantee is None else public_columns(job))
 
-    def _backend(self, agreement: Agreement, gate: Gate) -> LocalBackend:
+    def _backend(self, agreement: Agreement, gate: Gate) -> Any:
         job = agreement.job
         self._consent(job, gate)
         if self._open is None or self._open[0] != (agreement, gate):
             self._close()
             store, terms = Store(self.folder, agreement), (gate.policy.columns, gate.policy.min_rows)
             if (rows := store.rows(terms)) is None:
-                rows = self._arrange(agreement, gate)
+                is_plain = job.guarantee is None
+                rows = self._arrange(agreement, gate) if is_plain else agreed_rows(self.read, agreement, gate)
                 store.keep_rows(rows, terms)
             if not job.brings_code and not agreement.model.isalpha():
                 raise RefusedError(f"knows no built-in model {agreement.model}")
             model = self.own["model"] if job.brings_code else agreement.model
             plan = Plan(model, FAMILIES[agreement.family], rows.encoder.form)
             learning = {name: job.learning[name] for name in LEARNING}
-            self._open = (agreement, gate), plan.open(rows, LearningOptions(**learning | self.own))
+            options = LearningOptions(**learning | self.own)
+            opened = plan.open(rows, options) if job.guarantee is None else private_rows(plan, rows, options)
+            self._open = (agreement, gate), opened
         return self._open[1]
 
     def _arrange(self, agreement: Agreement, gate: Gate) -> Prepared:

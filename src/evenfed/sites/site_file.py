@@ -10,6 +10,8 @@ import polars as pl
 
 from evenfed.data.federation import Federation
 from evenfed.data.leaf import leaf_path
+from evenfed.data.public.rows import read_public
+from evenfed.data.public.schema import PublicSchema
 from evenfed.data.sources import load_source
 from evenfed.data.tables import read_table
 from evenfed.data.tables.cells import shown
@@ -32,6 +34,7 @@ def read_site_file(
     options: DataOptions,
     share_names: tuple[str, ...],
     allowed: Sequence[str] | None = None,
+    public: PublicSchema | None = None,
 ) -> Federation:
     """All of the file's rows, or those under the site's name where it holds several clients.
 
@@ -39,7 +42,7 @@ def read_site_file(
     """
     columns: tuple[str, ...] = ()
     try:
-        if leaf_path(path):
+        if leaf_path(path) and public is None:
             return _own_rows(load_source(path, options), name)
         needed = [column for column in (options.target, options.split_column, options.group) if column]
         table = load_table(path, options, needed)
@@ -51,7 +54,10 @@ def read_site_file(
                 options, drop=(*options.drop, *(one for one in table.columns if one not in read))
             )
         columns = tuple(set(table.columns) - set(options.drop))
-        rows = _own_rows(_read(table, name, options, needed), name)
+        if public is not None:
+            needed += [one.name for one in public.columns]
+            return _own_rows(read_public(*_with_client(table, name, options, needed), public), name)
+        rows = _own_rows(read_table(*_with_client(table, name, options, needed)), name)
         _refuse_ids(rows, {table.find(column) for column in share_names})
         return rows
     except RefusedError:
@@ -63,7 +69,9 @@ def read_site_file(
         raise RefusedError(f"cannot read its file, and {_SEE_THERE}", str(error)) from error
 
 
-def _read(table: Table, name: str, options: DataOptions, needed: list[str]) -> Federation:
+def _with_client(
+    table: Table, name: str, options: DataOptions, needed: list[str]
+) -> tuple[Table, DataOptions]:
     if options.target is None:
         raise RefusedError("has a table, so the run needs --target")
     for column in (*needed, *options.categorical):
@@ -81,7 +89,7 @@ def _read(table: Table, name: str, options: DataOptions, needed: list[str]) -> F
             stem_column=client,
         )
     present = tuple(column for column in options.drop if table.find(column))
-    return read_table(replace(table, is_part=True), replace(options, client=client, drop=present))
+    return replace(table, is_part=True), replace(options, client=client, drop=present)
 
 
 def _own_rows(federation: Federation, name: str) -> Federation:

@@ -13,6 +13,8 @@ from evenfed.training.named import chosen_rule, fit_named, method_name, runs_pil
 
 def check_method(options: TrainOptions) -> None:
     """Refuse an unknown method or setting before any data is read."""
+    if options.epsilon is None:
+        options.refuse_without_epsilon()
     if options.algorithm != "auto":
         rule = chosen_rule(options)
         if options.secure:

@@ -13,35 +13,40 @@ from evenfed.data.parts import TEST
 from evenfed.data.split import assign_parts
 
 CLIENTS, FEATURES, CLASSES = 100, 60, 10
-ALIKE = {"synthetic": 0, "synthetic-hybrid": CLIENTS // 2, "synthetic-iid": CLIENTS}  # share one W, b and v
+ALIKE = {"synthetic": 0, "synthetic-hybrid": 0.5, "synthetic-iid": 1}  # the share that has one W, b and v
 
 _Model = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 
 def synthetic(
-    seed: int = 0, variant: str = "synthetic", *, split: str | None = None, fresh_test_rows: int = 0
+    seed: int = 0,
+    variant: str = "synthetic",
+    *,
+    split: str | None = None,
+    fresh_test_rows: int = 0,
+    count: int = CLIENTS,
 ) -> Federation:
-    """The set, or its iid or hybrid variant.
+    """The set, or its iid or hybrid variant, with `count` clients.
 
     With `fresh_test_rows`, that many new rows replace each client's test rows, which measures its true score
     closely. Its training and validation rows stay those that `split` gives it with this seed.
     """
     random = np.random.default_rng([seed, 0x5E7])
-    sizes = 50 + random.lognormal(4, 0.8, CLIENTS).astype(int)
+    sizes = 50 + random.lognormal(4, 0.8, count).astype(int)
     W, b, _ = _model(random, 0, 0)
     common = W, b, np.zeros(FEATURES)  # as the authors have it: any other v gives nearly all rows one class
     models = [
-        common if client < ALIKE[variant] else _model(random, *random.normal(size=2))
-        for client in range(CLIENTS)
+        common if client < ALIKE[variant] * count else _model(random, *random.normal(size=2))
+        for client in range(count)
     ]
-    names = np.array([f"{client:02}" for client in range(CLIENTS)])
+    names = np.array([f"{client:02}" for client in range(count)])
     X, y = _rows(random, models, sizes)
     clients = names.repeat(sizes)
     federation = Federation.from_arrays(X, y, clients, split=split, classes=range(CLASSES))
     if fresh_test_rows:
         parts = assign_parts(federation, seed)
         kept = parts != TEST
-        fresh_X, fresh_y = _rows(random, models, np.full(CLIENTS, fresh_test_rows))
+        fresh_X, fresh_y = _rows(random, models, np.full(count, fresh_test_rows))
         federation = Federation.from_arrays(
             np.concatenate([X[kept], fresh_X]),
             np.concatenate([y[kept], fresh_y]),

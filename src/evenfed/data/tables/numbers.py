@@ -71,6 +71,11 @@ def _finite(table: Grid, column: str, values: NDArray[np.float64]) -> NDArray[np
     return values
 
 
+def both_readings(text: pl.Series) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    """Each cell by itself, with a decimal point and with a decimal comma; NaN where it rules that out."""
+    return _readings(_undecorated(text)[0])
+
+
 class NumberParser:
     """The distinct cells of a text column, each read with a decimal point and with a decimal comma."""
 
@@ -194,7 +199,7 @@ def _readings(digits: pl.Series) -> tuple[NDArray[np.float64], NDArray[np.float6
 
 
 def _text_evidence(text: pl.Series) -> Evidence:
-    return evidence_from(*_readings(_undecorated(text)[0]))
+    return evidence_from(*both_readings(text))
 
 
 def _sheet_evidence(cells: pl.Series) -> Evidence:

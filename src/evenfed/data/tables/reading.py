@@ -21,7 +21,7 @@ from evenfed.errors import InputError, counted, some_names
 from evenfed.options.data import DataOptions
 from evenfed.tasks.task import read_target, usual_task
 
-_NO_PART = -1
+NO_PART = -1
 _FLAGS = {"client": "--client", "target": "--target", "split": "--split-column", "group": "--group"}
 
 
@@ -32,10 +32,10 @@ def read_table(source: Any, options: DataOptions) -> Federation:
     """
     given = (options.client, options.target, options.split_column, options.group)
     table = source if isinstance(source, Table) else load_table(source, options, list(filter(None, given)))
-    roles = _given_roles(table, options)
+    roles = given_roles(table, options)
     named = {role: column for column, role in roles.items()}
     table = table.blanking(options.missing, but=[named["client"], named.get("split")])
-    parts = _read_parts(table, named["split"]) if "split" in named else None
+    parts = read_parts(table, named["split"]) if "split" in named else None
     fit_rows = table.every_row() if parts is None else parts != TEST
 
     everyone = read_clients(table, named["client"], fit_rows)
@@ -68,7 +68,7 @@ def read_table(source: Any, options: DataOptions) -> Federation:
             form = STEM if column == table.stem_column else ""
             columns.append(Column(column, role, notes.get(role, ""), form))
     reader.finish()
-    groups = _read_groups(table, named["group"]) if "group" in named else None
+    groups = read_groups(table, named["group"]) if "group" in named else None
     name, warnings, height = table.name, tuple(table.warnings), len(table)
     numbers, categories = reader.numbers, reader.categories
     lines, file_of_row = table.line_numbers(), table.file_of_row
@@ -92,7 +92,7 @@ def read_table(source: Any, options: DataOptions) -> Federation:
     )
 
 
-def _given_roles(table: Table, options: DataOptions) -> dict[str, Role]:
+def given_roles(table: Table, options: DataOptions) -> dict[str, Role]:
     """The role of each column that an option names."""
     client = options.client or table.stem_column
     if client is None and options.target is None:
@@ -120,14 +120,14 @@ def _given_roles(table: Table, options: DataOptions) -> dict[str, Role]:
     return roles
 
 
-def _read_parts(table: Table, column: str) -> NDArray[np.int8]:
-    """Each row's part of the split; _NO_PART where its cell names none."""
+def read_parts(table: Table, column: str) -> NDArray[np.int8]:
+    """Each row's part of the split; NO_PART where its cell names none."""
     distinct = Distinct.of(table.read(column))
-    parts = distinct.text.str.to_lowercase().replace_strict(PARTS, default=_NO_PART)
-    return distinct.spread(parts.to_numpy().astype(np.int8), _NO_PART)
+    parts = distinct.text.str.to_lowercase().replace_strict(PARTS, default=NO_PART)
+    return distinct.spread(parts.to_numpy().astype(np.int8), NO_PART)
 
 
-def _read_groups(table: Table, column: str) -> NDArray[np.int64]:
+def read_groups(table: Table, column: str) -> NDArray[np.int64]:
     """A number for each row's group, whatever the rows' order. A row without one is its own group."""
     distinct = Distinct.of(table.read(column))
     ranks = distinct.text.str.to_lowercase().rank("dense").to_numpy().astype(np.int64) - 1
@@ -188,7 +188,7 @@ def _check_apart(table: Table, named: dict[Role, str], has_client: Mask) -> None
 
 
 def _check_parts(table: Table, column: str, parts: np.ndarray) -> None:
-    if (unknown := parts == _NO_PART).any():
+    if (unknown := parts == NO_PART).any():
         raise table.refusal(column, unknown, "is not train, validation or test. Put one of those there.")
     if not (parts == TRAIN).any():
         raise InputError(f'{table.subject(column)} marks no row as "train". Mark some.')

@@ -1,0 +1,1 @@
+"""Rows under a public schema, for differential privacy: no row has a say in how another is read or split."""

@@ -1,0 +1,76 @@
+"""A table's cells, each read by itself. None is refused or remarked on, as that would give it away."""
+
+from hashlib import blake2b
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from evenfed.data.public.schema import PublicColumn
+from evenfed.data.tables import Table
+from evenfed.data.tables.cells import MISSING, Distinct, is_one_of, mask
+from evenfed.data.tables.dates import DateParser, compact_dates, serial_dates, typed_dates
+from evenfed.data.tables.labels import label_keys
+from evenfed.data.tables.numbers import both_readings
+from evenfed.errors import InputError
+from evenfed.labels import positions
+
+Values = NDArray[np.float64]
+NO_GROUP = -1
+
+
+def codes(table: Table, own: str, keys: list[str] | tuple[str, ...]) -> NDArray[np.int32]:
+    """Each cell's place among `keys`, or -1."""
+    distinct = Distinct.of(table.read(own))
+    found = positions(label_keys(distinct.text).to_list(), keys)
+    return distinct.spread(np.where(is_one_of(distinct.text, MISSING), np.int32(-1), found), -1)
+
+
+def numbers(table: Table, own: str, column: PublicColumn) -> Values:
+    """Clipped to the column's range, and NaN for a cell that is no number or date."""
+    found = (_days if column.is_date else _numbers)(table, own, column)
+    return found.clip(column.low, column.high)
+
+
+def groups(table: Table, own: str) -> NDArray[np.int64]:
+    """A number for each row's group that follows from its name alone."""
+    distinct = Distinct.of(table.read(own))
+    hashes = (blake2b(name.encode(), digest_size=7).digest() for name in distinct.text.str.to_lowercase())
+    found = np.array([int.from_bytes(one) for one in hashes], np.int64)
+    return distinct.spread(np.where(is_one_of(distinct.text, MISSING), NO_GROUP, found), NO_GROUP)
+
+
+def _numbers(table: Table, own: str, column: PublicColumn) -> Values:
+    """1,234 is read as --decimal says, or else as the range allows, or else as the file's form suggests."""
+    cells = table.read(own)
+    if cells.dtype.is_numeric() or cells.dtype == pl.Boolean:
+        return cells.cast(pl.Float64).to_numpy()
+    distinct = Distinct.of(cells)
+    point, comma = both_readings(distinct.text)
+    by_comma = np.full(len(point), (table.options.decimal or "point") == "comma")
+    if table.options.decimal is None:
+        fits = [(column.low <= one) & (one <= column.high) for one in (point, comma)]
+        by_comma = np.where(fits[0] == fits[1], table.delimiter == ";", fits[1])
+    by_comma = np.isnan(point) | (by_comma & ~np.isnan(comma))
+    return distinct.spread(np.where(by_comma, comma, point), np.nan)
+
+
+def _days(table: Table, own: str, column: PublicColumn) -> Values:
+    cells, order = table.read(own), table.options.date_order
+    if typed := typed_dates(cells):
+        return typed.values
+    distinct = Distinct.of(cells)
+    parser = DateParser(distinct, table.every_row(), order)
+    first, second = (parser.day_first, parser.month_first)[:: -1 if order == "mdy" else 1]
+    dotted = mask(distinct.text.str.contains(r"^[0-9]{1,2}\."))
+    if order is None and ((np.abs(first - second) > 0) & ~dotted).any():
+        raise InputError(
+            f"{table.subject(own)} has dates that may have the day or the month first. "
+            "Pass --date-order dmy or --date-order mdy."
+        )
+    plain = distinct.text.cast(pl.Float64, strict=False).to_numpy()
+    with np.errstate(invalid="ignore"):
+        days = np.fmin(compact_dates(plain), serial_dates(plain))
+    for reading in (second, first):
+        days = np.where(np.isnan(reading), days, reading)
+    return distinct.spread(days, np.nan)

@@ -1,0 +1,107 @@
+"""A private run on sites. They describe no rows: the schema says all that the server needs."""
+
+from dataclasses import replace
+from functools import partial
+from secrets import token_hex
+from typing import Any
+
+from evenfed.data.encoder import Encoder
+from evenfed.data.public.encoding import TableLayout
+from evenfed.deploy.handover import deliver
+from evenfed.deploy.order import BACKEND, Order, job_for
+from evenfed.engine.checkpoint import Checkpoint
+from evenfed.errors import some_names
+from evenfed.exchange.checks import MALFORMED, InvalidReply, expect
+from evenfed.exchange.masks import Keyring
+from evenfed.exchange.secure import Masked, PublicKey
+from evenfed.options import DataOptions
+from evenfed.packing import digest
+from evenfed.pipeline.private import PrivateJob, protect_rows, public_clients, split_text
+from evenfed.pipeline.resumable import run_in_folder
+from evenfed.privacy.backend import public_roster
+from evenfed.privacy.guarantee import guarantee_of
+from evenfed.progress import Progress
+from evenfed.runs.job import describe_job
+from evenfed.runs.run import Run
+from evenfed.sites.backend import FlowerBackend
+from evenfed.sites.messages import Agreement, Consent, Describe
+from evenfed.sites.quorum import Faults, Link, Replies, Sites, raise_if_refused
+from evenfed.sites.secure_setup import open_seeds
+
+
+def train_privately_on_sites(
+    link: Link, order: Order, source: str, command: str | None, progress: Progress
+) -> Run:
+    options, reading, rounds = order.options, order.reading, order.rounds
+    guarantee = guarantee_of(options)
+    encoder = TableLayout.of(guarantee.schema, reading).encoder()
+    public = {"schema": digest(guarantee.schema.columns), "reading": digest(describe_job(reading, {}))}
+    described = describe_job(options, public, reading)
+
+    def train(checkpoint: Checkpoint) -> Run:
+        job = PrivateJob(options, guarantee, progress, checkpoint, command, described)
+        # A resumed run asks the sites that it began with, so that every request is as it was.
+        names = checkpoint.memo("sites") or list(dict.fromkeys(rounds.sites))
+        quorum = len(names) if checkpoint.memo("sites") else rounds.quorum
+        sites = Sites(link, names, rounds.round_timeout, quorum, progress, options.secure)
+        backend, open_sites = agree_privately(sites, reading, encoder, job)
+        checkpoint.memo("sites", list(sites.names))
+        sites.set_quorum(rounds.quorum or len(set(rounds.sites)) // 2 + 1)
+        split = split_text(reading.split, bool(reading.split_column))
+        clients = public_clients(backend, BACKEND, encoder, source, split)
+        if absent := sorted(set(rounds.sites) - set(sites.names)):
+            warning = (
+                f"The run began without {some_names(absent, 20)}: no rows of theirs were used or scored."
+            )
+            clients.warnings = (warning,)
+        name = checkpoint.folder.parent.name
+        clients.deliver = partial(deliver, backend, open_sites, name, order.output.report, progress)
+        return protect_rows(clients, job)
+
+    return run_in_folder(train, described, order.output, source)
+
+
+def agree_privately(
+    sites: Sites, reading: DataOptions, encoder: Encoder, job: PrivateJob
+) -> tuple[FlowerBackend, list[str]]:
+    """A back end on the sites that consent, and those that let the others see their scores."""
+    options, schema = job.options, job.guarantee.schema
+    plan = job.plan(encoder.schema, encoder.source_shape, encoder.task)
+    if used := {one.name for one in encoder.schema.columns}:
+        schema = replace(schema, columns=tuple(one for one in schema.columns if one.name in used))
+    told = replace(
+        job_for(reading, options, False), model=plan.model, guarantee=replace(job.guarantee, schema=schema)
+    )
+    account = job.checkpoint.memo("account", token_hex(8)) if job.checkpoint else token_hex(8)
+    job.progress.begin("Asking sites for their consent")
+    sites.await_all()
+    call = Describe(sites.run, told, account=account)
+    consents, faults = sites.ask(dict.fromkeys(sites.names, call), partial(_screen, options.secure))
+    sites.go_on_without(list(faults))
+    agreement = Agreement(told, encoder.to_json(), plan.model, plan.family.name, account)
+    model, metric = (
+        plan.family.build(plan.model, encoder, options),
+        encoder.task.choose_metric(options.metric),
+    )
+    backend = FlowerBackend(sites, agreement, public_roster(sites.names), model, encoder.task, metric)
+    if options.secure:
+        backend.aggregator = Masked(
+            {name: consents[name].key for name in sites.names}, partial(open_seeds, sites)
+        )
+    return backend, [name for name in sites.names if consents[name].shares_scores is True]
+
+
+def _screen(secure: bool, replies: Replies) -> Faults:
+    raise_if_refused(replies)
+    return {name: MALFORMED for name, reply in replies.items() if not _is_consent(reply, secure)}
+
+
+def _is_consent(reply: Any, secure: bool) -> bool:
+    try:
+        expect(reply, Consent)
+        if secure:
+            expect(reply.key, PublicKey)
+            Keyring().check_partner(reply.key.key)
+    except (InvalidReply, ValueError, TypeError):
+        return False
+    return True
