@@ -18,6 +18,7 @@ from evenfed.data.parts import TEST
 from evenfed.data.public.draft import draft
 from evenfed.data.public.split import parts_by_client
 from evenfed.data.sets.synthetic import synthetic
+from evenfed.metrics import summarize
 from evenfed.options import DataOptions
 
 PLAIN = {"q": 0, "weighting": "size", "personalize": False}
@@ -96,7 +97,7 @@ def _on_clients(variant: str, seed: int, schema: Path, arguments: argparse.Names
         for q in arguments.q:
             run = evenfed.train(data, seed=seed, **options | {"q": q})
             right = run.predict(data.features.values[is_test]) == data.target[is_test]
-            figures = evenfed.summarize(100 * np.bincount(owners, right) / np.bincount(owners))
+            figures = summarize(100 * np.bincount(owners, right) / np.bincount(owners))
             found[-1] += [figures["mean"], figures["worst10"]]
     return found
 
@@ -148,7 +149,7 @@ def _covered(metric: str, seed: int, epsilon: float, scratch: Path) -> list[floa
     }
     if not truths:
         return [0, *[np.nan] * 5]
-    true = evenfed.summarize(truths, metric=metric, pooled=true_score(*sample(5 * sizes)[:2]))
+    true = summarize(truths, metric=metric, pooled=true_score(*sample(5 * sizes)[:2]))
     own = [
         one["low"] <= truths[one["client"]] <= one["high"]
         for one in summary["clients"]

@@ -233,6 +233,7 @@ class ComparisonSummary(Common):
     noise: Any
     seconds: float
     methods: list[dict[str, Any]]
+    rehearsal: dict[str, Any] | None  # of a private run, with --epsilon
 
 
 Summary = RunSummary | AuditSummary

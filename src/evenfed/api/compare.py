@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -38,7 +39,7 @@ class Comparison:
     summary: ComparisonSummary
 
     def plot(self) -> "Figure":
-        """Each method's mean against its worst tenth."""
+        """Each method's mean against its worst tenth; with `epsilon`, both against that."""
         return trade_off_figure(Standings(self.summary))
 
     def __str__(self) -> str:
@@ -71,19 +72,26 @@ def compare_source(
     progress: Progress = QUIET,
 ) -> tuple[Comparison, Path | None]:
     """`compare` with sorted options, and the folder that it wrote. Without `output`, nothing is written."""
-    entries = entries_of(options)
     progress.begin("Reading")
-    data = load_seeds(source, reading, options)
+    if options.epsilon:
+        from evenfed.studies.compare.privacy import PrivacyStudy
+
+        study = PrivacyStudy(source, reading, options)
+        data, run = study.data, study.run
+    else:
+        entries = entries_of(options)
+        data = load_seeds(source, reading, options)
+        run = partial(compare_entries, entries, data, options)
     command = command_line("compare", source, reading, options)
     if output is None:
-        return Comparison(compare_entries(entries, data, options, progress, command, Journal())), None
+        return Comparison(run(progress, command, Journal())), None
     first = data[options.seed]
     job = describe_job(options, fingerprint(first), reading, "compare")
     with resumable(job, output, f"compare-{folder_stem(first.source)}", _FILES, _read_summary) as place:
         if place.finished:
             return Comparison(_read_summary(place.folder)), place.folder
         with Journal(place.working) as journal:
-            summary = compare_entries(entries, data, options, progress, command, journal)
+            summary = run(progress, command, journal)
         found = Comparison({**summary, "job": job})
         progress.begin("Writing")
         write_results(place.folder, _files(found, output.report))

@@ -1,6 +1,7 @@
 """`evenfed deploy preview`: what a run would take from a site's file. It is made by the code that replies."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import fields, replace
 from functools import cache, partial
 from pathlib import Path
@@ -18,9 +19,11 @@ from evenfed.errors import InputError, choose_from, counted, did_you_mean, some_
 from evenfed.options import DataOptions, TrainOptions
 from evenfed.options.data import FileOptions
 from evenfed.options.deploy import PreviewOptions, SiteOptions
+from evenfed.privacy.accountant import epsilon_of
 from evenfed.registry import FAMILIES
 from evenfed.sites.description import OwnRows, own_rows
 from evenfed.sites.gate import FEWEST_IN_A_BIN, WITH_TREES, Gate
+from evenfed.sites.ledger import read_spent, total_spent
 from evenfed.sites.messages import Describe, Description, read_sums
 from evenfed.sites.policy import ALL, FILE, SETTINGS, Policy
 from evenfed.sites.record import FILE as RECORD
@@ -31,6 +34,8 @@ _MOST_WORDS = 200  # of a text's vocabulary that are shown
 def preview(path: Path, file: Path, reading: DataOptions, chosen: PreviewOptions) -> list[str]:
     """Lines for the terminal. Nothing is sent or written, and a run that the policy forbids is an error."""
     name, policy = SiteFolder(path).name, policy_of(path)
+    if policy.max_epsilon < math.inf:
+        return _private_only(name, path, policy)
     saved = FileOptions(**{one.name: getattr(reading, one.name) for one in fields(FileOptions)})
     is_table, table = not leaf_path(file), cache(partial(load_table, file, saved))
     guessed = reading.target is None and is_table
@@ -50,9 +55,6 @@ def preview(path: Path, file: Path, reading: DataOptions, chosen: PreviewOptions
     sums = read_sums(told)
     predicts = f' that predicts "{reading.target}"{" (choose another with --target)" * guessed}'
     sections = {
-        f"{path / FILE} says:" if policy.lines else f"{path} has no {FILE}, and so keeps to this:": [
-            policy.setting(key) for key in SETTINGS
-        ],
         "At the start, the server would see:": _at_start(told, sums, secure),
         "In each round, it would see:": _in_rounds(policy, secure, job.model in WITH_TREES, Peers(path)),
         "This would stay here:": _staying(rows, sums),
@@ -61,7 +63,40 @@ def preview(path: Path, file: Path, reading: DataOptions, chosen: PreviewOptions
     lines = [f'What would leave "{name}" in a run {mode}{predicts * bool(reading.target)}.']
     if is_table:
         lines += _unmatched(table(), reading, policy)
-    for heading, entries in sections.items():
+    if read_spent(path):
+        sections["Runs with --epsilon:"] = _spending(path, policy)
+    return _laid_out(lines, sections, path, policy)
+
+
+def _private_only(name: str, path: Path, policy: Policy) -> list[str]:
+    """What leaves is then the same for any file."""
+    seen = [
+        "whether this site can read the columns of the run's schema",
+        "with noise: counts of rows and classes, columns' means and spreads, gradients, losses and scores",
+        "under --secure, means, spreads and gradients only as sums over all sites, "
+        + (
+            "to which it adds a share of the noise"
+            if policy.share_noise
+            else "to which it adds all the noise"
+        ),
+    ]
+    sections = {"The server would see:": seen, "Runs with --epsilon:": _spending(path, policy)}
+    return _laid_out([f'"{name}" serves only runs with --epsilon.'], sections, path, policy)
+
+
+def _spending(path: Path, policy: Policy) -> Iterator[str]:
+    runs = read_spent(path)
+    for name, run in runs.items():
+        yield f"{run.get('began')}: ε = {epsilon_of(total_spent({name: run}), policy.delta):.3g}"
+    spent = epsilon_of(total_spent(runs), policy.delta)
+    yield f"all together have spent ε = {spent:.3g} at δ = {policy.delta:g}"
+
+
+def _laid_out(
+    lines: list[str], sections: Mapping[str, Iterable[str]], path: Path, policy: Policy
+) -> list[str]:
+    says = f"{path / FILE} says:" if policy.lines else f"{path} has no {FILE}, and so keeps to this:"
+    for heading, entries in {says: map(policy.setting, SETTINGS), **sections}.items():
         lines += ["", heading, *(f"  {entry}" for entry in entries)]
     return [*lines, "", f"Nothing was sent. Once the site has joined, {path / RECORD} lists every reply."]
 

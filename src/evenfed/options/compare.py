@@ -4,13 +4,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from evenfed.options.fields import option
+from evenfed.options.privacy import PrivacyOptions
 from evenfed.options.train import LearningOptions
 
 TRIAL_ROUNDS = 200
 
 
 @dataclass(frozen=True, kw_only=True)
-class CompareOptions(LearningOptions):
+class CompareOptions(PrivacyOptions, LearningOptions):
     """Which methods meet, and what is tuned. Whatever is given is the same for all, and is not tuned."""
 
     rounds: int | None = option(
@@ -38,3 +39,10 @@ class CompareOptions(LearningOptions):
     clients_per_round: int | None = option(None, "0 means all. By default as in train.", minimum=0)
     max_drop: float | None = option(None, "What tuning may give up of the mean; 1 by default.", minimum=0)
     personalize: bool = option(True, "Let auto, ditto and qmaml end with personal models.")
+    epsilon: tuple[str, ...] = option(  # type: ignore[assignment]
+        (),
+        "In place of methods, show what privacy costs at these epsilons; one alone gets a third and three "
+        "times itself beside it. The results are not private.",
+        metavar="VALUES",
+    )
+    secure: bool = option(False, "With --epsilon: clients share the noise, as under secure sums.")

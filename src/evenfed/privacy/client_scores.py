@@ -39,9 +39,9 @@ def score_clients(engine: Engine, account: Account, model: Vector) -> Results:
     found, drawn = (_figures(one, metric.sign) for one in (sums[None], draws))
     for key in ("mean", "worst10", "best10"):
         results["test"][key] = unit.largest * float(found[key][0])
-        results["uncertainty"]["test"][key] = (
-            unit.largest * _limits(found[key], drawn[key]).clip(0, 1)
-        ).tolist()
+        # Sharing a score between two knots keeps the mean, and moves a tenth outward by up to half a step.
+        limits = _limits(found[key], drawn[key]) + np.array([-1, 1]) * KNOTS[1] / 2 * (key != "mean")
+        results["uncertainty"]["test"][key] = (unit.largest * limits.clip(0, 1)).tolist()
     results["no_skill"]["mean"] = unit.largest * float(found["guessed"][0])
     gain, gains = (metric.sign * (one["mean"] - one["guessed"]) for one in (found, drawn))
     results["uncertainty"]["skill"] = (unit.largest * _limits(gain, gains)).tolist()

@@ -23,7 +23,8 @@ _ROUNDS, _PER_ROUND, _BATCH = 100, 1000, 10
 _NETWORK_STEP = 0.05
 _CLIPPED, _FULL_WEIGHT = 0.5, 0.2  # the shares of clients above the clip, and above the reference loss
 _TRACKING = 0.4  # of those quantiles (Andrew et al., 2021)
-_MOMENTUM, _LONGEST_STEP, _AVERAGED = 0.7, 1.0, 0.3
+_MOMENTUM, _LONGEST_STEP, _AVERAGED = 0.7, 3.0, 0.3
+_REACH = 6.0  # how far training moves a weight, in sizes of an untrained one
 
 
 def count_clients(engine: Engine, account: Account) -> tuple[float, float]:
@@ -94,7 +95,7 @@ class ClippedAveraging(Learner):
         self.clip, self.reference = 3 * work.lr, loss_cap(engine.backend.task.outputs) - 2
         self.round, self.done, self.weight = 0, False, 1.0
         inputs = len(self.model) / engine.backend.task.outputs
-        self.likely_size = float(np.sqrt(np.mean(self.model**2))) or 1 / math.sqrt(inputs)  # of a weight
+        self.likely_size = _REACH * (float(np.sqrt(np.mean(self.model**2))) or 1 / math.sqrt(inputs))
 
     def requests(self) -> list[Request]:
         return [ClientRelease(self._updates(), self.noise, self.rate, round(self.expected))]

@@ -91,7 +91,7 @@ def _balanced(cells: Vector, noise: float, unit: Unit) -> NoisyScores:
 
 
 def _auc(cells: Vector, noise: float, unit: Unit) -> NoisyScores:
-    """Rows in one bin are tied, which lowers an AUC by up to about a point."""
+    """Rows in one bin are tied. That costs less with the square of the bins, so it can be put back."""
     by_class = cells.reshape(len(cells), 2, _BINS)
     rows = by_class.sum(axis=2, keepdims=True)
     rows = np.where(rows >= max(_FEWEST * math.sqrt(_BINS) * noise, 0.5), rows, np.nan)
@@ -99,6 +99,8 @@ def _auc(cells: Vector, noise: float, unit: Unit) -> NoisyScores:
     below = shares.cumsum(axis=2) - shares / 2
     placements = np.stack([1 - below[:, 1], below[:, 0]], axis=1)  # of a row among the other class's
     auc = (shares[:, 1] * below[:, 0]).sum(axis=1)
-    blur = noise**2 * (((placements - auc[:, None, None]) / rows) ** 2).sum(axis=(1, 2))
+    coarse = shares.reshape(len(cells), 2, -1, 2).sum(axis=3)
+    auc += (auc - (coarse[:, 1] * (coarse.cumsum(axis=2) - coarse / 2)[:, 0]).sum(axis=1)) / 3
+    blur = 1.1 * noise**2 * (((placements - auc[:, None, None]) / rows) ** 2).sum(axis=(1, 2))
     sampling = 1 / rows.min(axis=(1, 2))  # the most that it can be (Birnbaum and Klose, 1957)
     return NoisyScores(unit, auc, blur, sampling, 0.5 + 0 * auc, blur + sampling / 4)

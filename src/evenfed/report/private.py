@@ -35,7 +35,7 @@ def drowned(unit: str) -> str:
 def reasons_for_rows(options: TrainOptions, rounds: int, share_noise: bool) -> list[str]:
     reasons = [
         f"In each of {counted(rounds, 'round')}, every client sent the sum of its rows' clipped gradients, "
-        "with noise, and took no local step. The clip and the steps follow from the schema and from noisy sums."
+        "with noise, and took no local step. The clip and the steps follow from the schema and noisy sums."
     ]
     if not share_noise:
         reasons.append(
@@ -123,7 +123,13 @@ def _skill(found: Findings) -> str:
         f"{over} {_interval(found, 'mean')}, against {scale.score(found.no_skill['mean'])} for each one's "
         "own best constant answer."
     )
-    if found.summary["metric"] == "accuracy" and low <= 0 and found.no_skill["mean"] >= _ONE_SIDED:
+    is_binary = len(found.summary["data"]["classes"] or ()) == 2
+    if (
+        is_binary
+        and found.summary["metric"] == "accuracy"
+        and low <= 0
+        and found.no_skill["mean"] >= _ONE_SIDED
+    ):
         said += (
             " With one class so common, accuracy says little: --metric auc or balanced-accuracy says more."
         )

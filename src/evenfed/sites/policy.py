@@ -39,8 +39,8 @@ require_approval = false
 # Let the other sites see this site's scores under its name.
 share_scores = false
 
-# To serve only runs with differential privacy, give the most that all of them together may spend.
-# max_epsilon = 3
+# With a number, such as 3: serve only runs with --epsilon, and let all of them together spend this much.
+max_epsilon = inf
 
 # The delta at which that spending is counted.
 delta = 1e-5

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from evenfed.report.chart import COLOURS, Axis, Chart, Kind, Series
+from evenfed.report.comparison import privacy
 from evenfed.report.comparison.tables import Standings
 from evenfed.report.words import Entry, printable, shortened
 
@@ -21,6 +22,8 @@ _LETTER_WIDTH, _LINE_HEIGHT = 1.7, 7.0
 
 def trade_offs(standings: Standings) -> list[Chart]:
     """All methods; and the shared models on a scale of their own, where personal ones would crowd them."""
+    if standings.summary.get("rehearsal"):
+        return privacy.charts(standings)
     if not standings.ranked:
         return []
     shared = standings.kinds.get(False, [])

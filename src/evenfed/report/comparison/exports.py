@@ -21,6 +21,8 @@ _LATEX = {
     "|": "$|$",
     "±": r"$\pm$",
     "*": "$*$",
+    "ε": r"$\varepsilon$",
+    "δ": r"$\delta$",
 }
 
 
@@ -35,7 +37,8 @@ def csv(summary: ComparisonSummary) -> str:
         for key in MARKED:
             found = method["differences"].get(key, {})
             cells |= {f"{key}_{part}": found.get(part) for part in ("against", "finding")}
-        return cells | {key: method[key] for key in ("rounds", "client_updates", "seconds", "reason")}
+        keys = ("rounds", "client_updates", "seconds", "reason", "epsilon", "q")
+        return cells | {key: method[key] for key in keys if key in method}
 
     return csv_text(pl.DataFrame(list(map(line, summary["methods"])), infer_schema_length=None))
 

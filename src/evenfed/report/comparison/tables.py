@@ -31,6 +31,8 @@ class Standings:
         self.unfinished = [method for method in summary["methods"] if method["status"] != "done"]
         self.scale = Scale(summary["metric"], median([one["test"]["mean"] for one in finished] or [0.0]))
         self.ranked = sorted(finished, key=lambda one: -self.scale.metric.sign * one["test"]["mean"])
+        if summary.get("rehearsal"):  # in the order of ε
+            self.ranked = finished
         kinds = {kind: [one for one in self.ranked if one["personal"] == kind] for kind in KINDS}
         self.kinds = {kind: methods for kind, methods in kinds.items() if methods}
         variance = median([one["test"]["variance"] or 0.0 for one in finished] or [0.0])
@@ -94,6 +96,13 @@ class Standings:
             if summary["against"] is None
             else f"Against {summary['against']}, + is better, - is worse and {NOISE} is within noise"
         )
+        if rehearsal := summary.get("rehearsal"):
+            shared = ", with shared noise" * rehearsal["secure"]
+            return [
+                f"{means} {marks} (95%, {_NOISE_SOURCES[summary['noise']]}).",
+                f"Not private. Each ε is for one {rehearsal['unit']} at δ = {rehearsal['delta']:g}{shared}. "
+                "Without privacy, auto fits the same kind of model on the same rows.",
+            ]
         tuning = "Named methods ran at their defaults"
         if summary["trials"] > 1:
             tuning = f"Each named method had up to {counted(summary['trials'], 'trial')} on validation rows"

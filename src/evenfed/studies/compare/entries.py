@@ -26,6 +26,9 @@ class Entry:
 
 def entries_of(options: CompareOptions) -> list[Entry]:
     """The chosen methods, then training alone and the pooled model. Bad names and settings are refused."""
+    options.refuse_without_epsilon()
+    if options.secure:
+        raise InputError("--secure changes no result without --epsilon. Add that, or leave it out.")
     if options.backend == "flower":
         raise InputError("compare needs all rows in one place, to pool them. Leave out --backend flower.")
     tree_settings(TrainOptions(set=settings_of_trees(options)))
@@ -57,7 +60,7 @@ def settings_of_trees(options: CompareOptions) -> dict[str, Any]:
 
 def train_options(options: CompareOptions, seed: int) -> TrainOptions:
     """What all entries share, as the options of one run on one core."""
-    shared = {entry.name for entry in fields(TrainOptions)} - {"q", "set"}
+    shared = {entry.name for entry in fields(TrainOptions)} - {"q", "set", "epsilon"}
     values = {name: value for name, value in vars(options).items() if name in shared and value is not None}
     return replace(TrainOptions(**values), seed=seed, threads=1, eval_every=0)
 

@@ -1,5 +1,6 @@
 """A whole comparison, from the data to its summary."""
 
+from collections.abc import Callable
 from contextlib import closing
 from dataclasses import replace
 from time import perf_counter
@@ -31,14 +32,19 @@ from evenfed.studies.parallel import spread
 from evenfed.summary import ComparisonSummary
 
 
-def load_seeds(source: Any, reading: DataOptions, options: CompareOptions) -> dict[int, Federation]:
+def load_seeds(
+    source: Any,
+    reading: DataOptions,
+    options: CompareOptions,
+    load: Callable[[Any, DataOptions, int], Federation] = load_source,
+) -> dict[int, Federation]:
     """The data of each seed: the same rows, unless the seed generates them."""
     seeds = range(options.seed, options.seed + options.seeds)
-    first = load_source(source, reading, seeds[0])
+    first = load(source, reading, seeds[0])
     if len(seeds) > 1 and (source is None or built_in_name(source, reading.data_dir)):
-        second = load_source(source, reading, seeds[1])
+        second = load(source, reading, seeds[1])
         if fingerprint(second) != fingerprint(first):
-            later = (load_source(source, reading, seed) for seed in seeds[2:])
+            later = (load(source, reading, seed) for seed in seeds[2:])
             return dict(zip(seeds, [first, second, *later], strict=True))
     return dict.fromkeys(seeds, first)
 
@@ -88,6 +94,7 @@ def compare_entries(
         "seconds": round(perf_counter() - started, 4),
         "data": clients.data,
         "methods": methods,
+        "rehearsal": None,
         "warnings": warnings,
         "verdict": [],
         "command": command,
