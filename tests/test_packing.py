@@ -5,7 +5,8 @@ import pytest
 from hypothesis import given, strategies as st
 from hypothesis.extra import numpy as arrays
 
-from evenfed.packing import pack, unpack
+from evenfed.packing import MESSAGES, pack, unpack
+from evenfed.sites.messages import read_message
 
 TYPES = st.sampled_from(["bool", "uint8", "int32", "uint64", "float32", "float64"]).map(np.dtype)
 LEAVES = st.one_of(
@@ -47,3 +48,10 @@ def test_only_listed_records_are_built():
 def test_what_would_need_a_pickle_is_refused(value):
     with pytest.raises(TypeError, match="cannot be stored"):
         pack(value)
+
+
+def test_no_two_messages_share_a_name():
+    with pytest.raises(ValueError, match="not packed"):
+        read_message(b"")  # which declares them all
+    names = [record.__name__ for record in MESSAGES if record.__module__.startswith("evenfed.")]
+    assert len(set(names)) == len(names) > 40

@@ -19,6 +19,7 @@ from evenfed.sites.grid import GridLink
 from evenfed.sites.messages import Ask, Open, read_message
 from tests.deploy.real import wait_for
 from tests.sites.fakes import NAMES, Error, Hospitals
+from tests.sites.test_private import SCHEMA
 from tests.sites.wiretap import assert_only_masked_vectors, assert_record_matches, seeds_opened
 
 pytestmark = pytest.mark.long
@@ -150,3 +151,32 @@ def test_a_site_is_killed_around_its_masked_vector_and_then_another(joined, monk
     tap.before = kill_south
     with pytest.raises(evenfed.TrainingError, match="--secure needs three sites"):
         run("two", secure=True, sites=("east", "south", "west"))
+
+
+def test_a_private_run_is_resumed_within_a_policy_of_exactly_its_epsilon(joined, monkeypatch, cli):
+    def stop(payloads):
+        if tap.exchanges == 7:
+            tap.before = lambda _: None
+            raise KeyboardInterrupt
+
+    Path("schema.toml").write_text(SCHEMA)
+    Path("fed/sites/east/policy.toml").write_text("max_epsilon = 2\n")
+    tap = Wiretap(monkeypatch)
+    tap.before, private = stop, {"epsilon": 2, "schema": "schema.toml", "secure": True, "rounds": 2}
+    with pytest.raises(KeyboardInterrupt):
+        run("private", **private)
+    summary = run("private", resume=True, **private).summary
+    assert (summary["faults"], summary["privacy"]["noise_by"]) == ([], "all sites together")
+    assert evenfed.load("fed/sites/east/runs/private").summary["privacy"] == summary["privacy"]
+    with pytest.raises(evenfed.InputError, match=r'"east" forbids spending ε = 2\.9.*no room left'):
+        run("again", **private)
+    assert "have spent ε = 2 at δ = 1e-05" in cli("deploy", "preview", "fed/sites/east", "east.csv").out
+
+
+def test_a_private_rehearsal_learns(shared, cli):
+    file = shared / "heart" / "heart.csv"
+    cli("schema", file, "--out", "heart.toml")
+    options = {"epsilon": 5, "schema": "heart.toml", "rounds": 5, "backend": "flower", "q": 1}
+    run = evenfed.train(file, client="hospital", target="disease", **options)
+    truth = evenfed.read(file, client="hospital", target="disease").target
+    assert run.summary["backend"] == "flower" and np.mean(run.predict(file) == run.classes[truth]) > 0.74

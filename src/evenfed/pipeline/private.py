@@ -100,7 +100,7 @@ def protect_rows(clients: Clients, job: PrivateJob) -> Run:
     job.progress.begin("Counting")
     sizes = count_rows(releases, account)
     descent = Descent(releases, account, sizes, options, q)
-    engine.run([descent], rounds=descent.steps.rounds)
+    engine.run([descent], rounds=descent.steps.rounds * (2 if q else 1))
     job.progress.begin("Scoring")
     scored = score_rows(descent, sizes, account)
     results = noisy_results(engine.roster.names, sizes.rows, scored.rows, scored.clients, scored.pooled)
@@ -163,7 +163,7 @@ def protect_clients(rows: Federation, job: PrivateJob) -> Run:
         learner = client_training.ClippedAveraging(engine, account, max(count, noise, 1), work, options, q)
         engine.run([learner], rounds=learner.rounds)
         job.progress.begin("Scoring")
-        results = score_clients(engine, account, learner.model)
+        results = score_clients(engine, account, learner.model, count)
         reasons = words.reasons_for_clients(options, learner.rounds, learner.rate)
         fitted = Fitted(
             learner.model, q, "uniform", work.l2, work.lr, {"clip": learner.clip}, reasons=reasons

@@ -17,8 +17,7 @@ from evenfed.privacy.noise import clipped, noised, poisson_sample
 from evenfed.privacy.statistics import Statistic
 from evenfed.privacy.sums import clipped_sums, width_of
 
-KNOTS = np.linspace(0, 1, 21)  # of the histogram of scores
-HISTOGRAM_SHARE = 0.8  # of its squared length; the rest is for guessing
+HISTOGRAM_SHARE = 0.8  # of the squared length of a `ScoreHistogram`; the rest is for guessing
 _MOST_VALUES = 2**24  # of clients' vectors at a time
 
 
@@ -135,9 +134,10 @@ class ScoreHistogram(ClientStatistic):
 
     model: Vector
     unit: Unit
+    knots: Vector  # evenly from 0 to 1
 
     def width(self, backend: LocalBackend) -> int:
-        return len(KNOTS) + 1
+        return len(self.knots) + 1
 
     def of(self, backend: LocalBackend, clients: Indexes) -> Vector:
         rows, data = backend.roster.rows("train"), backend.data
@@ -154,6 +154,6 @@ class ScoreHistogram(ClientStatistic):
                 (backend.score(outputs, "test").scores[clients] / self.unit.largest).clip(0, 1)
                 for outputs in both
             )
-        shares = np.maximum(1 - np.abs(ours[:, None] - KNOTS) * (len(KNOTS) - 1), 0)
+        shares = np.maximum(1 - np.abs(ours[:, None] - self.knots) * (len(self.knots) - 1), 0)
         guessed = (2 * guessed - 1) * math.sqrt(1 - HISTOGRAM_SHARE)
         return np.column_stack([shares * math.sqrt(HISTOGRAM_SHARE), guessed])

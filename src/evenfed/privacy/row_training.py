@@ -17,11 +17,12 @@ from evenfed.privacy.guarantee import TRAINING, Account
 from evenfed.privacy.losses import LossFilter
 from evenfed.privacy.release import Noisy, Release
 from evenfed.privacy.scaling import Columns, measure_columns
-from evenfed.privacy.statistics import Counts, Losses, RowGradients, Statistic, loss_cap, row_losses
+from evenfed.privacy.statistics import Losses, RowCounts, RowGradients, Statistic, loss_cap, row_losses
 from evenfed.privacy.sums import width_of
 
 COUNTS, LOSSES = 0.04, 0.15  # shares of the budget
 _FEWEST_ROUNDS, _MOST_ROUNDS = 20, 100
+_AMPLE = 200  # steps of a safe size, in which descent comes close to its end
 _AVERAGED = 0.75  # of the rounds, the last
 _DROWNED = 20  # rows, for each unit of a whole budget's noise, at which a site's own noise halves its weight
 _LEAST_EVEN = 3  # deviations of its noise, below which no count is divided by
@@ -78,7 +79,7 @@ class Sizes:
 
 def count_rows(releases: Releases, account: Account) -> Sizes:
     noise = account.plan("counts", TRAINING, COUNTS)
-    sums = np.nan_to_num(releases.each(Counts(), noise)) * math.sqrt(2)
+    sums = np.nan_to_num(releases.each(RowCounts(), noise)) * math.sqrt(2)
     rows, answers, noise = sums[:, 0], sums[:, 1:], noise * math.sqrt(2)
     account.guarantee.check_delta(rows.sum(), noise * math.sqrt(len(rows)))
     return Sizes(rows, answers, noise)
@@ -96,7 +97,7 @@ class Steps:
 class Descent(Learner):
     """Heavy-ball steps. The model is the mean of the later ones, in which their noise partly cancels."""
 
-    saved = ("model", "done", "round", "velocity", "average", "losses")
+    saved = ("model", "done", "round", "velocity", "average", "losses", "needs_losses")
 
     def __init__(
         self, releases: Releases, account: Account, sizes: Sizes, options: TrainOptions, q: float
@@ -126,29 +127,34 @@ class Descent(Learner):
             first_loss = float(columns.answers @ row_losses(guesses, np.arange(backend.classes), backend))
         self.losses = LossFilter.starting(min(first_loss, self.cap), len(self.rows), self.steps.rounds)
         self.velocity, self.average = np.zeros_like(self.model), np.zeros_like(self.model)
-        self.round, self.done = 0, False
+        self.round, self.done, self.needs_losses = 0, False, bool(q)
 
     def requests(self) -> list[Request]:
         scaling, ask = self.columns.scaling, self.releases.request
-        gradients = RowGradients(scaling, self.model, self.steps.clip)
-        asked: list[Request] = [ask(gradients, self.noise, weights=self._tilted(), number=self.round)]
-        if self.q:
+        if self.needs_losses:  # first, since weights that lag by a round make the steps swing
             losses, so_far = Losses(scaling, self.model, self.cap), self.losses.losses[:, None]
-            asked.append(ask(losses, self.loss_noise, given=so_far, number=self.round))
-        return asked
+            return [ask(losses, self.loss_noise, given=so_far, number=self.round)]
+        gradients = RowGradients(scaling, self.model, self.steps.clip)
+        return [ask(gradients, self.noise, weights=self._tilted(), number=self.round)]
 
     def receive(self, replies: list[Any], log: Log) -> None:
-        steps, weights, answered = self.steps, self._tilted(), replies[0].clients
+        (reply,) = replies
+        if self.needs_losses:
+            unit = self.cap / self.rows[reply.clients]
+            self.losses = self.losses.after(reply.clients, reply.sums[:, 0] * unit, self.loss_noise * unit)
+            log.record("training", train_loss=float(np.average(self.losses.losses, weights=self.rows)))
+        else:
+            self._step(reply)
+        self.needs_losses = bool(self.q) and not self.needs_losses
+
+    def _step(self, reply: Noisy) -> None:
+        steps, weights = self.steps, self._tilted()
         rows = self.columns.count * (weights @ self.rows) / (self.weights @ self.rows)
-        gradient = self.releases.total(replies[0], weights)[0].reshape(self.model.shape) * steps.clip / rows
+        gradient = self.releases.total(reply, weights)[0].reshape(self.model.shape) * steps.clip / rows
         gradient[1:] *= self.columns.scaling.gain[:, None] > 0
         gradient[1:] += steps.l2 * self.model[1:]
         self.velocity = steps.momentum * self.velocity + gradient
         self.model = self.model - steps.size * self.velocity
-        if self.q:
-            unit = self.cap / self.rows[answered]
-            self.losses = self.losses.after(answered, replies[1].sums[:, 0] * unit, self.loss_noise * unit)
-            log.record("training", train_loss=float(np.average(self.losses.losses, weights=self.rows)))
         self.round += 1
         if (averaged := self.round - int(steps.rounds * (1 - _AVERAGED))) > 0:
             self.average = self.average + (self.model - self.average) / averaged
@@ -180,7 +186,9 @@ def _steps(columns: Columns, noise: float, setup: Any, options: TrainOptions, q:
     clip = length * (1.0 if has_classes else 1.4)  # times a large, but not rare, slope of the loss
     distance = (0.75 if has_classes else 0.25) / length / (noise * clip)
     # The largest curvature lies between 1 and the squared length, times the loss's own.
-    safe = 1 / (length * setup.loss.max_hessian * (1 + q / 4) + (options.l2 or 0))
+    safe = 1 / (length * setup.loss.max_hessian * (1 + q / 3) + (options.l2 or 0))
+    wider = float(np.clip(math.sqrt(distance / safe / _AMPLE), 1, 2.5))  # clipping biases, and noise is cheap
+    clip, distance = clip * wider, distance / wider
     rounds = options.rounds or int(np.clip(0.4 * distance / safe, _FEWEST_ROUNDS, _MOST_ROUNDS))
     momentum = float(
         np.clip(1 - rounds * safe / distance, 0.6, 0.9 if rounds >= _MOST_ROUNDS and not q else 0.8)

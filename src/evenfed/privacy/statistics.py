@@ -34,7 +34,7 @@ class Statistic(ABC):
 
 @message
 @dataclass(frozen=True)
-class Counts(Statistic):
+class RowCounts(Statistic):
     """The row itself, and its answer."""
 
     def of(self, rows: Block, setup: Setup) -> Vector:

@@ -34,7 +34,7 @@ def drowned(unit: str) -> str:
 
 def reasons_for_rows(options: TrainOptions, rounds: int, share_noise: bool) -> list[str]:
     reasons = [
-        f"In each of {counted(rounds, 'round')}, every client sent the sum of its rows' clipped gradients, "
+        f"For each of {counted(rounds, 'step')}, every client sent the sum of its rows' clipped gradients, "
         "with noise, and took no local step. The clip and the steps follow from the schema and noisy sums."
     ]
     if not share_noise:
