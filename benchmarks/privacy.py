@@ -18,6 +18,7 @@ from evenfed.data.parts import TEST
 from evenfed.data.public.draft import draft
 from evenfed.data.public.split import parts_by_client
 from evenfed.data.sets.synthetic import synthetic
+from evenfed.data.split import assign_parts
 from evenfed.metrics import summarize
 from evenfed.options import DataOptions
 
@@ -42,9 +43,9 @@ def rows(arguments: argparse.Namespace, scratch: Path) -> None:
         schema.write_text(draft(frame, DataOptions(**roles)))
         runs = [PLAIN | {"model": "linear" if metric == "RMSE" else "logistic"}]
         runs += [{"epsilon": e, "schema": schema, **way} for e in arguments.epsilon for way in ways.values()]
-        scores = []
+        scores, usual = [], evenfed.read(frame, **roles)
         for seed in range(arguments.seed, arguments.seed + arguments.runs):
-            is_test = np.random.default_rng(seed).random(len(frame)) < 0.2
+            is_test = assign_parts(usual, seed) == TEST
             split = frame.with_columns(part=np.where(is_test, "test", "train"))
             fits = (evenfed.train(split, split_column="part", seed=seed, **roles, **one) for one in runs)
             scores.append([_pooled(run, frame.filter(is_test), target, metric) for run in fits])

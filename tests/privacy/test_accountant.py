@@ -12,6 +12,7 @@ import evenfed
 from evenfed.privacy import noise
 from evenfed.privacy.accountant import budget, epsilon_of, gaussian_delta, sampled_noise
 from evenfed.privacy.backend import PrivateClients, PrivateRows
+from evenfed.privacy.client_training import COUNT
 from tests.privacy.cases import ILL, patients, phones
 
 OWN_WORDS = noise._words
@@ -50,8 +51,9 @@ def test_spending_a_whole_budget_gives_its_epsilon(log_epsilon, log_delta):
     ],
 )
 def test_sampled_rounds_agree_with_opacus(epsilon, delta, rate, rounds):
-    others = 0.2 * budget(epsilon, delta)
-    history = [(sampled_noise(epsilon, delta, rate, rounds, others), rate, rounds), (others**-0.5, 1.0, 1)]
+    others, before = 0.19 * budget(epsilon, delta), COUNT * budget(epsilon, delta)
+    history = [(sampled_noise(epsilon, delta, rate, rounds, others, before), rate, rounds)]
+    history.append(((others + before) ** -0.5, 1.0, 1))
     assert 1 <= epsilon / by_opacus(history, epsilon, delta) <= 1.05
 
 

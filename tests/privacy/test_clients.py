@@ -113,3 +113,20 @@ def test_text_has_the_schemas_words_and_no_others(tmp_path):
     assert b"leprosy" not in (tmp_path / "run/model.safetensors").read_bytes()
     with pytest.raises(evenfed.InputError, match="does not cover text"):
         evenfed.train(data, epsilon=10, schema=schema)
+
+
+def test_no_client_is_scored_in_a_batch_with_another_and_buffers_and_ranges_hold(tmp_path):
+    torch, batches = pytest.importorskip("torch"), []
+
+    class Watching(torch.nn.Linear):
+        def forward(self, rows):
+            batches.append(rows.numpy().copy())
+            return super().forward(rows) + self.constant
+
+    (module := Watching(2, 2)).register_buffer("constant", torch.ones(2))
+    (schema := tmp_path / "s.toml").write_text("columns.y.values = [0, 1]\ncolumns.x = { min = 0, max = 50 }")
+    X = np.column_stack([np.arange(400) // 20, np.full(400, 77)]).astype(np.float32)
+    data = evenfed.Federation.from_arrays(X, np.arange(400) % 2, X[:, 0])
+    run = evenfed.train(data, model=module, epsilon=1, schema=schema, rounds=2, **CLIENT)
+    assert all(np.ptp(rows[:, 0]) == 0 and (rows[:, 1] == 50).all() for rows in batches) and len(batches) > 60
+    assert run.model.constant.tolist() == [1, 1]

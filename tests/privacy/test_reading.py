@@ -90,19 +90,54 @@ def test_dates_have_ranges_too(tmp_path):
         "columns.seen = { min = 1970-01-11, max = 1970-12-31 }\ncolumns.ill.values = [0, 1]"
     )
     frame = pl.DataFrame({"site": "p", "ill": 1, "seen": ["1970-02-01", "1960-01-01", "02/03/1970", "soon"]})
-    with pytest.raises(evenfed.InputError, match="Pass --date-order"):
-        read(frame, schema, drop=())
-    found = read(frame, schema, drop=(), date_order="mdy").features.values.ravel()
-    np.testing.assert_array_equal(found, [31, 10, 33, np.nan])
+    np.testing.assert_array_equal(
+        read(frame, schema, drop=()).features.values.ravel(), [31, 10, np.nan, np.nan]
+    )
+    schema.write_text(schema.read_text().replace(" }", ', order = "dmy" }'))
+    for options, day in (({}, 60), ({"date_order": "mdy"}, 33)):
+        found = read(frame, schema, drop=(), **options).features.values.ravel()
+        np.testing.assert_array_equal(found, [31, 10, day, np.nan])
+
+
+@pytest.mark.parametrize(
+    ("delimiter", "options", "expected"),
+    [
+        (";", {}, [1.234, 1.234]),
+        (",", {}, [1234, 1.234]),
+        ("\t", {}, [np.nan, 1.234]),
+        (",", {"decimal": "comma"}, [1.234, 1234]),
+    ],
+)
+def test_a_number_that_fits_its_range_in_two_ways(delimiter, options, expected, schema, tmp_path):
+    schema.write_text("columns.age = { min = 0, max = 5000 }\ncolumns.ill.values = [0, 1]")
+    frame = pl.DataFrame({"site": "p", "ill": 1, "age": ["1,234", "1.234", "2,5", "TRUE"]})
+    frame.write_csv(tmp_path / "a.csv", separator=delimiter)
+    found = read(tmp_path / "a.csv", schema, drop=(), **options).features.values.ravel()
+    np.testing.assert_array_equal(found, [*expected, 2.5, 1])
+
+
+def test_no_spelling_of_a_client_moves_other_rows(schema):
+    frame = patients((100, 100)).with_columns(
+        site=pl.Series(["boston", "Boston"] * 50 + ["aB3x", "ab3X"] * 50)
+    )
+    more = pl.concat([frame, frame[:2].with_columns(site=pl.Series(["BOSTON", "aB3X"]))])
+    first, second = (read(one, schema) for one in (frame, more))
+    assert len(first.clients) == len(second.clients) == 2
+    assert np.array_equal(parts_by_row(first, 0), parts_by_row(second, 0)[:200])
 
 
 def test_a_table_that_was_read_before_gives_the_same_rows(schema):
-    earlier = evenfed.read(patients(), split_column="part", **ILL)
+    # The usual reading takes 1.100 for 1100 here, because of one other row.
+    frame = patients().with_columns(age=pl.Series(["2,5"] + ["1.100"] * 999))
+    earlier = evenfed.read(frame, split_column="part", **ILL)
+    assert earlier.features.values[1, 0] == 1100
     again, direct = (
         load_public(earlier, DataOptions(), read_schema(schema), 0, True),
-        read(patients(), schema, split_column="part"),
+        read(frame, schema, split_column="part"),
     )
     assert as_rows(again, again.parts) == as_rows(direct, direct.parts)
+    with pytest.raises(evenfed.InputError, match="Pass the file or the data frame itself"):
+        evenfed.train(earlier.subset(["s000"]), epsilon=1, schema=schema)
 
 
 def test_a_draft_is_round_quotes_no_rare_cell_and_says_that_it_must_be_checked(cli, tmp_path):

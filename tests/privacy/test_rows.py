@@ -74,8 +74,8 @@ def test_q_helps_the_worst_client_through_the_noise(secure, schema):
 
 @pytest.mark.parametrize(
     ("metric", "model", "within"),
-    [("accuracy", None, 0.01), ("accuracy", "svm", 0.01), ("balanced-accuracy", None, 0.01), ("auc", None, 1.0),
-     ("loss", None, 0.002), ("rmse", None, 0.01), ("mae", None, 0.01)],
+    [("accuracy", None, 0.01), ("accuracy", "svm", 0.01), ("balanced-accuracy", None, 0.01),
+     ("auc", None, 1.0), ("loss", None, 0.002), ("rmse", None, 0.01), ("mae", None, 0.01)],
 )  # fmt: skip
 def test_without_noise_scores_are_those_of_the_test_rows(metric, model, within, schema):
     frame, roles = patients((1200, 800, 600, 400)), COST if metric in ("rmse", "mae") else ILL
@@ -303,3 +303,37 @@ def test_on_stroke_epsilon_1_costs_little(secure, most_lost, shared, cli, tmp_pa
     runs = (evenfed.train(train, split="100/0/0", **roles, **one) for one in (plain, private))
     without, with_it = (100 * roc_auc_score(test["DIED"], run.predict_proba(test)[:, 1]) for run in runs)
     assert without - with_it < most_lost
+
+
+def test_a_class_that_the_schema_misspells_is_noticed_through_the_noise(schema):
+    frame = patients().with_columns(pl.col("ill").replace("yes", "Y"))
+    (warning,) = evenfed.train(frame, epsilon=5, schema=schema, rounds=2, **ILL).summary["warnings"]
+    assert warning.startswith('No rows show through the noise for the class "yes".')
+
+
+def test_noise_alone_gives_none_of_many_clients_a_score(schema):
+    summary = evenfed.train(
+        phones(2000, 5), epsilon=1, schema=schema, rounds=1, split="100/0/0", **ILL
+    ).summary
+    assert summary["uncertainty"]["unscored"] == 2000
+
+
+def test_balanced_accuracy_never_leaves_out_a_class_that_the_noise_hides(schema):
+    schema.write_text(schema.read_text().replace('["no", "yes"]', '["no", "yes", "dead"]'))
+    frame = patients((2000, 2000)).with_columns(
+        ill=pl.when(pl.int_range(4000) % 200 > 0).then("ill").otherwise(pl.lit("dead"))
+    )
+    summary = evenfed.train(
+        frame, epsilon=1, schema=schema, rounds=2, metric="balanced-accuracy", **ILL
+    ).summary
+    assert summary["test"]["mean"] is None
+
+
+def test_a_run_is_not_resumed_on_another_file_or_other_clients(schema, tmp_path):
+    options = {"epsilon": 1, "schema": schema, "rounds": 1, "out": tmp_path / "run", "resume": True, **ILL}
+    patients().write_csv(tmp_path / "a.csv")
+    evenfed.train(tmp_path / "a.csv", **options)
+    for name, frame, differing in (("b.csv", patients(), "name"), ("a.csv", patients((9, 9)), "clients")):
+        frame.write_csv(tmp_path / name)
+        with pytest.raises(evenfed.InputError, match=f"the data differs in its {differing}"):
+            evenfed.train(tmp_path / name, **options)

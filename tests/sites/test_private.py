@@ -180,6 +180,7 @@ def test_a_resumed_run_fits_a_limit_of_exactly_its_epsilon(secure, hospitals, pr
         (lambda one: replace(one, noise=float("nan")), "has a model of another size"),
         (lambda one: replace(one, weights=np.array([50.0])), "has a model of another size"),
         (lambda one: replace(one, part="train+validation"), "has a model of another size"),
+        (lambda one: replace(one, statistic=replace(one.statistic, clip=np.ones((1, 1)))), "of another size"),
         (lambda one: Evaluate(one.statistic.weights.ravel(), "train"), "in a run with --epsilon"),
     ],
 )
@@ -208,6 +209,7 @@ def test_a_private_job_opens_no_other_door(hospitals, private):
 
 def test_a_sum_that_loses_a_site_gets_more_noise_from_the_others(hospitals, private):
     hospitals.set_policy("share_noise = false", "east")
+    hospitals.set_policy("max_epsilon = 5", "south")  # and it has no peers' keys
     seen = {}
 
     def meddle(name, round_, call, reply):
@@ -217,7 +219,7 @@ def test_a_sum_that_loses_a_site_gets_more_noise_from_the_others(hospitals, priv
         return None
 
     hospitals.train(hospitals.connect(meddle), secure=True, **private)
-    assert seen["north"] == pytest.approx([1 / 3, 1 / 2]) and seen["east"] == [1, 1]
+    assert seen["north"] == pytest.approx([1 / 3, 1 / 2]) and seen["east"] == seen["south"] == [1, 1]
     assert spent(hospitals, "north") == pytest.approx(1)
 
 
@@ -249,3 +251,17 @@ def test_the_policys_columns_hold_for_a_schema_too(hospitals, private):
         json.loads((hospitals.folder / "east/sent.jsonl").read_text().splitlines()[-2])["kind"]
         == "sums with noise"
     )
+
+
+def test_no_cell_decides_whether_a_site_consents(hospitals, private):
+    private["schema"].write_text(SCHEMA + "columns.seen = { min = 1950-01-01, max = 2030-01-01 }")
+    for name in NAMES:
+        rows = [
+            row | {"seen": "2020-01-01", "site": "elsewhere" if name == "east" else name}
+            for row in hospitals.of(name)
+        ]
+        rows[0] |= {"seen": "03/04/1961", "site": "nowhere"}
+        hospitals.write(name, rows, without=())
+    summary = hospitals.train(client="site", **private | {"epsilon": 10}).summary
+    assert [one["train"] > 30 for one in summary["clients"]] == [False, True, True, True]
+    assert "begins with this site's 0 rows" in " ".join(hospitals.said)

@@ -1,6 +1,7 @@
 """`evenfed.train` with `epsilon`."""
 
 from dataclasses import replace
+from pathlib import PurePath
 from typing import Any
 
 from evenfed.data.federation import Federation
@@ -9,12 +10,10 @@ from evenfed.engine.checkpoint import Checkpoint
 from evenfed.options import DataOptions, OutputOptions, TrainOptions
 from evenfed.options.command import command_line
 from evenfed.options.privacy import CLIENT
-from evenfed.packing import digest
-from evenfed.pipeline.private import PrivateJob, local_rows, protect_clients, protect_rows
+from evenfed.pipeline.private import PrivateJob, local_rows, protect_clients, protect_rows, public_job
 from evenfed.pipeline.resumable import run_in_folder
 from evenfed.privacy.guarantee import guarantee_of
 from evenfed.progress import Progress
-from evenfed.runs.job import describe_job
 from evenfed.runs.run import Run
 
 
@@ -24,22 +23,22 @@ def train_privately(
     guarantee = guarantee_of(options)
     progress.begin("Reading")
     rows = load_public(source, reading, guarantee.schema, options.seed, by_row=guarantee.unit != CLIENT)
-    # A hash of the rows would tell any two neighbouring data sets apart.
-    public = {"schema": digest(guarantee.schema.columns), "reading": digest(describe_job(reading, {}))}
-    described = describe_job(options, public, reading) if output else {}
-    job = PrivateJob(
-        options, guarantee, progress, None, command_line("train", source, reading, options), described
+    names = {} if guarantee.unit == CLIENT else {"clients": rows.clients}
+    described = (
+        public_job(options, reading, guarantee, name=PurePath(rows.source).name, **names) if output else {}
     )
+    command = command_line("train", source, reading, options)
+    job = PrivateJob(options, guarantee, progress, None, command, described, rows.groups is not None)
 
     def run_once(checkpoint: Checkpoint | None) -> Run:
-        return _train(rows, replace(job, checkpoint=checkpoint))
+        return _train(rows, reading, replace(job, checkpoint=checkpoint))
 
     if output is None:
         return run_once(None)
     return run_in_folder(run_once, described, output, rows.source, options.model)
 
 
-def _train(rows: Federation, job: PrivateJob) -> Run:
+def _train(rows: Federation, reading: DataOptions, job: PrivateJob) -> Run:
     if job.guarantee.unit == CLIENT:
         return protect_clients(rows, job)
     clients = local_rows(rows, job)
@@ -48,4 +47,4 @@ def _train(rows: Federation, job: PrivateJob) -> Run:
     from evenfed.deploy.rehearsal import rehearse_privately, started
 
     with started(rows, job.options, job.progress) as (link, _):
-        return rehearse_privately(link, clients, rows, job)
+        return rehearse_privately(link, clients, rows, reading, job)

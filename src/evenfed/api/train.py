@@ -27,10 +27,11 @@ def read(source: Any, *, seed: int | None = None, **options: Any) -> Federation:
     A `seed` fixes the split, which otherwise follows the seed of each run.
     """
     (data,) = sort_keywords(options, DataOptions)
-    if seed is None:
-        return load_source(source, data)
-    checked = TrainOptions(seed=seed).seed
-    return replace(load_source(source, data, checked), seed=checked)
+    checked = None if seed is None else TrainOptions(seed=seed).seed
+    found = load_source(source, data, checked or 0)
+    if found.schema.kind == "table":
+        found = replace(found, read_from=None if isinstance(source, Federation) else (source, data))
+    return found if checked is None else replace(found, seed=checked)
 
 
 def train(data: Any = None, **options: Any) -> Run:

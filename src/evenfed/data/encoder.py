@@ -137,7 +137,7 @@ class Encoder:
             codes[:, column] = table[features.codes[order, column]]
             offset += len(levels)
         if self.form == "raw" and not self._is_flat:
-            return Inputs(values if rows is None else take(values, rows), codes)
+            return Inputs(self._clipped(values if rows is None else take(values, rows)), codes)
         if values.dtype.kind == "c":
             raise InputError("The model takes real numbers, but these rows hold complex ones.")
         dtype = np.dtype(np.int64 if self.tokens else np.float32)
@@ -152,6 +152,14 @@ class Encoder:
 
         stays_lazy = isinstance(values, LazyRows) and not self._is_flat
         return Inputs(LazyRows(read, order, self.shape, dtype) if stays_lazy else read(order), codes)
+
+    def _clipped(self, values: Any) -> Any:
+        """Raw rows within their one range, if they have one, and of their own type."""
+        if not self.ranges:
+            return values
+        if isinstance(values, LazyRows):
+            return replace(values, read=lambda items: self._clipped(values.read(items)))
+        return values.clip(*np.array(self.ranges[0])).astype(values.dtype)
 
     def _known_tokens(self, cells: np.ndarray) -> np.ndarray:
         cells = cells.astype(np.int64)
@@ -208,7 +216,7 @@ class Encoder:
             sound = len(encoder.mean) == len(encoder.gain) in (0, math.prod(encoder.source_shape))
             sound &= all(0 <= index < len(encoder.mean) for index in encoder.flagged)
             sound &= all(0 <= at < len(encoder.mean) and low - high < 0 for at, low, high in encoder.bounds)
-            sound &= np.shape(encoder.ranges) in ((0,), (len(encoder.mean), 2))
+            sound &= np.shape(encoder.ranges) in ((0,), (len(encoder.mean) or 1, 2))
             sound &= len(encoder.categories) == len(encoder.schema.names("category"))
         except (KeyError, TypeError, RecursionError) as error:
             raise ValueError(f"not an encoder ({error!r})") from error

@@ -44,6 +44,10 @@ class Federation:
     lines: NDArray[np.int32] | None = None
     files: tuple[str, ...] = ()
     file_of_row: NDArray[np.int32] | None = None
+    read_from: tuple[Any, Any] | None = None  # a table's source and options, for a private run to read again
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"read_from": None}
 
     @classmethod
     def from_arrays(
@@ -163,6 +167,7 @@ class Federation:
         features = self.features
         return replace(
             self,
+            read_from=None,
             owners=self.owners[rows],
             features=replace(features, values=take(features.values, rows), codes=features.codes[rows]),
             target=self.target[rows],

@@ -70,15 +70,12 @@ def preview(path: Path, file: Path, reading: DataOptions, chosen: PreviewOptions
 
 def _private_only(name: str, path: Path, policy: Policy) -> list[str]:
     """What leaves is then the same for any file."""
+    shares = Gate(policy, path).shares_noise(Peers(path).are_checked)
     seen = [
         "whether this site can read the columns of the run's schema",
         "with noise: counts of rows and classes, columns' means and spreads, gradients, losses and scores",
         "under --secure, means, spreads and gradients only as sums over all sites, "
-        + (
-            "to which it adds a share of the noise"
-            if policy.share_noise
-            else "to which it adds all the noise"
-        ),
+        + ("to which it adds a share of the noise" if shares else "to which it adds all the noise"),
     ]
     sections = {"The server would see:": seen, "Runs with --epsilon:": _spending(path, policy)}
     return _laid_out([f'"{name}" serves only runs with --epsilon.'], sections, path, policy)

@@ -15,13 +15,11 @@ from evenfed.exchange.checks import MALFORMED, InvalidReply, expect
 from evenfed.exchange.masks import Keyring
 from evenfed.exchange.secure import Masked, PublicKey
 from evenfed.options import DataOptions
-from evenfed.packing import digest
-from evenfed.pipeline.private import PrivateJob, protect_rows, public_clients, split_text
+from evenfed.pipeline.private import PrivateJob, protect_rows, public_clients, public_job, split_text
 from evenfed.pipeline.resumable import run_in_folder
 from evenfed.privacy.backend import public_roster
 from evenfed.privacy.guarantee import guarantee_of
 from evenfed.progress import Progress
-from evenfed.runs.job import describe_job
 from evenfed.runs.run import Run
 from evenfed.sites.backend import FlowerBackend
 from evenfed.sites.messages import Agreement, Consent, Describe
@@ -35,11 +33,10 @@ def train_privately_on_sites(
     options, reading, rounds = order.options, order.reading, order.rounds
     guarantee = guarantee_of(options)
     encoder = TableLayout.of(guarantee.schema, reading).encoder()
-    public = {"schema": digest(guarantee.schema.columns), "reading": digest(describe_job(reading, {}))}
-    described = describe_job(options, public, reading)
+    described = public_job(options, reading, guarantee)
 
     def train(checkpoint: Checkpoint) -> Run:
-        job = PrivateJob(options, guarantee, progress, checkpoint, command, described)
+        job = PrivateJob(options, guarantee, progress, checkpoint, command, described, bool(reading.group))
         # A resumed run asks the sites that it began with, so that every request is as it was.
         names = checkpoint.memo("sites") or list(dict.fromkeys(rounds.sites))
         quorum = len(names) if checkpoint.memo("sites") else rounds.quorum

@@ -124,11 +124,14 @@ def at_sites(
     return replace(local, backend=backend, backend_name=BACKEND)
 
 
-def rehearse_privately(link: Link, local: Clients, rows: Federation, job: PrivateJob) -> Run:
+def rehearse_privately(
+    link: Link, local: Clients, rows: Federation, reading: DataOptions, job: PrivateJob
+) -> Run:
     """On sites that were handed these rows."""
     sites = Sites(link, rows.clients, _ROUND_SECONDS, len(rows.clients), job.progress, job.options.secure)
-    reading = DataOptions(target=next(iter(rows.schema.names("target")), None))
-    backend, _ = agree_privately(sites, reading, local.encoder, job)
+    target = next(iter(rows.schema.names("target")), None)
+    judged = DataOptions(target=target, group=reading.group, split_column=reading.split_column)  # by a policy
+    backend, _ = agree_privately(sites, judged, local.encoder, job)
     sites.set_quorum(None)
     return protect_rows(replace(local, backend=backend, backend_name=BACKEND), job)
 

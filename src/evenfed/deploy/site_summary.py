@@ -62,10 +62,12 @@ def _standing(summary: RunSummary, site: str, withheld: int) -> str:
             said += ", and is not clearly behind"
         if notes := found.notes(own):
             said += f". It is {notes}"
+    scored = "" if not summary["uncertainty"]["unscored"] else " that have a score"
     it_has = "it has" if withheld == 1 else "they have"
     return (
         f'This site, "{shortened(site, 60)}", {said}. The results of {withheld:,} of the {total:,} sites are '
-        f"not listed, as {it_has} not allowed others to see them. The overall figures count all {total:,}."
+        f"not listed, as {it_has} not allowed others to see them. "
+        f"The overall figures count all {found.counted if scored else total:,}{scored}."
     )
 
 

@@ -156,7 +156,8 @@ class MaskedHere(Masked):
         if len(roster.names) > _MOST_HERE:
             raise InputError(
                 f"In one process --secure works out every client's masks, and takes {_MOST_HERE:,} clients "
-                f"at most; these are {len(roster.names):,}. Leave it out: the model is the same."
+                f"at most; these are {len(roster.names):,}. "
+                "Leave it out: without --epsilon, the model is the same."
             )
         # Nobody here could side with the server, so many clients save time with two partners each.
         nearest = NEAREST if len(roster.names) <= 2 * NEAREST + 1 else 1

@@ -6,7 +6,8 @@ from pathlib import Path
 from evenfed.errors import InputError
 from evenfed.options.fields import Options, flag, option
 
-DELTA, MOST_DELTA, MOST_EPSILON = 1e-5, 0.1, 10**9
+DELTA, MOST_DELTA = 1e-5, 0.1
+LEAST_EPSILON, MOST_EPSILON = 0.001, 10**9
 ROW, CLIENT = "row", "client"
 
 
@@ -17,7 +18,7 @@ class PrivacyOptions(Options):
     epsilon: float | None = option(
         None,
         "Make all that the run shows or saves differentially private at this epsilon. It needs --schema.",
-        minimum=0.001,
+        minimum=LEAST_EPSILON,
         maximum=MOST_EPSILON,
     )
     delta: float | None = option(

@@ -24,8 +24,9 @@ from evenfed.exchange import Roster
 from evenfed.exchange.secure import MaskedHere
 from evenfed.families.family import Plan, plan_model
 from evenfed.metrics.noisy import noisy_results
-from evenfed.options import TrainOptions
+from evenfed.options import DataOptions, TrainOptions
 from evenfed.options.privacy import CLIENT, ROW
+from evenfed.packing import digest
 from evenfed.pipeline.clients import Clients
 from evenfed.pipeline.training import facts_of, run_of
 from evenfed.privacy import client_training
@@ -36,6 +37,7 @@ from evenfed.privacy.row_scores import score_rows
 from evenfed.privacy.row_training import Descent, Releases, count_rows
 from evenfed.progress import Progress
 from evenfed.report import private as words
+from evenfed.runs.job import describe_job
 from evenfed.runs.run import Run
 from evenfed.summary import DataEntry, Job, Origin, Results
 from evenfed.tasks.task import Task, linear_models
@@ -51,6 +53,7 @@ class PrivateJob:
     checkpoint: Checkpoint | None = None
     command: str | None = None
     job: Job | None = None
+    is_grouped: bool = False  # some rows are said to be of one person
 
     def engine(self, clients: Clients) -> Engine:
         if self.checkpoint:
@@ -67,6 +70,12 @@ class PrivateJob:
         if self.guarantee.unit == ROW and task.choose_metric(options.metric) == "auc" and task.outputs > 2:
             raise InputError("Under --epsilon, AUC is for two classes. Pass --metric balanced-accuracy.")
         return plan
+
+
+def public_job(options: TrainOptions, reading: DataOptions, guarantee: Guarantee, **data: Any) -> Job:
+    """What a resumed run is held to. A hash of the rows would tell any two neighbouring data sets apart."""
+    data |= {"schema": guarantee.schema.columns, "reading": describe_job(reading, {})}
+    return describe_job(options, {name: digest(value) for name, value in data.items()}, reading)
 
 
 def public_clients(backend: Any, name: str, encoder: Encoder, source: str, split: str) -> Clients:
@@ -133,11 +142,11 @@ def protect_clients(rows: Federation, job: PrivateJob) -> Run:
 
     def opened(encoder: Encoder) -> LocalBackend:
         backend = plan.open(arrange(rows, parts, encoder), options, job.progress)
-        if backend.model.size > backend.model.trainable:
+        if any(layer.track_running_stats for layer in getattr(backend.model, "batch_norms", ())):
             backend.close()
             raise InputError(
-                "The guarantee of --epsilon does not cover running statistics, such as BatchNorm's. "
-                "Use GroupNorm or LayerNorm in their place."
+                "The guarantee of --epsilon does not cover BatchNorm's running statistics. "
+                "Use GroupNorm or LayerNorm in its place."
             )
         return backend
 
@@ -169,7 +178,9 @@ def protect_clients(rows: Federation, job: PrivateJob) -> Run:
             learner.model, q, "uniform", work.l2, work.lr, {"clip": learner.clip}, reasons=reasons
         )
         fitted.warnings = warnings
-        clients = replace(clients, encoder=encoder, data=clients.data | {"clients": max(round(count), 0)})
+        clients = replace(
+            clients, encoder=encoder, data=clients.data | {"clients": round(max(count, noise, 1))}
+        )
         return _finish(clients, engine, fitted, results, account.summary("the server"), job)
 
 
@@ -199,6 +210,7 @@ def _finish(
     options, schema = job.options, job.guarantee.schema
     remarks = [words.unchecked(schema.file, DRAFT)] * schema.is_draft
     remarks += [words.NO_EVENT] * (options.positive is not None or options.threshold is not None)
+    remarks += [words.ROWS_NOT_GROUPS] * (job.is_grouped and job.guarantee.unit == ROW)
     job.progress.show_data(clients.data)
     facts = facts_of(clients, engine, fitted, str(options.algorithm), results, remarks)
     facts = {**facts, "privacy": privacy}

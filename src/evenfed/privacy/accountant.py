@@ -18,7 +18,8 @@ from evenfed.exchange import Vector
 MARGIN = 1.02
 _POINTS_A_DEVIATION = 12
 _MOST_AMPLIFIED = 100.0  # a larger ε would overflow, and gets no credit for sampling
-_ROUNDING = 1e-13  # of δ, by the Fourier transforms
+_DEVIATIONS = 8
+_ROUNDING = 1e-13  # of δ: by the Fourier transforms, and for a loss beyond those deviations
 
 
 def gaussian_delta(epsilon: Vector | float, mu: float) -> Vector:
@@ -39,21 +40,36 @@ def epsilon_of(spent: float, delta: float) -> float:
     return MARGIN * _root(lambda epsilon: delta - float(gaussian_delta(epsilon, math.sqrt(spent))))
 
 
-def sampled_noise(epsilon: float, delta: float, rate: float, rounds: int, others: float) -> float:
-    """The noise of `rounds` releases on Poisson samples, which leaves μ² = `others` for unsampled ones."""
-    whole = budget(epsilon, delta)
-    unsampled = math.sqrt(rounds / (whole - others))
+def sampled_noise(
+    epsilon: float, delta: float, rate: float, rounds: int, others: float, before: float
+) -> float:
+    """The noise of `rounds` releases on Poisson samples, beside unsampled ones of μ² = `others`.
+
+    The `rate` may follow from one more release, of μ² = `before`. So for each loss that this may have had,
+    the rest must keep within a δ that is the same for every rate. Those δ average to `delta`.
+    """
+    whole, spread = budget(epsilon, delta), math.sqrt(before)
+    steps = np.arange(0, _DEVIATIONS + 0.01, 0.05)
+    # ε, after a loss of at most so many deviations. That one bound fits all rates is half of the margin.
+    left = epsilon / math.sqrt(MARGIN) - before / 2 - spread * steps
+    allowed = gaussian_delta(left, math.sqrt(whole - before))
+    allowed *= (delta - _ROUNDING) / (np.diff(ndtr(steps), prepend=0) @ allowed)
+
+    def unsampled_slack(noise: float) -> float:
+        return float((allowed - gaussian_delta(left, math.sqrt(others + rounds / noise**2))).min())
+
+    unsampled = _root(unsampled_slack, math.sqrt(rounds / whole))
     if rate == 1 or epsilon > _MOST_AMPLIFIED:
         return unsampled
     step = math.sqrt(whole / rounds) / _POINTS_A_DEVIATION
     reach = math.ceil((2 * epsilon + 12 * math.sqrt(whole)) / step)
     losses = np.arange(-reach, reach + 1, dtype=np.float64) * step
     # The unsampled releases are added exactly, for each loss of the sampled ones.
-    deltas = gaussian_delta(epsilon / MARGIN - losses, math.sqrt(others))
+    deltas = gaussian_delta(left[:, None] - losses, math.sqrt(others))
 
     def slack(noise: float) -> float:
         both = (_composed(*one, rounds) for one in _sampled_losses(losses, rate, noise))
-        return delta - _ROUNDING - max(float(masses @ deltas) + infinite for masses, infinite in both)
+        return min(float((allowed - deltas @ masses - infinite).min()) for masses, infinite in both)
 
     return min(_root(slack, unsampled, 1e-5) * (1 + 1e-4), unsampled)
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from evenfed.backends.local import LocalBackend
+from evenfed.data.schema import Inputs
 from evenfed.exchange import Indexes, Request, Roster, Train, Vector, Work
 from evenfed.exchange.request import Setup
 from evenfed.metrics.noisy import Unit
@@ -117,7 +118,7 @@ class Updates(ClientStatistic):
         return np.sqrt([0.9, 0.04, 0.03, 0.03] if self.q else [0.97, 0, 0.03, 0])
 
     def width(self, backend: LocalBackend) -> int:
-        return len(self.model) + 3
+        return backend.model.trainable + 3
 
     def of(self, backend: LocalBackend, clients: Indexes) -> Vector:
         (reports,) = backend.answer([Train(self.model, clients, self.work, self.round)])
@@ -145,14 +146,19 @@ class ScoreHistogram(ClientStatistic):
         own[rows > 0] = backend.task.guesses(
             data.target[data.index("train")], Rows(np.append(0, rows[rows > 0].cumsum()))
         )
+        tested, inputs = backend.roster.rows("test"), data.inputs
+        outputs = np.zeros((tested.sum(), backend.task.outputs), np.float32)
         with backend.running():
-            both = (
-                backend.part_outputs(self.model, "test", None),
-                own.repeat(backend.roster.rows("test"), axis=0),
-            )
+            for client, end in zip(
+                clients, tested.cumsum()[clients], strict=True
+            ):  # a module may mix a batch's rows
+                index = np.arange(*data.bounds[client, 2:])
+                if len(index):
+                    own_rows = Inputs(inputs.values[index], inputs.codes[index])
+                    outputs[end - len(index) : end] = backend.model.outputs(self.model, own_rows)
             ours, guessed = (
-                (backend.score(outputs, "test").scores[clients] / self.unit.largest).clip(0, 1)
-                for outputs in both
+                (backend.score(one, "test").scores[clients] / self.unit.largest).clip(0, 1)
+                for one in (outputs, own.repeat(tested, axis=0))
             )
         shares = np.maximum(1 - np.abs(ours[:, None] - self.knots) * (len(self.knots) - 1), 0)
         guessed = (2 * guessed - 1) * math.sqrt(1 - HISTOGRAM_SHARE)

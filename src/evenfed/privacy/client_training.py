@@ -17,8 +17,9 @@ from evenfed.privacy.client_release import ClientRelease, MeanOfRows, Presence, 
 from evenfed.privacy.guarantee import ALL, Account
 from evenfed.privacy.scaling import Columns, measure_columns
 from evenfed.privacy.statistics import Statistic, loss_cap
+from evenfed.summary import ReleaseEntry
 
-COUNT, SCORES = 0.01, 0.1  # shares of the budget
+COUNT, SCORES = 0.004, 0.1  # shares of the budget
 _ROUNDS, _PER_ROUND, _BATCH = 100, 1000, 10
 _NETWORK_STEP = 0.05
 _CLIPPED, _FULL_WEIGHT = 0.5, 0.2  # the shares of clients above the clip, and above the reference loss
@@ -80,22 +81,19 @@ class ClippedAveraging(Learner):
         self.rate = min(per_round / clients, 1.0) or 1.0
         self.expected = self.rate * clients
         guarantee, share = account.guarantee, account.left(ALL) - SCORES
-        others = (1 - share) * guarantee.budget
-        self.noise = sampled_noise(guarantee.epsilon, guarantee.delta, self.rate, self.rounds, others)
-        entry = {
-            "name": "updates",
-            "rows": ALL,
-            "times": self.rounds,
-            "noise": self.noise,
-            "sampling": self.rate,
-        }
-        account.note(entry, share)  # type: ignore[arg-type]
+        others = (1 - share - COUNT) * guarantee.budget
+        before = COUNT * guarantee.budget
+        self.noise = sampled_noise(guarantee.epsilon, guarantee.delta, self.rate, self.rounds, others, before)
+        account.note(
+            ReleaseEntry(name="updates", rows=ALL, times=self.rounds, noise=self.noise, sampling=self.rate),
+            share,
+        )
         self.model = engine.ask([Untrained()], counted=False)[0]
-        self.velocity, self.average = np.zeros_like(self.model), np.zeros_like(self.model)
+        self.velocity, self.average = np.zeros(engine.backend.model.trainable), np.zeros_like(self.model)
         self.clip, self.reference = 3 * work.lr, loss_cap(engine.backend.task.outputs) - 2
         self.round, self.done, self.weight = 0, False, 1.0
-        inputs = len(self.model) / engine.backend.task.outputs
-        self.likely_size = _REACH * (float(np.sqrt(np.mean(self.model**2))) or 1 / math.sqrt(inputs))
+        first, inputs = self.model[: len(self.velocity)], len(self.velocity) / engine.backend.task.outputs
+        self.likely_size = _REACH * (float(np.sqrt(np.mean(first**2))) or 1 / math.sqrt(inputs))
 
     def requests(self) -> list[Request]:
         return [ClientRelease(self._updates(), self.noise, self.rate, round(self.expected))]
@@ -112,7 +110,9 @@ class ClippedAveraging(Learner):
             _LONGEST_STEP, (1 - _MOMENTUM) * self.likely_size / (noise * unit * math.sqrt(self.rounds))
         )
         self.velocity = _MOMENTUM * self.velocity + length * unit * means[:-3]
-        self.model = self.model - self.velocity
+        self.model = self.model - np.pad(
+            self.velocity, (0, len(self.model) - len(self.velocity))
+        )  # buffers stay
         self.clip *= _tracked(means[-2], noise, scales[2], _CLIPPED)
         self.round += 1
         if (averaged := self.round - int(self.rounds * (1 - _AVERAGED))) > 0:

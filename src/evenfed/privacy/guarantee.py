@@ -40,7 +40,8 @@ class Guarantee:
             advice = 10.0 ** -math.ceil(math.log10(count) + 0.5)
             raise InputError(
                 f"--delta {self.delta:g} is too large for about {float(f'{count:.2g}'):,.0f} {self.unit}s, "
-                f"as it would allow one to be published whole. Pass --delta {advice:g} or less."
+                f"as it would allow one to be published whole. Pass --delta {advice:g} or less. "
+                "Counting them has spent a small share of ε."
             )
 
 

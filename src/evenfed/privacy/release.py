@@ -11,7 +11,7 @@ from evenfed.exchange.aggregator import Summed
 from evenfed.exchange.request import CohortRequest, Listed, Setup
 from evenfed.packing import message
 from evenfed.privacy.noise import noised
-from evenfed.privacy.statistics import Deviations, Means, RowGradients, Statistic
+from evenfed.privacy.statistics import Deviations, Means, RowGradients, Statistic, is_plain
 from evenfed.privacy.sums import clipped_sums, width_of
 
 _MOST_NOISE = 1e9  # which a secure sum still holds
@@ -72,10 +72,11 @@ class Release(CohortRequest):
         return (
             CohortRequest.suits(self, setup)
             and isinstance(self.statistic, Statistic)
+            and is_plain(self.statistic)
             and self.part in ("train", "test")
             and isinstance(self.noise, float)
             and 1 / _MOST_NOISE < self.noise < _MOST_NOISE
-            and weights.shape == self.given.shape[:1] == (1,)
+            and weights.shape == self.given.shape[:-1] == (1,)
             and bool(0 <= weights[0] <= 1)
             and width_of(self.statistic, setup.data.encoder, setup, self.given) == self.width
         )

@@ -14,7 +14,7 @@ from evenfed.privacy.statistics import Ranks, Recalls, Scores
 
 ERROR_CAP = 3.0  # spreads of the target, beyond which an error counts no more
 _BINS = 8  # of AUC: more would add noise, and fewer would tie more rows
-_FEWEST = 3.0  # deviations of its noise, below which a count gives no score
+_INVENTED = 0.002  # the chance that noise alone makes some client's count large enough for a score
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,10 +67,15 @@ def _guesses(descent: Descent, sizes: Sizes) -> Vector:
     return (own - scaling.target_centre) / scaling.target_spread
 
 
+def _fewest(cells: Vector, noise: float) -> float:
+    """The least count, with this noise, from which each of these clients gets a score."""
+    return max(float(-ndtri(_INVENTED / len(cells))) * noise, 0.5)
+
+
 def _mean(cells: Vector, noise: float, unit: Unit) -> NoisyScores:
     both, ours, theirs, _ = cells.T
     rows = cells.sum(axis=1)
-    rows = np.where(rows >= max(_FEWEST * 2 * noise, 0.5), rows, np.nan)
+    rows = np.where(rows >= _fewest(cells, 2 * noise), rows, np.nan)
     blur, gain = 2 * (noise / rows) ** 2, (ours - theirs) / rows
     differing = (np.maximum(ours + theirs, 0) + noise + 1) / rows**2
     return NoisyScores(
@@ -81,8 +86,11 @@ def _mean(cells: Vector, noise: float, unit: Unit) -> NoisyScores:
 
 def _balanced(cells: Vector, noise: float, unit: Unit) -> NoisyScores:
     right, rows = cells[:, ::2], cells[:, ::2] + cells[:, 1::2]
-    counted = rows >= max(_FEWEST * math.sqrt(2) * noise, 0.5)
-    classes = np.where(counted.sum(axis=1) > 1, counted.sum(axis=1), np.nan)
+    fewest = _fewest(cells, math.sqrt(2) * noise)
+    counted = rows >= fewest
+    # A class that the noise may hide is likely the one that the model gets wrong.
+    is_whole = counted.all(axis=1) | ((fewest == 0.5) & (counted.sum(axis=1) > 1))
+    classes = np.where(is_whole, counted.sum(axis=1), np.nan)
     rows = np.where(counted, rows, np.inf)
     recalls = right / rows
     blur = noise**2 * ((recalls**2 + (1 - recalls) ** 2) / rows**2).sum(axis=1) / classes**2
@@ -94,7 +102,7 @@ def _auc(cells: Vector, noise: float, unit: Unit) -> NoisyScores:
     """Rows in one bin are tied. That costs less with the square of the bins, so it can be put back."""
     by_class = cells.reshape(len(cells), 2, _BINS)
     rows = by_class.sum(axis=2, keepdims=True)
-    rows = np.where(rows >= max(_FEWEST * math.sqrt(_BINS) * noise, 0.5), rows, np.nan)
+    rows = np.where(rows >= _fewest(cells, math.sqrt(_BINS) * noise), rows, np.nan)
     shares = by_class / rows
     below = shares.cumsum(axis=2) - shares / 2
     placements = np.stack([1 - below[:, 1], below[:, 0]], axis=1)  # of a row among the other class's

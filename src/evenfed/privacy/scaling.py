@@ -39,7 +39,7 @@ def measure_columns(encoder: Encoder, total: Total) -> Columns:
     unit = bound / math.sqrt(1 - COUNT_SHARE) / count
     means, rates, answers = np.split(sums[1:] * unit, [numbers, 2 * numbers + encoder.levels])
     noise *= unit
-    warnings = _mostly_missing(encoder, rates, noise)
+    warnings = _mostly_missing(encoder, rates, noise) + _lacking_classes(encoder, answers, noise)
 
     # A cell that no row is seen to lack gets no weight for that, as it would be noise alone.
     is_used = (np.arange(len(rates)) >= numbers) | (rates > 2 * noise)
@@ -76,3 +76,13 @@ def _mostly_missing(encoder: Encoder, rates: Vector, noise: float) -> list[str]:
     empty = [name for name, filled in zip(names, most_filled, strict=True) if filled < 0.25]
     advice = "Check that the schema has their values as the file writes them."
     return [f"Most cells are empty or unknown to the schema in {some_names(empty)}. {advice}"] * bool(empty)
+
+
+def _lacking_classes(encoder: Encoder, rates: Vector, noise: float) -> list[str]:
+    classes = encoder.task.classes or ()
+    lacking = [str(label) for label, rate in zip(classes, rates, strict=False) if rate < 2 * noise]
+    advice = "If the data has it, check that the schema writes it as the file does."
+    seen = noise < 0.5 / max(len(classes), 1)
+    return [f"No rows show through the noise for the class {some_names(lacking)}. {advice}"] * bool(
+        lacking and seen
+    )

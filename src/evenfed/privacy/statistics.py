@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -173,6 +173,19 @@ class Ranks(OfModel):
         outputs = _by_class(self.outputs(self.scaling.inputs(rows), setup), setup)
         bins = ((outputs[:, 1] - outputs[:, 0])[:, None] > self.edges).sum(axis=1)
         return _by_answer(rows, bins, len(self.edges) + 1)
+
+
+def is_plain(record: Any) -> bool:
+    """Whether no field could be lined up with the rows, whose number an error would then give away."""
+
+    def fits(value: Any, kind: Any, name: str) -> bool:
+        if kind is Scaling:
+            return isinstance(value, Scaling) and is_plain(value)
+        if kind is float:
+            return isinstance(value, float)
+        return isinstance(value, np.ndarray) and value.ndim == 1 + (name == "weights")
+
+    return all(fits(getattr(record, one.name), one.type, one.name) for one in fields(record))
 
 
 def row_losses(outputs: Vector, target: np.ndarray, setup: Setup) -> Vector:

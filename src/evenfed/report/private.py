@@ -11,6 +11,9 @@ from evenfed.summary import Privacy, RunSummary
 
 COUNTS_HAVE_NOISE = "Counts hold privacy's noise. Ranges and values are the schema's."
 NO_EVENT = "Under --epsilon there are no figures by class, so --positive and --threshold were not used."
+ROWS_NOT_GROUPS = (
+    "Under --epsilon a row is protected, and not its --group: one of k rows has about k times the ε."
+)
 _NO_CHOICE = (
     "q is 0, since trying others would split ε among their models. To choose one, rehearse with "
     "evenfed compare --epsilon on data that you may see, and pass --q."
@@ -61,10 +64,7 @@ def verdict(summary: RunSummary) -> list[str]:
     if found.test["mean"] is not None:
         who = _tenth(found) if privacy["unit"] == CLIENT else _who(found)
         return [_skill(found), who, guarantee(privacy)]
-    pooled = ""
-    if found.test["pooled"] is not None:
-        limits = _interval(found, "pooled")
-        pooled = f" Over all rows, {found.scale.label} is {found.scale.score(found.test['pooled'])} {limits}."
+    pooled = _pooled(found)
     few = (
         "there are too few clients with test rows"
         if privacy["unit"] == CLIENT
@@ -98,7 +98,7 @@ def spending(privacy: Privacy) -> Table:
         [
             one["name"],
             one["rows"],
-            f"{100 * privacy['spent'][one['name']]:.0f}%",
+            f"{100 * privacy['spent'][one['name']]:.3g}%",
             f"{one['times']:,}",
             f"{one['noise']:.4g}",
             f"{one['sampling']:.3g}",
@@ -112,16 +112,26 @@ def _interval(found: Findings, key: str) -> str:
     return f"(95% interval {' to '.join(map(found.scale.score, found.uncertainty['test'][key]))})"
 
 
+def _pooled(found: Findings) -> str:
+    if found.test["pooled"] is None:
+        return ""
+    score = found.scale.score(found.test["pooled"])
+    return f" Over all rows, {found.scale.label} is {score} {_interval(found, 'pooled')}."
+
+
 def _skill(found: Findings) -> str:
     scale, (low, high) = found.scale, found.uncertainty["skill"]
     standing = (
         "clearly better than" if low > 0 else "clearly worse than" if high < 0 else "not clearly better than"
     )
+    guess = "a constant answer at each" + ", which its noisy counts make a weak guess" * (
+        not found.is_anonymous
+    )
     over = f"over {counted(len(found.scored), 'client')}" if found.scored else "over clients"
     said = (
         f"{subject(found)} is {standing} guessing: {scale.label} averages {scale.score(found.test['mean'])} "
-        f"{over} {_interval(found, 'mean')}, against {scale.score(found.no_skill['mean'])} for each one's "
-        "own best constant answer."
+        f"{over} {_interval(found, 'mean')}, against {scale.score(found.no_skill['mean'])} for {guess}."
+        f"{_pooled(found)}"
     )
     is_binary = len(found.summary["data"]["classes"] or ()) == 2
     if (
@@ -145,9 +155,11 @@ def _who(found: Findings) -> str:
         behind += f", but {base_rate(found)}" if found.marked["base_rate"] else ""
         sentences = [f"{capitalised(behind)}.", _tail(found)]
     if unscored := found.uncertainty["unscored"]:
+        why = "too few test rows" + " of some class" * found.scale.metric.needs_two_classes
+        why = "no answer, or " * bool(found.run and found.run["faults"]) + why
         sentences.append(
-            f"The figures leave out {counted(unscored, 'client')} with too few test rows to show through the "
-            "noise. Small clients are often the worst served, so this may flatter the model."
+            f"The figures leave out {counted(unscored, 'client')} with {why} to show through the noise. "
+            "Small clients are often the worst served, so this may flatter the model."
         )
     return " ".join(sentences)
 

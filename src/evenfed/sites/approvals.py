@@ -56,6 +56,9 @@ def described(job: Job) -> str:
     words = [f"{flag(name)} {value}" for name, value in shown.items() if value not in (None, "")]
     if guarantee := job.guarantee:
         words.append(f"--epsilon {guarantee.epsilon:g} --delta {guarantee.delta:g}")
+        words.append(
+            f"on the columns {', '.join(f'{one.name} ({one.note})' for one in guarantee.schema.columns)};"
+        )
     return f"{' '.join(words)} {'--secure' if job.secure else 'without --secure'} {_mark(job)}"
 
 

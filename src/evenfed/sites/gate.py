@@ -96,6 +96,10 @@ class Gate:
             room = f"room for --epsilon {left:g} at --delta {policy.delta:g}" if left else "no room left"
             raise self._forbids("max_epsilon", what, f"it has {room}")
 
+    def shares_noise(self, knows_peers: bool) -> bool:
+        """A site with a limit does not count on the noise of sites that the server may have made up."""
+        return self.policy.share_noise and (knows_peers or self.policy.max_epsilon == math.inf)
+
     def columns_of(self, rows: Federation) -> Federation:
         """Without the columns that no run may use."""
         schema = rows.schema

@@ -77,8 +77,9 @@ class Ledger:
                     kept = _among_others(kept, noise)
                 write_state(self._kept / key, kept | {"sharers": sharers})
                 write_whole(self._folder / FILE, json.dumps(runs, indent=1))
-                self._unopened += [f"{self._kept.name}/{key}"] * bool(sharers)
-                write_state(self._kept.parent / _UNOPENED, self._unopened)
+                if sharers:
+                    self._unopened.append(f"{self._kept.name}/{key}")
+                    write_state(self._kept.parent / _UNOPENED, self._unopened)
         except OSError as error:
             raise InputError(f"{error.filename} cannot be written ({error.strerror}). Make room.") from error
         return Noisy(request.clients, np.array([kept["noise"]]), kept["sums"])

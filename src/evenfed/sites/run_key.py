@@ -15,6 +15,10 @@ from evenfed.sites.store import STATE, read_state, write_state
 class Identity(Protocol):
     """The key that a site joined with, and what it knows of the others'."""
 
+    @property
+    def are_checked(self) -> bool:
+        """Whether it has the other sites' keys."""
+
     def sign(self, statement: bytes) -> str: ...
 
     def doubt(self, site: str, statement: bytes, signature: str) -> str | None:

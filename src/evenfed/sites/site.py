@@ -172,7 +172,7 @@ class Site:
         ledger, replies = Ledger(self.folder, call.agreement.job, call.agreement.account), []
         for request, how, (_, members) in zip(requests, encodings, call.orders, strict=True):
             sharers = tuple(sorted(members.keys)) if isinstance(members, Members) else ()
-            among = how.hidden_among if gate.policy.share_noise else 1
+            among = how.hidden_among if gate.shares_noise(self.identity.are_checked) else 1
             replies.append(
                 request.encode(ledger.release(request, backend, gate, among, sharers), backend, how)
             )

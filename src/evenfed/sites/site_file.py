@@ -56,7 +56,7 @@ def read_site_file(
         columns = tuple(set(table.columns) - set(options.drop))
         if public is not None:
             needed += [one.name for one in public.columns]
-            return _own_rows(read_public(*_with_client(table, name, options, needed), public), name)
+            return read_public(*_with_client(table, name, options, needed), public, name)
         rows = _own_rows(read_table(*_with_client(table, name, options, needed)), name)
         _refuse_ids(rows, {table.find(column) for column in share_names})
         return rows

@@ -12,8 +12,7 @@ from evenfed.data.tables.cells import MISSING, Distinct, is_one_of, mask
 from evenfed.data.tables.dates import DateParser, compact_dates, serial_dates, typed_dates
 from evenfed.data.tables.labels import label_keys
 from evenfed.data.tables.numbers import both_readings
-from evenfed.errors import InputError
-from evenfed.labels import positions
+from evenfed.labels import folded, positions
 
 Values = NDArray[np.float64]
 NO_GROUP = -1
@@ -40,37 +39,45 @@ def groups(table: Table, own: str) -> NDArray[np.int64]:
     return distinct.spread(np.where(is_one_of(distinct.text, MISSING), NO_GROUP, found), NO_GROUP)
 
 
+def clients(table: Table, own: str) -> tuple[tuple[str, ...], NDArray[np.int32]]:
+    """Their names, and each row's index into them or -1. Case and spacing never tell two apart."""
+    distinct = Distinct.of(table.read(own))
+    spellings = distinct.text.str.normalize("NFC").to_list()
+    names = {folded(name): name for name in sorted(spellings, reverse=True)}
+    ordered = tuple(sorted(names.values()))
+    return ordered, distinct.spread(positions(map(folded, spellings), map(folded, ordered)), -1)
+
+
 def _numbers(table: Table, own: str, column: PublicColumn) -> Values:
-    """1,234 is read as --decimal says, or else as the range allows, or else as the file's form suggests."""
+    """1,234 is read as --decimal says, or else as the range allows, or else as the delimiter suggests."""
     cells = table.read(own)
     if cells.dtype.is_numeric() or cells.dtype == pl.Boolean:
         return cells.cast(pl.Float64).to_numpy()
     distinct = Distinct.of(cells)
-    point, comma = both_readings(distinct.text)
-    by_comma = np.full(len(point), (table.options.decimal or "point") == "comma")
+    point, comma = both_readings(distinct.text.str.replace("(?i)^true$", "1").str.replace("(?i)^false$", "0"))
+    found = comma if table.options.decimal == "comma" else point
     if table.options.decimal is None:
         fits = [(column.low <= one) & (one <= column.high) for one in (point, comma)]
-        by_comma = np.where(fits[0] == fits[1], table.delimiter == ";", fits[1])
-    by_comma = np.isnan(point) | (by_comma & ~np.isnan(comma))
-    return distinct.spread(np.where(by_comma, comma, point), np.nan)
+        delimiter = None if table.files else table.delimiter  # a folder's is that of any one file
+        usual = {",": point, ";": comma}.get(delimiter or "", np.nan)
+        unsure = np.where(mask(distinct.text.str.contains(",")) & (point != comma), usual, point)
+        found = np.select([fits[0] == fits[1], fits[1]], [unsure, comma], point)
+    found = np.where(np.isnan(point), comma, np.where(np.isnan(comma), point, found))
+    return distinct.spread(found, np.nan)
 
 
 def _days(table: Table, own: str, column: PublicColumn) -> Values:
-    cells, order = table.read(own), table.options.date_order
+    cells, order = table.read(own), table.options.date_order or column.order
     if typed := typed_dates(cells):
         return typed.values
     distinct = Distinct.of(cells)
     parser = DateParser(distinct, table.every_row(), order)
     first, second = (parser.day_first, parser.month_first)[:: -1 if order == "mdy" else 1]
     dotted = mask(distinct.text.str.contains(r"^[0-9]{1,2}\."))
-    if order is None and ((np.abs(first - second) > 0) & ~dotted).any():
-        raise InputError(
-            f"{table.subject(own)} has dates that may have the day or the month first. "
-            "Pass --date-order dmy or --date-order mdy."
-        )
+    unsure = (np.abs(first - second) > 0) & ~dotted & (not order)
     plain = distinct.text.cast(pl.Float64, strict=False).to_numpy()
     with np.errstate(invalid="ignore"):
         days = np.fmin(compact_dates(plain), serial_dates(plain))
     for reading in (second, first):
         days = np.where(np.isnan(reading), days, reading)
-    return distinct.spread(days, np.nan)
+    return distinct.spread(np.where(unsure, np.nan, days), np.nan)

@@ -87,7 +87,7 @@ def _of_table(table: Table, options: DataOptions) -> Iterator[str]:
         if is_flag and not found.are_dates and (distinct == distinct.round()).all():  # it may be the target
             yield _values(column, [int(one) for one in distinct], codes)
         else:
-            yield _range(column, known, found.are_dates)
+            yield _range(column, known, found.form if found.are_dates else None)
 
 
 def _of_arrays(rows: Federation) -> Iterator[str]:
@@ -109,7 +109,7 @@ def _values(column: str, names: Any, codes: np.ndarray) -> str:
     return f"[columns.{_quoted(column)}]\n{remark}values = [{', '.join(map(_quoted, listed))}]\n"
 
 
-def _range(column: str, values: np.ndarray, are_dates: bool = False) -> str:
+def _range(column: str, values: np.ndarray, date_order: str | None = None) -> str:
     """Round, and from inside the few most extreme rows, so that it quotes none."""
     if len(values) < 2 * FEWEST_ROWS:
         return f"# {_quoted(column)} is left out: it has too few cells.\n"
@@ -117,12 +117,13 @@ def _range(column: str, values: np.ndarray, are_dates: bool = False) -> str:
     low, high = np.partition(values, ends)[ends].astype(np.float64).tolist()
     if not 1e-29 < high - low < 1e29:
         return f"# {_quoted(column)} is left out: it hardly varies, or its numbers are too large.\n"
-    if are_dates:
+    if date_order is not None:
         try:
             first, last = (date.fromordinal(EPOCH.toordinal() + math.floor(end)).year for end in (low, high))
         except (ValueError, OverflowError):
             raise InputError(f"Column {shown(column)} has dates beyond the calendar. Pass --drop.") from None
-        return f"[columns.{_quoted(column)}]\nmin = {date(first, 1, 1)}\nmax = {date(last, 12, 31)}\n"
+        order = f'order = "{date_order}"\n' * bool(date_order)
+        return f"[columns.{_quoted(column)}]\nmin = {date(first, 1, 1)}\nmax = {date(last, 12, 31)}\n{order}"
     step = 10.0 ** math.floor(math.log10((high - low) / 2))
     low, high = math.floor(low / step + 1e-9) * step, math.ceil(high / step - 1e-9) * step
     return f"[columns.{_quoted(column)}]\nmin = {low:.12g}\nmax = {high:.12g}\n"

@@ -63,7 +63,7 @@ class TableLayout:
         def role(column: PublicColumn) -> Role:
             return "category" if column.values else "date" if column.is_date else "number"
 
-        columns = [Column(one.name, role(one), one.note) for one in self.features]
+        columns = [Column(one.name, role(one), one.note, one.order) for one in self.features]
         return Schema("table", (*columns, Column(self.target.name, "target", self.target.note)), self.missing)
 
     def encoder(self, form: Form = "flat") -> Encoder:
@@ -104,13 +104,19 @@ def array_encoder(public: PublicSchema, schema: Schema, values: Any, form: Form)
     shape, task = tuple(values.shape[1:]), task_of(public.require(TARGET, "the target"))
     encoder = Encoder(schema, form, True, shape, task)
     if schema.kind == "array" and form == "raw":
-        return encoder
+        given = public.find(INPUTS)
+        return replace(encoder, ranges=((given.low, given.high),)) if given and not given.values else encoder
     inputs = public.require(INPUTS, "all of a row's inputs")
     if bool(inputs.values) == (schema.kind == "array"):
         needs = "min and max" if inputs.values else f"values, which list the text's {schema.kind}"
         raise InputError(f'{public.file}, column "{INPUTS}": these rows need {needs}.')
     if inputs.values:
-        vocabulary = ("<padding>", "<unknown>", *sorted(set(map(as_text, inputs.values))))
+        tokens = {as_text(one).lower() if schema.kind == "words" else as_text(one) for one in inputs.values}
+        if all(len(token) == 1 for token in tokens) != (schema.kind == "characters"):
+            raise InputError(
+                f'{public.file}, column "{INPUTS}": these rows are read as {schema.kind}. List those.'
+            )
+        vocabulary = ("<padding>", "<unknown>", *sorted(tokens))
         return replace(encoder, vocabulary=vocabulary, tokens=len(vocabulary))
     if form == "shaped" and len(shape) == 1 and values.dtype.kind in "iu" and values.dtype != "uint8":
         return replace(encoder, tokens=int(max(inputs.high, 0)) + 2)

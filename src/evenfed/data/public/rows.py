@@ -4,39 +4,40 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import polars as pl
 
 from evenfed.data.encoder import Encoder, Form
 from evenfed.data.federation import Federation
 from evenfed.data.public import cells
 from evenfed.data.public.encoding import TableLayout, array_encoder, keys_of, levels_of, public_task, task_of
 from evenfed.data.public.schema import TARGET, PublicSchema
-from evenfed.data.schema import NUMBER_ROLES, Features
+from evenfed.data.schema import Features
 from evenfed.data.sources import load_source
 from evenfed.data.tables import Table, load_table
 from evenfed.data.tables.cells import shown
-from evenfed.data.tables.labels import read_clients
 from evenfed.data.tables.reading import NO_PART, given_roles, read_parts
+from evenfed.data.text import to_width
 from evenfed.errors import InputError, did_you_mean
-from evenfed.labels import as_text, positions
+from evenfed.labels import as_text, folded, positions
 from evenfed.options.data import DataOptions
 
-_MICROSECONDS = 86_400e6  # in a day
+_CHARACTERS = 80  # of a row, whatever the longest text
 
 
 def load_public(
     source: Any, reading: DataOptions, public: PublicSchema, seed: int, by_row: bool
 ) -> Federation:
+    if isinstance(source, Federation) and source.schema.kind == "table":
+        return _read_again(load_source(source, reading), reading, public, seed, by_row)
     if isinstance(source, Federation) and by_row and source.groups is not None and source.parts is None:
         raise InputError(
             "A Federation numbers its groups by rank, so one row could move others across the split. "
-            "Give each row's part as split, or pass the table itself with group."
+            "Give each row's part as split."
         )
     found = load_source(source, reading, seed, lambda table, options: read_public(table, options, public))
     if found.schema.kind != "table":
         found = _with_public_target(found, public, reading.task)
-    elif isinstance(source, Federation):
-        found = _read_again(found, public, reading.task)
+    elif not by_row:  # no name is shown, and a client's draws must not follow from how another spells it
+        found = replace(found, clients=tuple(map(folded, found.clients)))
     if not len(found.owners):
         raise InputError(
             f"No row of {found.source} has a target that {public.file} allows. "
@@ -54,16 +55,15 @@ def public_encoder(rows: Federation, public: PublicSchema, form: Form) -> Encode
     return TableLayout(features, target, rows.schema.missing).encoder(form)
 
 
-def read_public(source: Any, options: DataOptions, public: PublicSchema) -> Federation:
-    """A table's rows. Those without a client, a listed class or a part of the split are left out."""
+def read_public(
+    source: Any, options: DataOptions, public: PublicSchema, site: str | None = None
+) -> Federation:
+    """A table's rows. Those without a client, a listed class or a part of the split are left out.
+
+    So are those of other clients than the `site`, if one is named.
+    """
     given = (options.client, options.target, options.split_column, options.group)
     table = source if isinstance(source, Table) else load_table(source, options, list(filter(None, given)))
-    found, kept = _read(table, options, public)
-    return found._only(kept)
-
-
-def _read(table: Table, options: DataOptions, public: PublicSchema) -> tuple[Federation, np.ndarray]:
-    """All rows, and those to keep."""
     named = {role: column for column, role in given_roles(table, options).items()}
     layout = TableLayout.of(public, replace(options, client=named["client"], target=named["target"]))
     for name in (one.name for one in layout.features if table.find(one.name) is None):
@@ -73,8 +73,11 @@ def _read(table: Table, options: DataOptions, public: PublicSchema) -> tuple[Fed
         )
     own = {one: table.require(one.name, "--schema") for one in layout.features}
     table = table.blanking(options.missing, but=[named["client"], named.get("split")])
-    clients, task = read_clients(table, named["client"], table.every_row()), task_of(layout.target)
-    if clients.names.is_empty():
+    (names, owners), task = cells.clients(table, named["client"]), task_of(layout.target)
+    if site is not None:
+        is_own = np.array([*(folded(name) == folded(site) for name in names), False])
+        names, owners = (site,), is_own[owners].astype(np.int32) - 1
+    if not names:
         raise InputError(f"{table.subject(named['client'])} names no client. Check --client.")
     target: np.ndarray
     if task.classes:
@@ -82,15 +85,15 @@ def _read(table: Table, options: DataOptions, public: PublicSchema) -> tuple[Fed
     else:
         target = cells.numbers(table, named["target"], layout.target)
     parts = read_parts(table, named["split"]) if "split" in named else None
-    kept = (clients.codes >= 0) & (target >= 0 if task.classes else ~np.isnan(target))
+    kept = (owners >= 0) & (target >= 0 if task.classes else ~np.isnan(target))
     kept &= parts is None or parts != NO_PART
     levels = tuple(map(levels_of, layout.categories))
     numbers = [cells.numbers(table, own[one], one) for one in layout.numbers]
     codes = [cells.codes(table, own[one], keys) for one, keys in zip(layout.categories, levels, strict=True)]
     values = np.array(numbers, np.float64).reshape(-1, len(table)).T
     everyone = Federation(
-        clients=tuple(clients.names.to_list()),
-        owners=clients.codes,
+        clients=names,
+        owners=owners,
         features=Features(values, np.array(codes, np.int32).reshape(-1, len(table)).T, levels),
         target=target,
         learning_task=task,
@@ -101,29 +104,20 @@ def _read(table: Table, options: DataOptions, public: PublicSchema) -> tuple[Fed
         split=options.split,
         classes_stated=True,
     )
-    return everyone, np.flatnonzero(kept)
+    return everyone._only(np.flatnonzero(kept))
 
 
-def _read_again(rows: Federation, public: PublicSchema, task: str | None) -> Federation:
-    """A table that was read without the schema."""
-    schema, features = rows.schema, rows.features
-    columns = {}
-    for name, values in zip(schema.names(*NUMBER_ROLES), features.values.T, strict=True):
-        column = pl.Series(values, nan_to_null=True)
-        is_date = name in schema.names("date")
-        columns[name] = (column * _MICROSECONDS).cast(pl.Int64).cast(pl.Datetime) if is_date else column
-    for name, levels, codes in zip(schema.names("category"), features.levels, features.codes.T, strict=True):
-        columns[name] = pl.Series([*levels, None], dtype=pl.String).gather(codes)
-    (client,), (target,) = schema.names("client"), schema.names("target")
-    columns[client] = pl.Series(rows.clients).gather(rows.owners)
-    columns[target] = pl.Series(rows.learning_task.as_given(rows.target))
-    # What the user left out. A column that its rows had left out is not known to be lacking.
-    unused = [one.name for one in schema.columns if one.name not in columns and not one.note]
-    columns |= {name: pl.Series([None] * len(rows.owners), dtype=pl.String) for name in unused}
-    options = DataOptions(client=client, target=target, drop=tuple(unused), task=task)
-    table = replace(load_table(pl.DataFrame(columns), options), name=rows.source)
-    found, kept = _read(table, options, public)
-    return replace(found, parts=rows.parts, groups=rows.groups, split=rows.split, seed=rows.seed)._only(kept)
+def _read_again(
+    rows: Federation, reading: DataOptions, public: PublicSchema, seed: int, by_row: bool
+) -> Federation:
+    """From its source, since in the usual reading every row has a say in how the others are read."""
+    if rows.read_from is None:
+        raise InputError(
+            "Under epsilon a table is read by its schema. Pass the file or the data frame itself."
+        )
+    source, options = rows.read_from
+    again = load_public(source, replace(options, **reading.given()), public, seed, by_row)
+    return replace(again, seed=rows.seed)
 
 
 def _with_public_target(rows: Federation, public: PublicSchema, asked: str | None) -> Federation:
@@ -136,5 +130,8 @@ def _with_public_target(rows: Federation, public: PublicSchema, asked: str | Non
         target = given.astype(np.float64).clip(column.low, column.high)
     else:
         raise InputError(f'{public.file}, column "{TARGET}": the target is text, so list its values.')
+    if rows.schema.kind == "characters":
+        windows = replace(rows.features, values=to_width(rows.features.values, _CHARACTERS))
+        rows = replace(rows, features=windows, starts=None)
     rows = replace(rows, target=target, learning_task=task, classes_stated=True, warnings=())
     return rows._only(np.flatnonzero(target >= 0)) if task.classes and (target < 0).any() else rows

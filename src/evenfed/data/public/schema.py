@@ -29,6 +29,7 @@ class PublicColumn:
     high: float = 0.0
     values: tuple[Any, ...] = ()
     is_date: bool = False
+    order: str = ""  # of a date's day and month, where a cell leaves that open
 
     @property
     def note(self) -> str:
@@ -79,11 +80,11 @@ def _column(place: str, name: str, entry: Any) -> PublicColumn:
     for key, value in entry.items():
         if isinstance(value, dict):
             raise InputError(f'{place}: a name with a dot needs quotes, as in [columns."{name}.{key}"].')
-        if key not in (known := ("min", "max", "values")):
+        if key not in (known := ("min", "max", "values", "order")):
             raise InputError(f"{place}: there is no setting {shown(key)}.{did_you_mean(key, known)} {_FORM}")
     if entry.keys() == {"values"}:
         return PublicColumn(name, values=_values(place, entry["values"]))
-    if entry.keys() != {"min", "max"}:
+    if entry.keys() - {"order"} != {"min", "max"}:
         raise InputError(f"{place}: it has {' and '.join(entry) or 'no setting'}. {_FORM}")
     ends = entry["min"], entry["max"]
     if is_date := all(isinstance(end, date) for end in ends):
@@ -94,7 +95,9 @@ def _column(place: str, name: str, entry: Any) -> PublicColumn:
         raise InputError(f"{place}: min and max must be two finite numbers or two dates, without quotes.")
     if not float(high) - float(low) > 1 / _LARGEST:
         raise InputError(f"{place}: min must be below max. Widen the range, or remove the column.")
-    return PublicColumn(name, float(low), float(high), is_date=is_date)
+    if (order := entry.get("order", "")) not in ("", *("dmy", "mdy") * is_date):
+        raise InputError(f'{place}: order is for dates, and must be "dmy" or "mdy".')
+    return PublicColumn(name, float(low), float(high), is_date=is_date, order=order)
 
 
 def _values(place: str, values: Any) -> tuple[Any, ...]:

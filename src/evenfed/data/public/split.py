@@ -10,6 +10,7 @@ from evenfed.data.keys import Keys, client_keys, mix
 from evenfed.data.parts import TEST, TRAIN, VALIDATION, read_shares
 from evenfed.data.public.cells import NO_GROUP
 from evenfed.data.split import assign_parts
+from evenfed.labels import folded
 
 
 def parts_by_row(rows: Federation, seed: int) -> NDArray[np.int8]:
@@ -19,7 +20,9 @@ def parts_by_row(rows: Federation, seed: int) -> NDArray[np.int8]:
     """
     if rows.parts is not None:
         return _without_validation(rows.parts)
-    clients = client_keys(rows.clients, seed if rows.seed is None else rows.seed)[rows.owners]
+    clients = client_keys(tuple(map(folded, rows.clients)), seed if rows.seed is None else rows.seed)[
+        rows.owners
+    ]
     keys = _row_keys(rows, clients)
     if rows.groups is not None:
         keys = np.where(rows.groups == NO_GROUP, keys, mix(clients, rows.groups))
@@ -29,6 +32,15 @@ def parts_by_row(rows: Federation, seed: int) -> NDArray[np.int8]:
 
 def parts_by_client(rows: Federation, seed: int) -> NDArray[np.int8]:
     """The usual split, but for its search for copies, in which other clients' rows have a say."""
+    if (
+        rows.schema.kind == "characters" and rows.parts is None
+    ):  # windows overlap, so the last are the test rows
+        sizes, order = np.bincount(rows.owners), np.argsort(rows.owners, kind="stable")
+        later = np.empty(len(order))
+        later[order] = sizes.cumsum().repeat(sizes) - np.arange(len(order))
+        return np.where(later <= read_shares(rows.split)[TEST] * sizes[rows.owners], TEST, TRAIN).astype(
+            np.int8
+        )
     alone = -2 - np.arange(len(rows.owners))
     groups = alone if rows.groups is None else np.where(rows.groups == NO_GROUP, alone, rows.groups)
     return _without_validation(assign_parts(replace(rows, groups=groups), seed))

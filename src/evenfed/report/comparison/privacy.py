@@ -2,6 +2,7 @@
 
 from statistics import fmean
 
+from evenfed.errors import counted
 from evenfed.report.chart import Chart, Series
 from evenfed.report.comparison.tables import Standings
 from evenfed.report.findings import METRIC_LABELS
@@ -72,6 +73,7 @@ def _cost(standings: Standings, method: Entry, key: str) -> str:
         return f"the {METRIC_LABELS[key]} stays the same"
     verb = "gains" if standings.scale.metric.sign * found["difference"] > 0 else "loses"
     noise = " (within noise)" * (found["finding"] == "within noise")
+    noise = " (too few seeds to tell from noise)" if found["low"] is None else noise
     return f"the {METRIC_LABELS[key]} {verb} {standings.scale.amount(found['difference'])}{noise}"
 
 
@@ -81,5 +83,5 @@ def _by_q(standings: Standings, fairer: Entry, plain: Entry) -> str:
     moved = f"{'better' if fmean(gains) > 0 else 'worse'} by {standings.scale.amount(fmean(gains))}"
     if standings.scale.number(abs(fmean(gains))) == standings.scale.number(0):
         moved = "the same"
-    helped = f"it helped on {sum(gain > 0 for gain in gains)} of {len(gains)} seeds"
+    helped = f"it helped on {sum(gain > 0 for gain in gains)} of {counted(len(gains), 'seed')}"
     return f" With q = {fairer['q']:g} that tenth is {moved} on average; {helped}."

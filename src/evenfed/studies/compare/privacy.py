@@ -21,7 +21,7 @@ from evenfed.metrics.fairness import KEYS
 from evenfed.metrics.tallies import fairness_metrics
 from evenfed.options import DataOptions, TrainOptions
 from evenfed.options.compare import CompareOptions
-from evenfed.options.privacy import CLIENT, ROW
+from evenfed.options.privacy import CLIENT, LEAST_EPSILON, MOST_EPSILON, ROW
 from evenfed.pipeline.clients import Clients, local_clients
 from evenfed.pipeline.private import PrivateJob, local_rows, protect_clients, protect_rows, split_text
 from evenfed.pipeline.training import train_clients
@@ -37,7 +37,7 @@ from evenfed.studies.compare.study import load_seeds
 from evenfed.studies.parallel import spread
 from evenfed.summary import ComparisonSummary
 
-_AROUND = (1 / 3, 1, 3)  # a single ε
+_AROUND = (1 / 3, 3)  # a single ε
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,11 +64,10 @@ class PrivacyStudy:
                 "compare needs all rows in one place, to score them. Leave out --backend flower."
             )
         given = sorted({TrainOptions(epsilon=one).epsilon or 0.0 for one in options.epsilon})  # type: ignore[arg-type]
-        self.epsilons = (
-            given
-            if len(given) > 1
-            else [float(f"{given[0] * times:.2g}") if times != 1 else given[0] for times in _AROUND]
-        )
+        if len(given) == 1:
+            around = (float(f"{given[0] * times:.2g}") for times in _AROUND)
+            given = sorted([*given, *(one for one in around if LEAST_EPSILON <= one <= MOST_EPSILON)])
+        self.epsilons = given
         self.options = options
         self.guarantee = guarantee = guarantee_of(self._options(options.seed, 0.0))
 
