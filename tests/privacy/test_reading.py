@@ -114,6 +114,10 @@ def test_a_number_that_fits_its_range_in_two_ways(delimiter, options, expected, 
     frame.write_csv(tmp_path / "a.csv", separator=delimiter)
     found = read(tmp_path / "a.csv", schema, drop=(), **options).features.values.ravel()
     np.testing.assert_array_equal(found, [*expected, 2.5, 1])
+    schema.write_text(schema.read_text().replace("min = 0", "min = 100"))
+    frame.write_csv(tmp_path / "a.csv", separator=";")
+    for source, second in ((tmp_path / "a.csv", 1234), (frame, 100)):
+        assert read(source, schema, drop=()).features.values[:2, 0].tolist() == [1234, second]
 
 
 def test_no_spelling_of_a_client_moves_other_rows(schema):

@@ -45,9 +45,11 @@ def is_gradient(call, number):
 
 def stopped_in_round(hospitals, number, **options):
     """A run whose server stops once all sites have answered that round. Returns what passed."""
+    answered = set()
 
     def meddle(name, round_, call, reply):
-        if name == "west" and is_gradient(call, number):
+        answered.update([name] * is_gradient(call, number))
+        if len(answered) == len(NAMES):
             federated.calls.append((name, pack(call)))
             federated.replies.append((name, pack(reply)))
             raise KeyboardInterrupt

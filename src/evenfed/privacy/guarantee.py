@@ -16,7 +16,7 @@ from evenfed.tasks.task import linear_models
 
 METHODS = ("auto", "fedavg", "fedsgd", "qfedavg", "qfedsgd")
 TRAINING, TEST, ALL = "training", "test", "all"
-_MOST_ROUNDS = 10_000
+_MOST_ROUNDS, _LONGEST_STEP = 10_000, 1000
 _LEAST_SAMPLED_DELTA = 1e-10
 _CANNOT = "The guarantee of --epsilon does not cover"
 
@@ -83,6 +83,8 @@ def _check_method(options: TrainOptions) -> None:
         raise InputError("Under --epsilon the schema scales the numbers. Leave out --no-standardize.")
     if (options.rounds or 0) > _MOST_ROUNDS:
         raise InputError(f"Under --epsilon, --rounds must be at most {_MOST_ROUNDS:,}, as each adds noise.")
+    if (options.lr or 0) > _LONGEST_STEP:
+        raise InputError(f"--lr {options.lr:g} would diverge, and spend --epsilon for nothing. Leave it out.")
     q_of(options)
 
 

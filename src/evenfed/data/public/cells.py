@@ -60,8 +60,10 @@ def _numbers(table: Table, own: str, column: PublicColumn) -> Values:
         fits = [(column.low <= one) & (one <= column.high) for one in (point, comma)]
         delimiter = None if table.files else table.delimiter  # a folder's is that of any one file
         usual = {",": point, ";": comma}.get(delimiter or "", np.nan)
-        unsure = np.where(mask(distinct.text.str.contains(",")) & (point != comma), usual, point)
-        found = np.select([fits[0] == fits[1], fits[1]], [unsure, comma], point)
+        has_comma = mask(distinct.text.str.contains(","))
+        found = np.where(fits[0] == fits[1], np.where(has_comma & (point != comma), usual, point), point)
+        # Outside a text file, 1.234 may be a typed number that one other cell has turned into text.
+        found = np.where(fits[1] & ~fits[0] & (has_comma | bool(delimiter)), comma, found)
     found = np.where(np.isnan(point), comma, np.where(np.isnan(comma), point, found))
     return distinct.spread(found, np.nan)
 
