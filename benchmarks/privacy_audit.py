@@ -23,7 +23,9 @@ from scipy.stats import beta
 from evenfed.data.prepare import arrange
 from evenfed.data.public.rows import load_public
 from evenfed.options import DataOptions, TrainOptions
-from evenfed.pipeline.private import PrivateJob, local_rows, protect_clients, protect_rows
+from evenfed.pipeline.private import PrivateJob
+from evenfed.pipeline.private_clients import protect_clients
+from evenfed.pipeline.private_rows import local_rows, protect_rows
 from evenfed.privacy import noise
 from evenfed.privacy.accountant import epsilon_of
 from evenfed.privacy.backend import PrivateClients, PrivateRows

@@ -85,6 +85,10 @@ class _FairEstimator(BaseEstimator):
         return validate_data(self, X, skip_check_array=True), y
 
     def _train(self, X: Any, y: np.ndarray, clients: Any, task: str, **fixed: Any) -> Self:
+        if (self.options or {}).get("epsilon") is not None:
+            raise InputError(
+                "An estimator keeps what it read of the rows, so it cannot be private. Use evenfed.train."
+            )
         X, clients = self._without_clients(X, clients)
         clients = np.full(len(y), "all") if clients is None else clients
         # Scoring is scikit-learn's job, so by default no row is kept back for it.

@@ -11,7 +11,8 @@ from sklearn.metrics import balanced_accuracy_score, roc_auc_score
 import evenfed
 from evenfed.data.public.rows import load_public
 from evenfed.options import DataOptions, TrainOptions
-from evenfed.pipeline.private import PrivateJob, local_rows
+from evenfed.pipeline.private import PrivateJob
+from evenfed.pipeline.private_rows import local_rows
 from evenfed.privacy.guarantee import guarantee_of
 from evenfed.privacy.release import Release
 from evenfed.privacy.statistics import RowCounts
@@ -217,7 +218,7 @@ def test_a_resumed_run_repeats_what_it_released(options, schema, entropy, monkey
 def test_a_checkpoint_of_other_steps_is_not_done_again(schema, monkeypatch, tmp_path):
     options = {"epsilon": 1, "schema": schema, "out": tmp_path / "run", **ILL}
     with monkeypatch.context() as patched, pytest.raises(ZeroDivisionError):
-        patched.setattr("evenfed.pipeline.private.score_rows", lambda *_: 1 / 0)
+        patched.setattr("evenfed.pipeline.private_rows.score_rows", lambda *_: 1 / 0)
         evenfed.train(patients(), **options)
     monkeypatch.setattr("evenfed.privacy.scaling.MEANS", 0.05)
     with pytest.raises(evenfed.InputError, match="would spend more than --epsilon"):
@@ -337,3 +338,8 @@ def test_a_run_is_not_resumed_on_another_file_or_other_clients(schema, tmp_path)
         frame.write_csv(tmp_path / name)
         with pytest.raises(evenfed.InputError, match=f"the data differs in its {differing}"):
             evenfed.train(tmp_path / name, **options)
+
+
+def test_an_estimator_is_refused(schema):
+    with pytest.raises(evenfed.InputError, match="cannot be private"):
+        evenfed.FairClassifier(options={"epsilon": 1, "schema": schema}).fit(np.eye(4), [0, 1, 0, 1])

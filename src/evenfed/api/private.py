@@ -10,7 +10,9 @@ from evenfed.engine.checkpoint import Checkpoint
 from evenfed.options import DataOptions, OutputOptions, TrainOptions
 from evenfed.options.command import command_line
 from evenfed.options.privacy import CLIENT
-from evenfed.pipeline.private import PrivateJob, local_rows, protect_clients, protect_rows, public_job
+from evenfed.pipeline.private import PrivateJob, public_job
+from evenfed.pipeline.private_clients import protect_clients
+from evenfed.pipeline.private_rows import local_rows, protect_rows
 from evenfed.pipeline.resumable import run_in_folder
 from evenfed.privacy.guarantee import guarantee_of
 from evenfed.progress import Progress

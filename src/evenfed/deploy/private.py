@@ -15,7 +15,8 @@ from evenfed.exchange.checks import MALFORMED, InvalidReply, expect
 from evenfed.exchange.masks import Keyring
 from evenfed.exchange.secure import Masked, PublicKey
 from evenfed.options import DataOptions
-from evenfed.pipeline.private import PrivateJob, protect_rows, public_clients, public_job, split_text
+from evenfed.pipeline.private import PrivateJob, public_clients, public_job, split_text
+from evenfed.pipeline.private_rows import protect_rows
 from evenfed.pipeline.resumable import run_in_folder
 from evenfed.privacy.backend import public_roster
 from evenfed.privacy.guarantee import guarantee_of

@@ -20,7 +20,8 @@ from evenfed.errors import InputError, TrainingError
 from evenfed.exchange.model import Personal
 from evenfed.options import DataOptions, TrainOptions
 from evenfed.pipeline.clients import Clients
-from evenfed.pipeline.private import PrivateJob, protect_rows
+from evenfed.pipeline.private import PrivateJob
+from evenfed.pipeline.private_rows import protect_rows
 from evenfed.progress import Progress
 from evenfed.runs.run import Run
 from evenfed.sites.agreement import SchemaAgreement

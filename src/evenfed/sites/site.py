@@ -162,9 +162,8 @@ class Site:
         if self._announced != call.run:
             self._announced, asked = call.run, approvals.described(call.job)
             self.say(f"Run {call.run} begins with this site's {len(rows.target):,} rows: {asked}")
-        return Consent(gate.policy.share_scores, key.offer() if call.job.secure else None), Contents(
-            "consent"
-        )
+        consent = Consent(gate.policy.share_scores, key.offer() if call.job.secure else None)
+        return consent, Contents("consent")
 
     def _release(self, call: Ask, gate: Gate, key: RunKey, digest: str) -> tuple[Answers, Contents]:
         backend = self._backend(call.agreement, gate)
@@ -173,12 +172,10 @@ class Site:
         for request, how, (_, members) in zip(requests, encodings, call.orders, strict=True):
             sharers = tuple(sorted(members.keys)) if isinstance(members, Members) else ()
             among = how.hidden_among if gate.shares_noise(self.identity.are_checked) else 1
-            replies.append(
-                request.encode(ledger.release(request, backend, gate, among, sharers), backend, how)
-            )
-        return Answers(replies, ()), Contents(
-            Release.sends, len(backend.data.index(requests[0].part)), call.is_masked
-        )
+            noisy = ledger.release(request, backend, gate, among, sharers)
+            replies.append(request.encode(noisy, backend, how))
+        rows = len(backend.data.index(requests[0].part))
+        return Answers(replies, ()), Contents(Release.sends, rows, call.is_masked)
 
     def _orders(
         self, call: Ask, backend: Any, gate: Gate, key: RunKey, digest: str

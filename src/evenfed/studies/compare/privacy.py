@@ -23,7 +23,9 @@ from evenfed.options import DataOptions, TrainOptions
 from evenfed.options.compare import CompareOptions
 from evenfed.options.privacy import CLIENT, LEAST_EPSILON, MOST_EPSILON, ROW
 from evenfed.pipeline.clients import Clients, local_clients
-from evenfed.pipeline.private import PrivateJob, local_rows, protect_clients, protect_rows, split_text
+from evenfed.pipeline.private import PrivateJob, split_text
+from evenfed.pipeline.private_clients import protect_clients
+from evenfed.pipeline.private_rows import local_rows, protect_rows
 from evenfed.pipeline.training import train_clients
 from evenfed.privacy.guarantee import Guarantee, guarantee_of
 from evenfed.progress import QUIET, Progress
@@ -99,10 +101,8 @@ class PrivacyStudy:
             progress.show_data(data)
             journal.open(backend, progress, [Outcome])
         found = {job: journal.get((job.name, job.options.seed)) for job in jobs}
-        left, cores = (
-            [job for job in jobs if found[job] is None],
-            options.threads if options.device == "cpu" else 1,
-        )
+        left = [job for job in jobs if found[job] is None]
+        cores = options.threads if options.device == "cpu" else 1
         outcomes = spread(
             _run, left, cores, progress, keep=lambda job, one: journal.keep((job.name, job.options.seed), one)
         )
