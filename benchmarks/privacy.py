@@ -40,6 +40,7 @@ def rows(arguments: argparse.Namespace, scratch: Path) -> None:
         file, client, target, drop, metric = TABLES[name]
         roles = {"client": client, "target": target, "drop": drop}
         frame, schema = pl.read_csv(arguments.data / file, infer_schema=False), scratch / "schema.toml"
+        frame = frame.drop_nulls(client)
         schema.write_text(draft(frame, DataOptions(**roles)))
         runs = [PLAIN | {"model": "linear" if metric == "RMSE" else "logistic"}]
         runs += [{"epsilon": e, "schema": schema, **way} for e in arguments.epsilon for way in ways.values()]
