@@ -39,6 +39,14 @@ def test_spending_a_whole_budget_gives_its_epsilon(log_epsilon, log_delta):
     assert epsilon_of(budget(epsilon, delta), delta) == pytest.approx(epsilon, rel=1e-6)
 
 
+@given(st.floats(-1, 9), st.floats(-10, -3))
+def test_unsampled_rounds_keep_to_any_epsilon(log_epsilon, log_delta):
+    epsilon, delta = 10**log_epsilon, 10**log_delta
+    others, before = 0.19 * budget(epsilon, delta), COUNT * budget(epsilon, delta)
+    spent = others + before + 50 / sampled_noise(epsilon, delta, 1.0, 50, others, before) ** 2
+    assert gaussian_delta(epsilon, math.sqrt(spent)) < delta and spent > 0.95 * budget(epsilon, delta)
+
+
 @pytest.mark.filterwarnings("ignore:Optimal order")
 @pytest.mark.parametrize(
     ("epsilon", "delta", "rate", "rounds"),

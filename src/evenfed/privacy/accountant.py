@@ -48,7 +48,7 @@ def sampled_noise(
     The `rate` may follow from one more release, of μ² = `before`. So for each loss that this may have had,
     the rest must keep within a δ that is the same for every rate. Those δ average to `delta`.
     """
-    whole, spread = budget(epsilon, delta), math.sqrt(before)
+    whole, spread = budget(epsilon * math.sqrt(MARGIN), delta), math.sqrt(before)
     steps = np.arange(0, _DEVIATIONS + 0.01, 0.05)
     # ε, after a loss of at most so many deviations. That one bound fits all rates is half of the margin.
     left = epsilon / math.sqrt(MARGIN) - before / 2 - spread * steps
@@ -80,7 +80,9 @@ def _root(rising: Callable[[float], float], start: float = 1.0, tolerance: float
         low, high = low / 2, low
     while rising(high) < 0:
         low, high = high, high * 2
-    return low if low == high else float(brentq(rising, low, high, xtol=1e-300, rtol=tolerance))
+    if rising(low) == 0:
+        return low
+    return float(brentq(rising, low, high, xtol=1e-300, rtol=tolerance))  # which refuses NaN
 
 
 def _sampled_losses(losses: Vector, rate: float, noise: float) -> list[tuple[Vector, float]]:
