@@ -4,6 +4,8 @@ from collections.abc import Collection, Iterable
 from difflib import get_close_matches
 from typing import Any
 
+_SHOWN_LENGTH = 60
+
 
 class InputError(ValueError):
     """The data or the options cannot be used. The command exits with 2."""
@@ -46,3 +48,10 @@ def some_names(names: Iterable[str], most: int = 5) -> str:
     if len(quoted) > most:
         return f"{', '.join(quoted[:most])} and {len(quoted) - most:,} more"
     return " and ".join(filter(None, [", ".join(quoted[:-1]), *quoted[-1:]]))
+
+
+def shown(text: object) -> str:
+    """A user's text for a message: quoted, short, on one line and without control characters."""
+    whole = str(text)
+    short = whole if len(whole) <= _SHOWN_LENGTH else whole[:_SHOWN_LENGTH] + "..."
+    return '"' + "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in short) + '"'

@@ -1,5 +1,7 @@
 """Arrays, clients' names and class labels, from values of any type."""
 
+import re
+import unicodedata
 from collections.abc import Iterable
 from typing import Any
 
@@ -118,3 +120,8 @@ def one_type(labels: list[Any]) -> list[Any]:
     """Class labels that can be sorted and saved: all numbers, or else all text."""
     numeric = all(isinstance(label, int | float) for label in labels)
     return labels if numeric else [as_text(label) for label in labels]
+
+
+def plain_name(name: str) -> str:
+    """A column's name without letter case, spaces or underscores."""
+    return re.sub(r"[\s_]+", "", unicodedata.normalize("NFKC", name).casefold())

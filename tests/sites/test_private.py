@@ -1,6 +1,8 @@
 """Private runs on sites: what leaves them, and what they count."""
 
 import json
+import subprocess
+import sys
 from dataclasses import replace
 
 import numpy as np
@@ -267,3 +269,8 @@ def test_no_cell_decides_whether_a_site_consents(hospitals, private):
     summary = hospitals.train(client="site", **private | {"epsilon": 10}).summary
     assert [one["train"] > 30 for one in summary["clients"]] == [False, True, True, True]
     assert "begins with this site's 0 rows" in " ".join(hospitals.said)
+
+
+def test_a_site_loads_no_table_reader_or_solver_to_read_a_message():
+    code = "import sys, evenfed.deploy.site; print({'polars', 'scipy.special', 'numba'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"

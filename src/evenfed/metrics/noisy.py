@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, cast
 
 import numpy as np
-from scipy.special import ndtri
+import scipy  # which loads its parts on first use; a site imports this for every message
 
 from evenfed.metrics.fairness import KEYS, plain, plain_cells, summarize, tenth
 from evenfed.metrics.noise import Z
@@ -124,7 +124,7 @@ def _intervals(scored: NoisyScores) -> dict[str, list[Any]]:
     unit, clients = scored.unit, len(scored.means)
     scores, count, sign = unit(scored.means), tenth(clients), METRICS[unit.metric].sign
     limits = [unit(limit) for limit in scored.limits()]
-    together = [unit(limit) for limit in scored.limits(float(-ndtri(0.025 / clients)))]
+    together = [unit(limit) for limit in scored.limits(float(-scipy.special.ndtri(0.025 / clients)))]
     # A score that was cut off at 0 or 100, or is the root of a noisy mean, is off by more than its variance.
     bias = float((np.abs((limits[0] + limits[1]) / 2 - scores)).mean()) * (unit.metric == "rmse")
     low, high = _mean_limits(scores, *limits)

@@ -9,8 +9,7 @@ from collections.abc import Callable
 from functools import cache
 
 import numpy as np
-from scipy.optimize import brentq
-from scipy.special import log_ndtr, ndtr
+import scipy  # which loads its parts on first use; a site imports this for every message
 
 from evenfed.exchange import Vector
 
@@ -24,7 +23,9 @@ _ROUNDING = 1e-13  # of δ: by the Fourier transforms, and for a loss beyond tho
 
 def gaussian_delta(epsilon: Vector | float, mu: float) -> Vector:
     """Balle and Wang (2018): δ = Φ(μ/2 − ε/μ) − e^ε Φ(−μ/2 − ε/μ)."""
-    return ndtr(mu / 2 - epsilon / mu) - np.exp(epsilon + log_ndtr(-mu / 2 - epsilon / mu))
+    return scipy.special.ndtr(mu / 2 - epsilon / mu) - np.exp(
+        epsilon + scipy.special.log_ndtr(-mu / 2 - epsilon / mu)
+    )
 
 
 @cache
@@ -53,7 +54,7 @@ def sampled_noise(
     # ε, after a loss of at most so many deviations. That one bound fits all rates is half of the margin.
     left = epsilon / math.sqrt(MARGIN) - before / 2 - spread * steps
     allowed = gaussian_delta(left, math.sqrt(whole - before))
-    allowed *= (delta - _ROUNDING) / (np.diff(ndtr(steps), prepend=0) @ allowed)
+    allowed *= (delta - _ROUNDING) / (np.diff(scipy.special.ndtr(steps), prepend=0) @ allowed)
 
     def unsampled_slack(noise: float) -> float:
         return float((allowed - gaussian_delta(left, math.sqrt(others + rounds / noise**2))).min())
@@ -82,7 +83,7 @@ def _root(rising: Callable[[float], float], start: float = 1.0, tolerance: float
         low, high = high, high * 2
     if rising(low) == 0:
         return low
-    return float(brentq(rising, low, high, xtol=1e-300, rtol=tolerance))  # which refuses NaN
+    return float(scipy.optimize.brentq(rising, low, high, xtol=1e-300, rtol=tolerance))  # which refuses NaN
 
 
 def _sampled_losses(losses: Vector, rate: float, noise: float) -> list[tuple[Vector, float]]:
@@ -97,7 +98,7 @@ def _sampled_losses(losses: Vector, rate: float, noise: float) -> list[tuple[Vec
 
 def _masses(edges: Vector) -> Vector:
     """Of a standard normal, from whichever tail keeps the digits."""
-    return np.where(edges[:-1] > 0, -np.diff(ndtr(-edges)), np.diff(ndtr(edges)))
+    return np.where(edges[:-1] > 0, -np.diff(scipy.special.ndtr(-edges)), np.diff(scipy.special.ndtr(edges)))
 
 
 def _on_grid(losses: Vector, one: Vector, other: Vector) -> tuple[Vector, float]:

@@ -4,7 +4,7 @@ import math
 import os
 
 import numpy as np
-from scipy.special import ndtri
+import scipy  # which loads its parts on first use; a site imports this for every message
 
 from evenfed.exchange import Indexes, Vector
 
@@ -36,7 +36,7 @@ def poisson_sample(clients: int, rate: float) -> Indexes:
 def _normal(shape: tuple[int, ...]) -> Vector:
     """From 128 bits each, so that the tails have no gaps up to ten deviations."""
     coarse, fine = _words(2 * math.prod(shape)).reshape(2, *shape)
-    sizes = -ndtri((coarse + ((fine >> np.uint64(1)) + 0.5) * 2.0**-63) * 2.0**-65)
+    sizes = -scipy.special.ndtri((coarse + ((fine >> np.uint64(1)) + 0.5) * 2.0**-63) * 2.0**-65)
     return np.where(fine & np.uint64(1), sizes, -sizes)
 
 

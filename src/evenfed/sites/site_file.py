@@ -14,11 +14,10 @@ from evenfed.data.public.rows import read_public
 from evenfed.data.public.schema import PublicSchema
 from evenfed.data.sources import load_source
 from evenfed.data.tables import read_table
-from evenfed.data.tables.cells import shown
 from evenfed.data.tables.loading import load_table
 from evenfed.data.tables.people import names_people
 from evenfed.data.tables.table import Table
-from evenfed.errors import InputError
+from evenfed.errors import InputError, shown
 from evenfed.labels import folded
 from evenfed.options import DataOptions
 from evenfed.sites.gate import RefusedError

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from evenfed.data.tables.cells import Mask, shown
+from evenfed.data.tables.cells import Mask
 from evenfed.data.tables.labels import Labels, read_clients
 from evenfed.data.tables.loading import load_table
 from evenfed.data.tables.table import Table
-from evenfed.errors import InputError, choose_from, counted
+from evenfed.errors import InputError, choose_from, counted, shown
 from evenfed.metrics.appraisal import Appraisal, judge
 from evenfed.metrics.fairness import KEYS
 from evenfed.metrics.results import results

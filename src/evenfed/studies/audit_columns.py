@@ -7,10 +7,10 @@ import numpy as np
 import polars as pl
 
 from evenfed.data.arrays import ArrayTarget
-from evenfed.data.tables.cells import Distinct, Mask, positions, shown
+from evenfed.data.tables.cells import Distinct, Mask, positions
 from evenfed.data.tables.labels import label_keys
 from evenfed.data.tables.table import Table
-from evenfed.errors import InputError, counted, some_names
+from evenfed.errors import InputError, counted, shown, some_names
 from evenfed.labels import as_text
 from evenfed.metrics.risk import Event, Risks, risks
 from evenfed.metrics.scoring import Predictions, Rows

@@ -15,12 +15,12 @@ from evenfed.data.public.schema import DRAFT, EPOCH, INPUTS, TARGET
 from evenfed.data.sets import TABLES, built_in_name, load_frame
 from evenfed.data.sources import load_source
 from evenfed.data.tables import Table, load_table
-from evenfed.data.tables.cells import Distinct, shown
+from evenfed.data.tables.cells import Distinct
 from evenfed.data.tables.columns import read_values
 from evenfed.data.tables.labels import read_classes
 from evenfed.data.tables.numbers import Numbers
 from evenfed.data.tables.targets import TableTarget
-from evenfed.errors import InputError, counted
+from evenfed.errors import InputError, counted, shown
 from evenfed.files import write_whole
 from evenfed.options.data import DataOptions
 from evenfed.tasks.task import read_target

@@ -9,9 +9,8 @@ import polars as pl
 from evenfed.data.encoder import Encoder, Form
 from evenfed.data.public.schema import INPUTS, TARGET, PublicColumn, PublicSchema
 from evenfed.data.schema import Column, Role, Schema
-from evenfed.data.tables.cells import shown
 from evenfed.data.tables.labels import label_keys
-from evenfed.errors import InputError
+from evenfed.errors import InputError, shown
 from evenfed.labels import as_text, folded, one_type
 from evenfed.options.data import DataOptions
 from evenfed.tasks.task import Task, usual_task

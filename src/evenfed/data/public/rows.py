@@ -13,10 +13,9 @@ from evenfed.data.public.schema import TARGET, PublicSchema
 from evenfed.data.schema import Features
 from evenfed.data.sources import load_source
 from evenfed.data.tables import Table, load_table
-from evenfed.data.tables.cells import shown
 from evenfed.data.tables.reading import NO_PART, given_roles, read_parts
 from evenfed.data.text import to_width
-from evenfed.errors import InputError, did_you_mean
+from evenfed.errors import InputError, did_you_mean, shown
 from evenfed.labels import as_text, folded, positions
 from evenfed.options.data import DataOptions
 

@@ -6,10 +6,9 @@ from datetime import date
 from pathlib import Path
 from typing import Any
 
-from evenfed.data.tables.cells import shown
-from evenfed.data.tables.grid import plain_name
-from evenfed.errors import InputError, did_you_mean
+from evenfed.errors import InputError, did_you_mean, shown
 from evenfed.files import read_toml
+from evenfed.labels import plain_name
 from evenfed.packing import message
 
 DRAFT = "# DRAFT"  # starts the first line of one that nobody has checked

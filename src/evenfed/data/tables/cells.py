@@ -14,7 +14,6 @@ MISSING = (*NOT_AVAILABLE, "#null!", "#div/0!", "#value!", "#ref!", "#name?", "#
 # These can name a category, but never a number or a date.
 NO_VALUE = (*MISSING, "none", "-", "--", "–", "—", ".")
 
-_SHOWN_LENGTH = 60
 _ZERO_DECIMALS = r"^(-?[0-9]+)[.,]0{1,2}$"
 
 
@@ -53,13 +52,6 @@ def blanked(cells: pl.Series, marks: tuple[str, ...]) -> pl.Series:
 def mask(flags: pl.Series) -> Mask:
     """Flags as an array, with False for null."""
     return flags.fill_null(False).to_numpy()
-
-
-def shown(text: object) -> str:
-    """A user's text for a message: quoted, short, on one line and without control characters."""
-    whole = str(text)
-    short = whole if len(whole) <= _SHOWN_LENGTH else whole[:_SHOWN_LENGTH] + "..."
-    return '"' + "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in short) + '"'
 
 
 @dataclass(frozen=True)

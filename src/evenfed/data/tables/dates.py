@@ -9,9 +9,10 @@ import polars as pl
 from numpy.typing import NDArray
 
 from evenfed.data.tables.ambiguity import Evidence, evidence_from, resolve
-from evenfed.data.tables.cells import NO_VALUE, Distinct, Mask, is_one_of, mask, shown
+from evenfed.data.tables.cells import NO_VALUE, Distinct, Mask, is_one_of, mask
 from evenfed.data.tables.grid import Grid
 from evenfed.data.tables.numbers import Numbers
+from evenfed.errors import shown
 
 Days = NDArray[np.float64]
 

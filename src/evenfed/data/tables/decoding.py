@@ -12,8 +12,7 @@ import numpy as np
 from charset_normalizer import from_bytes
 
 from evenfed.data.tables import limits
-from evenfed.data.tables.cells import shown
-from evenfed.errors import InputError
+from evenfed.errors import InputError, shown
 
 BLOCK = 2_000_000
 _USUAL = ["utf_8", "utf_16", "cp1252"]  # a table has too few words to tell more code pages apart

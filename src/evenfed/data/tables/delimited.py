@@ -11,12 +11,12 @@ import polars as pl
 from evenfed.data.tables import limits
 from evenfed.data.tables.cells import Mask, mask
 from evenfed.data.tables.decoding import find_encoding, first_bad_line, not_text, scan, text_blocks
-from evenfed.data.tables.grid import plain_name
 from evenfed.data.tables.layout import HEAD_ROWS, Layout, Row, find_layout
 from evenfed.data.tables.records import Records, detect_delimiter, named_delimiter, split_records
 from evenfed.data.tables.table import Table
 from evenfed.data.tables.tidying import tidy_table
 from evenfed.errors import InputError, counted
+from evenfed.labels import plain_name
 from evenfed.options.data import FileOptions
 
 _FOOTER_LINES = 10

@@ -8,14 +8,14 @@ from numpy.typing import NDArray
 
 from evenfed.data.schema import Column, Features
 from evenfed.data.tables import limits
-from evenfed.data.tables.cells import MISSING, Distinct, Mask, is_one_of, shown
+from evenfed.data.tables.cells import MISSING, Distinct, Mask, is_one_of
 from evenfed.data.tables.column_checks import ColumnChecks
 from evenfed.data.tables.columns import read_values
 from evenfed.data.tables.labels import Labels, read_levels
 from evenfed.data.tables.numbers import Numbers
 from evenfed.data.tables.people import ID_NAME, PeopleCheck
 from evenfed.data.tables.table import Table
-from evenfed.errors import InputError, counted, some_names
+from evenfed.errors import InputError, counted, shown, some_names
 
 _CHUNK_ROWS = 20_000
 _ID_NAME = re.compile(

@@ -9,10 +9,10 @@ import numpy as np
 import polars as pl
 
 from evenfed.data.tables import limits
-from evenfed.data.tables.cells import as_text, shown
+from evenfed.data.tables.cells import as_text
 from evenfed.data.tables.statistical import CATALOG
 from evenfed.data.tables.table import Table
-from evenfed.errors import InputError, counted, some_names
+from evenfed.errors import InputError, counted, shown, some_names
 
 STEM = "file name"  # the form of a column that is in no file
 _NOTES = ("readme", "license", "licence", "desktop", "thumbs")

@@ -11,10 +11,10 @@ import polars as pl
 import polars.selectors as cs
 
 from evenfed.data.tables import limits
-from evenfed.data.tables.cells import shown, trimmed
+from evenfed.data.tables.cells import trimmed
 from evenfed.data.tables.grid import name_columns
 from evenfed.data.tables.table import Table
-from evenfed.errors import InputError
+from evenfed.errors import InputError, shown
 from evenfed.options.data import FileOptions
 
 FRAME = "the data frame"

@@ -12,8 +12,9 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from evenfed.data.tables.cells import Mask, as_text, blanked, shown
-from evenfed.errors import InputError, did_you_mean, some_names
+from evenfed.data.tables.cells import Mask, as_text, blanked
+from evenfed.errors import InputError, did_you_mean, shown, some_names
+from evenfed.labels import plain_name
 from evenfed.options.data import FileOptions
 
 _COLUMNS_LISTED = 30
@@ -142,11 +143,6 @@ class Grid:
         # Of names that differ only in case, the first answers to other spellings.
         loose = {plain_name(column): column for column in reversed(self.columns)}
         return loose | {column: column for column in self.columns}
-
-
-def plain_name(name: str) -> str:
-    """A column's name without letter case, spaces or underscores."""
-    return re.sub(r"[\s_]+", "", unicodedata.normalize("NFKC", name).casefold())
 
 
 def name_columns(

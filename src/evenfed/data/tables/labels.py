@@ -6,9 +6,9 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from evenfed.data.tables.cells import MISSING, Distinct, Mask, as_text, is_one_of, positions, shown
+from evenfed.data.tables.cells import MISSING, Distinct, Mask, as_text, is_one_of, positions
 from evenfed.data.tables.grid import Grid
-from evenfed.errors import counted
+from evenfed.errors import counted, shown
 
 
 @dataclass(frozen=True)

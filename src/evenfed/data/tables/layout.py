@@ -6,8 +6,9 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from evenfed.data.tables.cells import NO_VALUE
-from evenfed.data.tables.grid import Repeat, name_columns, plain_name
+from evenfed.data.tables.grid import Repeat, name_columns
 from evenfed.errors import InputError, counted
+from evenfed.labels import plain_name
 
 Row = list[str | None]
 

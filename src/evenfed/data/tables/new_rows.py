@@ -7,7 +7,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from evenfed.data.schema import NUMBER_ROLES, Column, Features, Schema
-from evenfed.data.tables.cells import NOT_AVAILABLE, Distinct, shown
+from evenfed.data.tables.cells import NOT_AVAILABLE, Distinct
 from evenfed.data.tables.dates import DateParser, compact_dates, serial_dates, typed_dates
 from evenfed.data.tables.features import stack_features, typical_size
 from evenfed.data.tables.folder import STEM
@@ -15,7 +15,7 @@ from evenfed.data.tables.labels import read_levels
 from evenfed.data.tables.loading import load_every_row, without_empty_rows
 from evenfed.data.tables.numbers import NumberParser, plain_numbers, read_numbers
 from evenfed.data.tables.table import Table
-from evenfed.errors import InputError, did_you_mean, some_names
+from evenfed.errors import InputError, did_you_mean, shown, some_names
 from evenfed.options.data import FileOptions
 
 _REMEDY = "Fix the cell, or leave it empty."

@@ -7,8 +7,9 @@ import polars as pl
 from numpy.typing import NDArray
 
 from evenfed.data.tables.ambiguity import Evidence, evidence_from, resolve
-from evenfed.data.tables.cells import NO_VALUE, Distinct, Mask, is_one_of, mask, shown
+from evenfed.data.tables.cells import NO_VALUE, Distinct, Mask, is_one_of, mask
 from evenfed.data.tables.grid import Grid
+from evenfed.errors import shown
 
 _POINT, _COMMA = 1, -1
 _FEW = 20  # different numbers, up to which they can be codes

@@ -8,9 +8,10 @@ from numpy.typing import NDArray
 
 from evenfed.data.checks.repeats import seen_in_training
 from evenfed.data.parts import TEST
-from evenfed.data.tables.cells import Distinct, shown
-from evenfed.data.tables.grid import Grid, plain_name
-from evenfed.errors import counted
+from evenfed.data.tables.cells import Distinct
+from evenfed.data.tables.grid import Grid
+from evenfed.errors import counted, shown
+from evenfed.labels import plain_name
 
 ID_NAME = re.compile(r"(?:^|[\W_])(?i:id|mrn)$|[a-z]I[Dd]$")
 _PERSON = re.compile(

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from evenfed.data.federation import Federation
 from evenfed.data.parts import PARTS, TEST, TRAIN
 from evenfed.data.schema import Column, Role, Schema
-from evenfed.data.tables.cells import MISSING, Distinct, Mask, is_one_of, shown
+from evenfed.data.tables.cells import MISSING, Distinct, Mask, is_one_of
 from evenfed.data.tables.column_checks import ColumnChecks
 from evenfed.data.tables.features import FeatureReader, stack_features
 from evenfed.data.tables.folder import STEM
@@ -17,7 +17,7 @@ from evenfed.data.tables.loading import load_table
 from evenfed.data.tables.people import PeopleCheck
 from evenfed.data.tables.table import Table
 from evenfed.data.tables.targets import TableTarget, warn_of_odd_classes
-from evenfed.errors import InputError, counted, some_names
+from evenfed.errors import InputError, counted, shown, some_names
 from evenfed.options.data import DataOptions
 from evenfed.tasks.task import read_target, usual_task
 

@@ -15,8 +15,8 @@ import polars as pl
 from numpy.typing import NDArray
 
 from evenfed.data.tables import limits
-from evenfed.data.tables.cells import mask, shown, trimmed
-from evenfed.errors import InputError
+from evenfed.data.tables.cells import mask, trimmed
+from evenfed.errors import InputError, shown
 from evenfed.spreadsheet import unguarded
 
 DELIMITERS = "\t;|,"  # on a tie the first wins, since it is the least likely to be in a cell

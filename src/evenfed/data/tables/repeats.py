@@ -4,11 +4,11 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from evenfed.data.schema import FEATURE_ROLES
-from evenfed.data.tables.cells import shown
-from evenfed.data.tables.grid import Repeat, plain_name
+from evenfed.data.tables.grid import Repeat
 from evenfed.data.tables.purpose import Purpose
 from evenfed.data.tables.table import Table
-from evenfed.errors import InputError
+from evenfed.errors import InputError, shown
+from evenfed.labels import plain_name
 
 
 def settle_repeats(table: Table, purpose: Purpose) -> Table:

@@ -7,12 +7,12 @@ import numpy as np
 import polars as pl
 
 from evenfed.data.tables import limits
-from evenfed.data.tables.cells import Distinct, Mask, positions, shown
+from evenfed.data.tables.cells import Distinct, Mask, positions
 from evenfed.data.tables.columns import read_values
 from evenfed.data.tables.grid import Grid
 from evenfed.data.tables.labels import Labels, read_classes
 from evenfed.data.tables.numbers import Numbers, read_numbers
-from evenfed.errors import InputError, some_names
+from evenfed.errors import InputError, shown, some_names
 
 _FEW_CLASSES = 20  # whole numbers, up to which they are classes
 _SAME_ANSWER = ({"yes", "y", "true", "1"}, {"no", "n", "false", "0"})

@@ -6,10 +6,10 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from evenfed.data.tables.cells import Mask, mask, shown
+from evenfed.data.tables.cells import Mask, mask
 from evenfed.data.tables.layout import Layout
 from evenfed.data.tables.table import Table
-from evenfed.errors import counted
+from evenfed.errors import counted, shown
 from evenfed.options.data import FileOptions
 
 _TOTALS = {"total", "totals", "grand total", "sum", "summe", "gesamt", "totale", "totaal"}

@@ -10,11 +10,11 @@ import numpy as np
 import polars as pl
 
 from evenfed.data.parts import PARTS, TEST
-from evenfed.data.tables.cells import Distinct, as_text, blanked, mask, shown
+from evenfed.data.tables.cells import Distinct, as_text, blanked, mask
 from evenfed.data.tables.numbers import NumberParser
 from evenfed.data.tables.purpose import Purpose
 from evenfed.data.tables.table import Table
-from evenfed.errors import counted
+from evenfed.errors import counted, shown
 from evenfed.labels import folded
 
 Labels = dict[Any, str]

@@ -12,13 +12,13 @@ import numpy as np
 import polars as pl
 
 from evenfed.data.tables import limits
-from evenfed.data.tables.cells import as_text, shown, trimmed
-from evenfed.data.tables.grid import plain_name
+from evenfed.data.tables.cells import as_text, trimmed
 from evenfed.data.tables.layout import HEAD_ROWS, find_layout
 from evenfed.data.tables.numbers import AMBIGUOUS_POINT
 from evenfed.data.tables.table import Table
 from evenfed.data.tables.tidying import tidy_table
-from evenfed.errors import InputError, did_you_mean, some_names
+from evenfed.errors import InputError, did_you_mean, shown, some_names
+from evenfed.labels import plain_name
 from evenfed.options.data import FileOptions
 
 _BLOCK = 4_000_000
