@@ -39,8 +39,9 @@ def train_privately_on_sites(
     def train(checkpoint: Checkpoint) -> Run:
         job = PrivateJob(options, guarantee, progress, checkpoint, command, described, bool(reading.group))
         # A resumed run asks the sites that it began with, so that every request is as it was.
-        names = checkpoint.memo("sites") or list(dict.fromkeys(rounds.sites))
-        quorum = len(names) if checkpoint.memo("sites") else rounds.quorum
+        began_with = checkpoint.memo("sites")
+        names = began_with or list(dict.fromkeys(rounds.sites))
+        quorum = len(names) if began_with else rounds.quorum
         sites = Sites(link, names, rounds.round_timeout, quorum, progress, options.secure)
         backend, open_sites = agree_privately(sites, reading, encoder, job)
         checkpoint.memo("sites", list(sites.names))

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from evenfed.data.encoder import Encoder
-from evenfed.engine.learner import Learner
 from evenfed.engine.log import Log
 from evenfed.engine.loop import Engine
 from evenfed.exchange import Request, Vector, Work
 from evenfed.options import TrainOptions
 from evenfed.privacy.accountant import sampled_noise
+from evenfed.privacy.averaging import TailAveraging
 from evenfed.privacy.client_release import ClientRelease, MeanOfRows, Presence, Untrained, Updates
 from evenfed.privacy.guarantee import ALL, Account
 from evenfed.privacy.scaling import Columns, measure_columns
@@ -68,7 +68,7 @@ def local_work(options: TrainOptions, linear_length: float | None, max_hessian: 
     return Work(options.lr or step, 1 if whole else options.local_epochs or 1, batch_size, options.l2 or 0.0)
 
 
-class ClippedAveraging(Learner):
+class ClippedAveraging(TailAveraging):
     """The clip and the reference loss follow their quantiles, through the same noisy sums."""
 
     saved = ("model", "done", "round", "velocity", "average", "clip", "reference", "weight")
@@ -110,15 +110,10 @@ class ClippedAveraging(Learner):
             _LONGEST_STEP, (1 - _MOMENTUM) * self.likely_size / (noise * unit * math.sqrt(self.rounds))
         )
         self.velocity = _MOMENTUM * self.velocity + length * unit * means[:-3]
-        self.model = self.model - np.pad(
-            self.velocity, (0, len(self.model) - len(self.velocity))
-        )  # buffers stay
+        buffers = len(self.model) - len(self.velocity)  # which stay as they are
+        self.model = self.model - np.pad(self.velocity, (0, buffers))
         self.clip *= _tracked(means[-2], noise, scales[2], _CLIPPED)
-        self.round += 1
-        if (averaged := self.round - int(self.rounds * (1 - _AVERAGED))) > 0:
-            self.average = self.average + (self.model - self.average) / averaged
-        if self.round == self.rounds:
-            self.model, self.done = self.average, True
+        self._end_round(self.rounds, _AVERAGED)
 
     def _updates(self) -> Updates:
         return Updates(self.model, self.work, self.round, self.clip, self.q, self.reference)

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from evenfed.data.encoder import Encoder
-from evenfed.engine.learner import Learner
 from evenfed.engine.log import Log
 from evenfed.engine.loop import Engine
 from evenfed.exchange import Part, Request, Vector
 from evenfed.options import TrainOptions
+from evenfed.privacy.averaging import TailAveraging
 from evenfed.privacy.guarantee import TRAINING, Account
 from evenfed.privacy.losses import LossFilter
 from evenfed.privacy.release import Noisy, Release
@@ -94,8 +94,8 @@ class Steps:
     l2: float
 
 
-class Descent(Learner):
-    """Heavy-ball steps. The model is the mean of the later ones, in which their noise partly cancels."""
+class Descent(TailAveraging):
+    """Heavy-ball steps."""
 
     saved = ("model", "done", "round", "velocity", "average", "losses", "needs_losses")
 
@@ -155,11 +155,7 @@ class Descent(Learner):
         gradient[1:] += steps.l2 * self.model[1:]
         self.velocity = steps.momentum * self.velocity + gradient
         self.model = self.model - steps.size * self.velocity
-        self.round += 1
-        if (averaged := self.round - int(steps.rounds * (1 - _AVERAGED))) > 0:
-            self.average = self.average + (self.model - self.average) / averaged
-        if self.round == steps.rounds:
-            self.model, self.done = self.average, True
+        self._end_round(steps.rounds, _AVERAGED)
 
     def _tilted(self) -> Vector:
         log_weights = np.log(self.weights) + self.q * np.log(self.losses.losses)

@@ -18,7 +18,8 @@ def public_columns(job: Job) -> tuple[str, ...]:
     """Those that the run learns from."""
     assert job.guarantee is not None
     schema = job.guarantee.schema
-    return tuple(one.name for one in schema.columns if one is not schema.find(job.reading.get("target", "")))
+    target = schema.find(job.reading.get("target", ""))
+    return tuple(one.name for one in schema.columns if one is not target)
 
 
 def public_rows(read: Read, job: Job, gate: Gate) -> Prepared:

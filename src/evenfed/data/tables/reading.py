@@ -68,7 +68,7 @@ def read_table(source: Any, options: DataOptions) -> Federation:
             form = STEM if column == table.stem_column else ""
             columns.append(Column(column, role, notes.get(role, ""), form))
     reader.finish()
-    groups = read_groups(table, named["group"]) if "group" in named else None
+    groups = _read_groups(table, named["group"]) if "group" in named else None
     name, warnings, height = table.name, tuple(table.warnings), len(table)
     numbers, categories = reader.numbers, reader.categories
     lines, file_of_row = table.line_numbers(), table.file_of_row
@@ -127,7 +127,7 @@ def read_parts(table: Table, column: str) -> NDArray[np.int8]:
     return distinct.spread(parts.to_numpy().astype(np.int8), NO_PART)
 
 
-def read_groups(table: Table, column: str) -> NDArray[np.int64]:
+def _read_groups(table: Table, column: str) -> NDArray[np.int64]:
     """A number for each row's group, whatever the rows' order. A row without one is its own group."""
     distinct = Distinct.of(table.read(column))
     ranks = distinct.text.str.to_lowercase().rank("dense").to_numpy().astype(np.int64) - 1

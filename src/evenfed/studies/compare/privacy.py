@@ -23,7 +23,7 @@ from evenfed.options import DataOptions, TrainOptions
 from evenfed.options.compare import CompareOptions
 from evenfed.options.privacy import CLIENT, LEAST_EPSILON, MOST_EPSILON, ROW
 from evenfed.pipeline.clients import Clients, local_clients
-from evenfed.pipeline.private import PrivateJob, split_text
+from evenfed.pipeline.private import PrivateJob, split_of
 from evenfed.pipeline.private_clients import protect_clients
 from evenfed.pipeline.private_rows import local_rows, protect_rows
 from evenfed.pipeline.training import train_clients
@@ -97,7 +97,7 @@ class PrivacyStudy:
         with closing((clients := _plain_clients(jobs[0])).backend) as backend:
             if backend.metric == "loss" and not backend.classes:
                 raise InputError("Each run scales a number's loss in its own way. Pass --metric rmse.")
-            data = clients.data | {"split": split_text(first.split, first.parts is not None)}
+            data = clients.data | {"split": split_of(first)}
             progress.show_data(data)
             journal.open(backend, progress, [Outcome])
         found = {job: journal.get((job.name, job.options.seed)) for job in jobs}
