@@ -9,9 +9,11 @@ from evenfed.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from evenfed import metrics as metrics, plots as plots
+    from evenfed.api.adapt import adapt as adapt
     from evenfed.api.audit import audit as audit
     from evenfed.api.compare import compare as compare
     from evenfed.api.contribute import contribute as contribute
+    from evenfed.api.export import export as export
     from evenfed.api.train import read as read, train as train
     from evenfed.data.federation import Federation as Federation
     from evenfed.estimators import FairClassifier as FairClassifier, FairRegressor as FairRegressor
@@ -25,9 +27,11 @@ _HOMES = {
     "Federation": "data.federation",
     "Rule": "rules.rule",
     "Run": "runs.run",
+    "adapt": "api.adapt",
     "audit": "api.audit",
     "compare": "api.compare",
     "contribute": "api.contribute",
+    "export": "api.export",
     "load": "runs.run",
     "read": "api.train",
     "train": "api.train",

@@ -99,6 +99,13 @@ class Results(TypedDict):
     uncertainty: Uncertainty
 
 
+class Coefficients(TypedDict):
+    """Of a linear model, in the columns' own units."""
+
+    terms: list[dict[str, Any]]  # the rows of coefficients.csv
+    notes: list[str]
+
+
 class CandidateEntry(TypedDict):
     kind: str
     model: str
@@ -182,6 +189,10 @@ class RunSummary(Common, Results, Origin):
     importance: list[ImportanceEntry] | None
     faults: list[FaultEntry]
     privacy: Privacy | None
+    folds: int | str | None
+    unseen: Results | None
+    fair_over: str
+    coefficients: Coefficients | None
 
 
 class AuditSummary(Common, Results):

@@ -90,16 +90,10 @@ class LocalBackend(Backend):
 
     def appraise(self, request: Appraise) -> Appraisal:
         outputs = self.part_outputs(request.model, "test", self.personal if request.personal else None)
-        rows, learned = self._rows_of("test"), self.roster.rows(ALL_ROWS)
-        own = np.tile(request.guess.astype(np.float32), (len(learned), 1))
-        if learned.any():
-            filled = Rows(np.append(0, learned[learned > 0].cumsum()))
-            own[learned > 0] = self.task.guesses(self.data.target[self.data.index(ALL_ROWS)], filled)
         guesses = [
-            self.score(guess, "test", against=outputs, detail=True)
-            for guess in (own[rows.owners], np.tile(request.guess.astype(np.float32), (len(outputs), 1)))
+            self.score(one, "test", against=outputs, detail=True) for one in self.guesses(request.guess)
         ]
-        found = None
+        rows, found = self._rows_of("test"), None
         if request.positive is not None:
             chances = softmax(outputs)[:, request.positive]
             happened = self.data.truth[self.data.index("test")] == request.positive
@@ -110,6 +104,15 @@ class LocalBackend(Backend):
         expected = self.task.expected(self.part_outputs(request.against, part, None))
         trends = correlations(expected, self.data.target[self.data.index(part)], self._rows_of(part))
         return Appraisal(guesses, found, trends, self.roster.rows(part))
+
+    def guesses(self, overall: Vector) -> tuple[Outputs, Outputs]:
+        """For the test rows: each client's guess from its own other rows, and the one guess for all."""
+        owners, learned = self._rows_of("test").owners, self.roster.rows(ALL_ROWS)
+        own = np.tile(overall.astype(np.float32), (len(learned), 1))
+        if learned.any():
+            filled = Rows(np.append(0, learned[learned > 0].cumsum()))
+            own[learned > 0] = self.task.guesses(self.data.target[self.data.index(ALL_ROWS)], filled)
+        return own[owners], np.tile(overall.astype(np.float32), (len(owners), 1))
 
     def score_models(self, request: ScoreModels) -> Vector:
         tallies = (self.evaluate(Evaluate(model)) for model in request.models)

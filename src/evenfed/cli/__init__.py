@@ -6,7 +6,9 @@ from typing import Annotated
 
 import typer
 
+from evenfed.cli.adapt import adapt
 from evenfed.cli.deploy import deploy
+from evenfed.cli.export import export
 from evenfed.cli.help import Command
 from evenfed.cli.runs import predict, report, schema, train
 from evenfed.cli.screen import say
@@ -17,7 +19,7 @@ from evenfed.version import __version__
 app = typer.Typer(
     add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
 )
-for command in (train, predict, audit, report, compare, contribute, schema, reproduce):
+for command in (train, predict, adapt, export, audit, report, compare, contribute, schema, reproduce):
     app.command(cls=Command, short_help=str(command.__doc__).partition("\n")[0])(command)
 app.add_typer(deploy, name="deploy")
 

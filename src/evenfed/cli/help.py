@@ -9,6 +9,7 @@ HEADINGS = {
     "DataOptions": "Data",
     "TrainOptions": "Method",
     "LearningOptions": "Model and training",
+    "ValidationOptions": "Validation",
     "PrivacyOptions": "Differential privacy",
     "FolderOptions": "Output",
     "OutputOptions": "Output",

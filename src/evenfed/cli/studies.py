@@ -41,7 +41,7 @@ def audit(data: Predictions, as_json: AsJson = False, **options: Any) -> None:
         raise typer.Exit(1)
 
 
-@with_flags(DataOptions, CompareOptions, OutputOptions)
+@with_flags(DataOptions, CompareOptions, OutputOptions, without={"subgroup"})
 def compare(data: Data = None, as_json: AsJson = False, **options: Any) -> None:
     """Compare methods on the same splits and seeds, each tuned alike."""
     reading, comparing, output = sort_keywords(options, DataOptions, CompareOptions, OutputOptions)
@@ -59,7 +59,7 @@ def compare(data: Data = None, as_json: AsJson = False, **options: Any) -> None:
         raise typer.Exit(1)
 
 
-@with_flags(DataOptions, ContributeOptions, OutputOptions)
+@with_flags(DataOptions, ContributeOptions, OutputOptions, without={"subgroup"})
 def contribute(data: Data = None, as_json: AsJson = False, **options: Any) -> None:
     """Show what each client added to the model, and its reward."""
     reading, valuing, output = sort_keywords(options, DataOptions, ContributeOptions, OutputOptions)

@@ -15,6 +15,7 @@ from evenfed.data.datasets import read_datasets
 from evenfed.data.lazy import fixed_torch_seed, take
 from evenfed.data.parts import TEST, TRAIN, VALIDATION, read_split
 from evenfed.data.schema import Features, Schema
+from evenfed.data.subgroups import Subgroups
 from evenfed.errors import InputError, counted, did_you_mean, some_names
 from evenfed.labels import distinct, read_clients
 from evenfed.tasks.task import Task, read_target
@@ -44,7 +45,10 @@ class Federation:
     lines: NDArray[np.int32] | None = None
     files: tuple[str, ...] = ()
     file_of_row: NDArray[np.int32] | None = None
-    read_from: tuple[Any, Any] | None = None  # a table's source and options, for a private run to read again
+    read_from: tuple[Any, Any] | None = None  # a table's source and options, to read it again
+    keys: NDArray[np.uint64] | None = None  # with --id: a hash of each row's id, or of its group's
+    subgroups: Subgroups | None = None
+    positions: NDArray[np.int64] | None = None  # each row's place in the source, where some were left out
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"read_from": None}
@@ -174,6 +178,9 @@ class Federation:
             parts=None if self.parts is None else self.parts[rows],
             groups=None if self.groups is None else self.groups[rows],
             starts=None if self.starts is None else self.starts[rows],
+            keys=None if self.keys is None else self.keys[rows],
+            subgroups=self.subgroups and self.subgroups.only(rows),
+            positions=rows if self.positions is None else self.positions[rows],
             lines=None if self.lines is None else self.lines[rows],
             file_of_row=None if self.file_of_row is None else self.file_of_row[rows],
         )

@@ -70,6 +70,7 @@ def arrange(federation: Federation, parts: NDArray[np.int8], encoder: Encoder) -
     features = aligned(federation.features, federation.schema, encoder.schema)
     inputs = encoder.encode(features, origin)
     prepared = Prepared(federation.clients, bounds, inputs, target, truth, origin, encoder, tuple(warnings))
+    prepared = replace(prepared, subgroups=federation.subgroups and federation.subgroups.only(origin))
     is_flat = encoder.mean and len(encoder.shape) == 1 and isinstance(features.values, np.ndarray)
     return _with_odd_clients(replace(prepared, raw=features.values) if is_flat else prepared)
 
@@ -124,7 +125,10 @@ def fingerprint(federation: Federation) -> dict[str, str]:
     features, schema = federation.features, federation.schema
     values = features.values.shape if isinstance(features.values, LazyRows) else features.values
     split = federation.parts, federation.groups, federation.starts, _split_text(federation), federation.seed
-    return {
+    more = {} if federation.keys is None else {"ids": _digest(federation.keys)}
+    if found := federation.subgroups:
+        more["subgroups"] = _digest(found.columns, found.values, found.codes)
+    return more | {
         "clients": _digest(federation.clients, federation.owners),
         "columns": _digest(schema.kind, schema.names(*NUMBER_ROLES), schema.names("category")),
         "rows": _digest(values, features.codes, features.levels, features.vocabulary),

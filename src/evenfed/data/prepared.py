@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from evenfed.data.encoder import Encoder
 from evenfed.data.schema import Inputs
+from evenfed.data.subgroups import Subgroups
 
 _EDGES = {"train": (0, 1), "validation": (1, 2), "test": (2, 3), "train+validation": (0, 2)}
 
@@ -25,6 +26,7 @@ class Prepared:
     warnings: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()  # traits of the data that call for no action
     raw: np.ndarray | None = None  # flat rows' numbers before encoding, by `origin`, for training alone
+    subgroups: Subgroups | None = None
 
     def spans(self, part: str) -> NDArray[np.int64]:
         """Each client's first row of `part` and the row after its last, as (clients, 2)."""

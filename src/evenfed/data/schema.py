@@ -6,7 +6,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-Role = Literal["number", "date", "category", "client", "target", "group", "split", "dropped"]
+Role = Literal["number", "date", "category", "client", "target", "group", "split", "id", "dropped"]
 NUMBER_ROLES: tuple[Role, ...] = ("number", "date")
 FEATURE_ROLES: tuple[Role, ...] = (*NUMBER_ROLES, "category")
 

@@ -68,7 +68,7 @@ def _built_in(name: str, options: DataOptions, seed: int, read_table: TableReade
         own_task = options.task == usual_task(has_labels=True).name
         _refuse_all_but(options, name, "data_dir", *["task"] * own_task)
         return load_set(name, options.data_dir, seed)
-    of_columns = ("client", "target", "drop", "categorical", "missing", "group")
+    of_columns = ("client", "target", "drop", "categorical", "missing", "group", "id", "subgroup")
     _refuse_all_but(options, name, "data_dir", "task", *of_columns)
     named = {role: column for role, column in options.given().items() if role in TABLES[name]}
     roles = replace(options, split=None, data_dir=None, **(TABLES[name] | named))

@@ -34,7 +34,8 @@ from evenfed.training.fit import needs_validation
 MOST_SITES = 16
 _ROUND_SECONDS = 3600.0  # all sites share this machine, and one that dies is noticed without a time limit
 _OWN_OPTIONS = ("model", "loss", "glove", "device")
-_OPTION_OF = {"target": "target", "group": "group", "split": "split_column"}  # roles that a policy judges
+# The roles that a policy judges.
+_OPTION_OF = {"target": "target", "group": "group", "split": "split_column", "id": "id"}
 
 
 @contextmanager
@@ -116,7 +117,7 @@ def at_sites(
     named: Any = {
         _OPTION_OF[one.role]: one.name for one in federation.schema.columns if one.role in _OPTION_OF
     }
-    job = job_for(DataOptions(task=federation.task, **named), options, carve)
+    job = job_for(DataOptions(task=federation.task, subgroup=local.subgroups, **named), options, carve)
     backend, encoder = SchemaAgreement(sites, job).agree(options, _RehearsalBackend)
     sites.set_quorum(None)  # everyone is needed only to begin
     backend.stores = [Store(folder, backend.agreement) for folder in folders]

@@ -11,6 +11,7 @@ import numpy as np
 
 from evenfed.data.federation import Federation
 from evenfed.data.schema import Column, Features, Schema
+from evenfed.data.subgroups import Subgroups
 from evenfed.deploy.folders import SiteFolder
 from evenfed.deploy.peers import Peers
 from evenfed.errors import InputError
@@ -42,7 +43,9 @@ def hand_over(folder: Path, rows: Federation, own: dict[str, Any], policy: Polic
 
 def handed_site(folder: Path, name: str) -> Site:
     """The site that `hand_over` described. Its personal model is read from its folder, so it saves no run."""
-    rows = unpack((folder / _ROWS).read_bytes(), (Federation, Features, Schema, Column, *TASKS.values()))
+    rows = unpack(
+        (folder / _ROWS).read_bytes(), (Federation, Features, Schema, Column, Subgroups, *TASKS.values())
+    )
     own, policy = cloudpickle.loads((folder / _OWN).read_bytes())
     say = partial(print, flush=True)
     return Site(name, folder, lambda _: rows, lambda *_: None, say, own, lambda: policy, Peers(folder))

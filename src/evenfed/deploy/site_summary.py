@@ -16,7 +16,7 @@ _OVERALL = (
     *("format", "algorithm", "q", "metric", "rounds", "client_updates", "seconds", "model", "backend"),
     *("seed", "weighting", "l2", "lr", "settings", "personalized", "stopped", "candidates", "reasons"),
     *("test", "test_loss", "baseline", "no_skill", "shared", "alone", "evaluation", "calibration"),
-    *("importance", "privacy"),
+    *("importance", "privacy", "folds", "fair_over", "coefficients"),
 )
 _OVERALL_DATA = ("source", "task", "clients", "rows", "classes", "split", "columns")
 _OVERALL_UNCERTAINTY = ("test", "change", "noise_share", "unscored", "skill")

@@ -73,7 +73,8 @@ def train_on_sites(
             order.output.report,
             progress,
         )
-        clients = Clients(backend, BACKEND, encoder, data, warnings, _guess(agreed, encoder), handing)
+        guess, subgroups = _guess(agreed, encoder), order.reading.subgroup
+        clients = Clients(backend, BACKEND, encoder, data, warnings, guess, handing, subgroups)
         return train_clients(clients, options, checkpoint, progress, command, job)
 
     return raise_if_stopped(run_in_folder(train, job, order.output, source, options.model))

@@ -27,3 +27,5 @@ class Fitted:
     importance: list[ImportanceEntry] | None = None
     warnings: list[str] = field(default_factory=list)
     failure: str | None = None  # why training stopped early; `model` is then the last good one
+    fair_over: str = "client"  # what q weighs
+    inference: Any = None  # what intervals of a linear model's coefficients need

@@ -46,4 +46,19 @@ class DataOptions(FileOptions):
     split_column: str | None = option(
         None, "A column of train, validation and test, instead of --split.", metavar="COLUMN"
     )
+    id: str | None = option(
+        None,
+        "A column that names each row. Its side of the split then follows from that and the seed alone.",
+        metavar="COLUMN",
+    )
+    subgroup: tuple[str, ...] = option(
+        (), "Columns, such as sex, whose groups are also reported, across clients.", metavar="COLUMNS"
+    )
     data_dir: Path | None = option(None, "Where the files of a built-in data set are.", metavar="DIR")
+
+    @property
+    def needed(self) -> list[str]:
+        """The columns besides the client's that every table must have."""
+        return [
+            name for name in (self.target, self.split_column, self.group, self.id, *self.subgroup) if name
+        ]

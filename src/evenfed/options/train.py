@@ -7,6 +7,7 @@ from typing import Any
 from evenfed.options.evaluation import EvaluationOptions
 from evenfed.options.fields import Options, option
 from evenfed.options.privacy import PrivacyOptions
+from evenfed.options.validation import ValidationOptions
 from evenfed.registry import METRICS
 
 
@@ -54,13 +55,16 @@ class LearningOptions(Options):
 
 
 @dataclass(frozen=True, kw_only=True)
-class TrainOptions(PrivacyOptions, EvaluationOptions, LearningOptions):
+class TrainOptions(PrivacyOptions, ValidationOptions, EvaluationOptions, LearningOptions):
     """One training run."""
 
     algorithm: Any = option(
         "auto", "auto, or a published method such as fedavg, qfedavg, afl or ditto.", metavar="NAME"
     )
     q: float | None = option(None, "How much more a client with a high loss counts.", minimum=0)
+    fair_over: str = option(
+        "client", "What q weighs: clients, or the groups of --subgroup.", choices=("client", "subgroup")
+    )
     set: dict[str, Any] | None = option(
         None,
         "A setting of the method, or trees, depth or bins for trees; may be repeated.",

@@ -29,6 +29,7 @@ class Clients:
     guess: Vector  # the outputs that suit all training rows best, if every row gets the same
     # Hands real sites the summary, the history and the model, and warns of those that it did not reach.
     deliver: Callable[[RunSummary, list[dict[str, Any]], Vector], list[str]] | None = None
+    subgroups: tuple[str, ...] = ()  # the columns that --subgroup names
 
 
 def local_clients(
@@ -52,7 +53,10 @@ def local_clients(
     backend = plan.open(data, options, progress)
     understood = describe(federation, data.encoder, data.notes)
     guess = data.encoder.task.no_skill(data.target[data.index("train")])
-    return Clients(backend, plan.family.backend, data.encoder, understood, data.warnings, guess)
+    columns = federation.subgroups.columns if federation.subgroups else ()
+    return Clients(
+        backend, plan.family.backend, data.encoder, understood, data.warnings, guess, None, columns
+    )
 
 
 def mask_sums(clients: Clients, progress: Progress) -> None:

@@ -13,6 +13,7 @@ from evenfed.metrics.fairness import plain
 from evenfed.options import TrainOptions
 from evenfed.options.evaluation import EvaluationOptions
 from evenfed.pipeline.clients import Clients
+from evenfed.pipeline.coefficients import coefficients_of, with_covariance
 from evenfed.pipeline.scoring import event_of, score
 from evenfed.progress import QUIET, Progress
 from evenfed.report.verdict import verdict
@@ -37,7 +38,7 @@ def train_clients(
     engine = Engine(clients.backend, options.seed, checkpoint, progress)
     origin: Origin = {"job": job} if job else {}
     event_of(clients, options)  # so that a mistyped label costs no training
-    fitted = fit(engine, options)
+    fitted = with_covariance(clients, engine, fit(engine, options), options)
     return finish_run(clients, engine, fitted, method_name(options), started, command, origin, options)
 
 
@@ -94,6 +95,10 @@ def facts_of(
         "importance": fitted.importance,
         "faults": [{"client": names[who], "round": when, "reason": why} for who, when, why in log.faults],
         "privacy": None,
+        "folds": None,
+        "unseen": None,
+        "fair_over": fitted.fair_over,
+        "coefficients": coefficients_of(clients, fitted),
         "warnings": [
             *clients.warnings,
             *remarks,

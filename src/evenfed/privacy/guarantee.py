@@ -79,6 +79,8 @@ def _check_method(options: TrainOptions) -> None:
         raise InputError(f"{_CANNOT} trees. Leave out --model and --set, for a linear model.")
     if options.personalize:
         raise InputError(f"{_CANNOT} personal models. Leave out --personalize.")
+    for name in options.given().keys() & {"folds", "holdout_clients", "save_predictions", "fair_over"}:
+        raise InputError(f"{_CANNOT} {flag(name)}. Leave it out.")
     if not options.standardize:
         raise InputError("Under --epsilon the schema scales the numbers. Leave out --no-standardize.")
     if (options.rounds or 0) > _MOST_ROUNDS:

@@ -10,9 +10,11 @@ from markupsafe import Markup
 from evenfed.errors import counted
 from evenfed.report import charts, svg
 from evenfed.report.charts import History
+from evenfed.report.coefficients import coefficients_view
 from evenfed.report.findings import Findings
 from evenfed.report.private import spending
 from evenfed.report.risks import calibration, risk_heading, risk_table
+from evenfed.report.subgroups import subgroups_view
 from evenfed.report.tables import candidates_table, clients_rows, importance_table, metrics_table
 from evenfed.report.words import INTERVAL, columns_by_role, data_line, interval, printable, requirement_line
 from evenfed.summary import Summary, by_name
@@ -67,6 +69,8 @@ def render(summary: Summary, history: History = (), most_clients: int = MOST_CLI
         risks=(risks := risk_table(found, listed)),
         risk_heading=risks and risk_heading(found),
         calibration=calibration(found),
+        subgroups=subgroups_view(found),
+        coefficients=coefficients_view(summary),
         candidates=candidates_table(found, tried) if tried else None,
         importance=charts.importance(found),
         columns=importance_table(gains) if gains else None,

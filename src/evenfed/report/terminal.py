@@ -12,6 +12,7 @@ from rich.text import Text
 from evenfed.report.chart import even_ticks
 from evenfed.report.findings import Findings
 from evenfed.report.risks import risk_heading, risk_table
+from evenfed.report.subgroups import subgroups_table
 from evenfed.report.tables import Table, clients_rows, metrics_table
 from evenfed.report.words import capitalised, columns_by_role, data_line, printable, shortened
 from evenfed.summary import DataEntry, Summary, by_name
@@ -54,6 +55,9 @@ def print_results(console: Console, summary: Summary) -> None:
     if shown:
         print_heading(console, heading)
         print_table(console, clients_rows(found, shown, full=False))
+    if subgroups := subgroups_table(found):
+        print_heading(console, "Subgroups, across clients")
+        print_table(console, subgroups)
     if found.counted and (risks := risk_table(found, shown)):
         print_heading(console, risk_heading(found))
         print_table(console, risks)

@@ -97,6 +97,7 @@ class Run:
 
     def _files(self, report: bool) -> dict[str, bytes | str | None]:
         from evenfed.report import clients_table
+        from evenfed.report.coefficients import coefficients_csv
         from evenfed.report.page import render
 
         history = storage.history_text(self.history)
@@ -104,6 +105,7 @@ class Run:
             storage.MODEL: storage.model_bytes(self._stored, self.summary, history),
             storage.CLIENTS: clients_table(self.summary),
             storage.HISTORY: history,
+            storage.COEFFICIENTS: coefficients_csv(self.summary),
             storage.PAGE: render(self.summary, self.history) if report else None,
             storage.SUMMARY: storage.summary_text(self.summary),  # last: it marks the run as finished
         }

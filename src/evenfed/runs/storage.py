@@ -25,6 +25,7 @@ from evenfed.summary import RunSummary
 FORMAT, NEWEST_FORMAT = 1, 3  # the second adds trees and bounds for wild cells, the third a schema's ranges
 FILES = ("run.json", "model.safetensors", "clients.csv", "history.csv", "report.html")
 SUMMARY, MODEL, CLIENTS, HISTORY, PAGE = FILES
+COEFFICIENTS, PREDICTIONS = "coefficients.csv", "predictions.csv"  # which only some runs have
 CHECKPOINT = "checkpoint"
 
 _PERSONAL, _HEADER = "evenfed.personal.", "evenfed.header"

@@ -64,7 +64,8 @@ class Gate:
         if columns := [name for name in wanted if not policy.allows("columns", name)]:
             raise self._forbids("columns", f"the use of {some_names(columns)}", "pass --drop for that")
         for column in (
-            *map(reading.get, ("client", "group", "split_column")),
+            *map(reading.get, ("client", "group", "split_column", "id")),
+            *reading.get("subgroup", ()),
             *reading.get("categorical", ()),
         ):
             if column and not policy.allows("columns", column):

@@ -43,7 +43,7 @@ def read_site_file(
     try:
         if leaf_path(path) and public is None:
             return _own_rows(load_source(path, options), name)
-        needed = [column for column in (options.target, options.split_column, options.group) if column]
+        needed = options.needed
         table = load_table(path, options, needed)
         if allowed is not None:
             read = {table.find(column) for column in (*allowed, *needed, options.client or "")}

@@ -6,6 +6,7 @@ from typing import Any
 from evenfed.data.encoder import Encoder
 from evenfed.data.prepared import Prepared
 from evenfed.data.schema import Inputs
+from evenfed.data.subgroups import Subgroups
 from evenfed.exchange.model import Personal
 from evenfed.files import write_whole
 from evenfed.packing import digest, pack, unpack
@@ -60,7 +61,7 @@ def forget_rows(site_folder: Path) -> None:
 
 def read_state(path: Path) -> Any:
     try:
-        return unpack(path.read_bytes(), (Inputs, Personal))
+        return unpack(path.read_bytes(), (Inputs, Personal, Subgroups))
     except FileNotFoundError:
         return None
 

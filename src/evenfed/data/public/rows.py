@@ -25,6 +25,7 @@ _CHARACTERS = 80  # of a row, whatever the longest text
 def load_public(
     source: Any, reading: DataOptions, public: PublicSchema, seed: int, by_row: bool
 ) -> Federation:
+    refuse_uncovered(reading)
     if isinstance(source, Federation) and source.schema.kind == "table":
         return _read_again(load_source(source, reading), reading, public, seed, by_row)
     if isinstance(source, Federation) and by_row and source.groups is not None and source.parts is None:
@@ -45,6 +46,11 @@ def load_public(
     return found
 
 
+def refuse_uncovered(reading: DataOptions) -> None:
+    for name in reading.given().keys() & {"id", "subgroup"}:
+        raise InputError(f"The guarantee of --epsilon does not cover --{name}. Leave it out.")
+
+
 def public_encoder(rows: Federation, public: PublicSchema, form: Form) -> Encoder:
     """For rows from `load_public`."""
     if rows.schema.kind != "table":
@@ -61,7 +67,8 @@ def read_public(
 
     So are those of other clients than the `site`, if one is named.
     """
-    given = (options.client, options.target, options.split_column, options.group)
+    refuse_uncovered(options)
+    given = (options.client, *options.needed)
     table = source if isinstance(source, Table) else load_table(source, options, list(filter(None, given)))
     named = {role: column for column, role in given_roles(table, options).items()}
     layout = TableLayout.of(public, replace(options, client=named["client"], target=named["target"]))

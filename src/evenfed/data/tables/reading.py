@@ -15,6 +15,7 @@ from evenfed.data.tables.folder import STEM
 from evenfed.data.tables.labels import Labels, read_clients
 from evenfed.data.tables.loading import load_table
 from evenfed.data.tables.people import PeopleCheck
+from evenfed.data.tables.subgroups import read_subgroups
 from evenfed.data.tables.table import Table
 from evenfed.data.tables.targets import TableTarget, warn_of_odd_classes
 from evenfed.errors import InputError, counted, shown, some_names
@@ -30,7 +31,7 @@ def read_table(source: Any, options: DataOptions) -> Federation:
 
     Rows that a split column marks as test rows decide nothing about how the others are read.
     """
-    given = (options.client, options.target, options.split_column, options.group)
+    given = (options.client, *options.needed)
     table = source if isinstance(source, Table) else load_table(source, options, list(filter(None, given)))
     roles = given_roles(table, options)
     named = {role: column for column, role in roles.items()}
@@ -69,6 +70,8 @@ def read_table(source: Any, options: DataOptions) -> Federation:
             columns.append(Column(column, role, notes.get(role, ""), form))
     reader.finish()
     groups = _read_groups(table, named["group"]) if "group" in named else None
+    subgroups = read_subgroups(table, options.subgroup, fit_rows)
+    positions = None if target.known.all() else np.flatnonzero(target.known)
     name, warnings, height = table.name, tuple(table.warnings), len(table)
     numbers, categories = reader.numbers, reader.categories
     lines, file_of_row = table.line_numbers(), table.file_of_row
@@ -89,6 +92,8 @@ def read_table(source: Any, options: DataOptions) -> Federation:
         lines=lines,
         files=files,
         file_of_row=file_of_row,
+        subgroups=subgroups,
+        positions=positions,
     )
 
 
