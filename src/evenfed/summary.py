@@ -99,6 +99,12 @@ class Results(TypedDict):
     uncertainty: Uncertainty
 
 
+class Unseen(Results):
+    """Of the clients that never trained."""
+
+    count: int
+
+
 class Coefficients(TypedDict):
     """Of a linear model, in the columns' own units."""
 
@@ -190,7 +196,7 @@ class RunSummary(Common, Results, Origin):
     faults: list[FaultEntry]
     privacy: Privacy | None
     folds: int | str | None
-    unseen: Results | None
+    unseen: Unseen | None
     fair_over: str
     coefficients: Coefficients | None
 

@@ -30,7 +30,7 @@ def data():
     return evenfed.Federation.from_arrays(X, (X[:, 0] + clients / 2 > 1.2).astype(int), clients)
 
 
-def assert_resumes_to_the_same_bits(data, folder, breaks=3, **options):
+def assert_resumes_to_the_same_bits(data, folder, breaks=3, same_work=True, **options):
     options = {"report": False, "threads": 1, **options}
     with interrupted_after(None) as unbroken:
         evenfed.train(data, out=folder / "whole", **options)
@@ -39,9 +39,9 @@ def assert_resumes_to_the_same_bits(data, folder, breaks=3, **options):
         with interrupted_after(-(-len(unbroken) // (breaks + 1))) as done, suppress(KeyboardInterrupt):
             evenfed.train(data, out=folder / "broken", resume=True, **options)
         starts, work = starts + 1, work + len(done)
-        assert starts <= breaks + 1
+        assert starts <= breaks + 1 + (not same_work)
     assert starts >= breaks
-    assert work == len(unbroken)  # nothing was done twice
+    assert work == len(unbroken) or not same_work  # nothing was done twice
     assert bits(folder / "broken") == bits(folder / "whole")
 
 

@@ -11,13 +11,13 @@ from evenfed.engine.checkpoint import Checkpoint
 from evenfed.errors import InputError
 from evenfed.options import DataOptions, OutputOptions, TrainOptions, sort_keywords
 from evenfed.options.command import command_line
-from evenfed.pipeline.clients import local_clients, mask_sums
+from evenfed.pipeline.resampling import LocalResampler, Resampler, check_validation
 from evenfed.pipeline.resumable import raise_if_stopped, run_in_folder
-from evenfed.pipeline.training import train_clients
+from evenfed.pipeline.validation import train_validated
 from evenfed.progress import QUIET, Progress
 from evenfed.runs.job import describe_job
 from evenfed.runs.run import Run
-from evenfed.training.fit import check_method, needs_validation
+from evenfed.training.fit import check_method
 
 
 def read(source: Any, *, seed: int | None = None, **options: Any) -> Federation:
@@ -54,6 +54,7 @@ def train_source(
 ) -> Run:
     """`train` with sorted options. Without `output`, nothing is written."""
     check_method(options)
+    check_validation(reading, options)
     if options.policy and options.backend != "flower":
         raise InputError("--policy is for the sites of a rehearsal. Add --backend flower, or leave it out.")
     if options.epsilon is not None:
@@ -63,26 +64,21 @@ def train_source(
     progress.begin("Reading")
     federation = load_source(source, reading, options.seed)
     job = describe_job(options, fingerprint(federation), reading) if output else {}
+    local = LocalResampler(federation, options)
 
     def run_once(checkpoint: Checkpoint | None) -> Run:
         # A job of format 1 was begun when a table's default model was linear.
         stays_linear = options.backend == "flower" or (checkpoint and checkpoint.job_format == 1)
-        usual = None if stays_linear else "auto"
-        validates = needs_validation(options)
-        clients = local_clients(
-            federation, options, need_validation=validates, progress=progress, usual=usual
-        )
         with ExitStack() as stack:
-            stack.callback(clients.backend.close)
-            if options.secure:
-                mask_sums(clients, progress)
+            clients = stack.enter_context(local.open(None if stays_linear else "auto", progress))
+            resampler: Resampler = local
             if options.backend == "flower":
                 from evenfed.deploy.rehearsal import rehearsed
 
-                clients = stack.enter_context(rehearsed(clients, federation, options, progress))
+                clients, resampler = stack.enter_context(rehearsed(clients, local, options, progress))
             progress.show_data(clients.data)
             command = command_line("train", source, reading, options)
-            return train_clients(clients, options, checkpoint, progress, command, job)
+            return train_validated(clients, resampler, options, checkpoint, progress, command, job)
 
     if output is None:
         return raise_if_stopped(run_once(None))

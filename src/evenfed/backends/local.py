@@ -14,6 +14,7 @@ from evenfed.data.prepared import Prepared
 from evenfed.data.schema import Inputs
 from evenfed.exchange import ALL_ROWS, Appraise, Evaluate, Indexes, Part, Request, Roster, ScoreModels, Vector
 from evenfed.exchange.backend import Backend, Round
+from evenfed.exchange.keeping import ALONE, BASELINE, GUESS, PERSONAL, SHARED, Keep, Kept
 from evenfed.exchange.model import Model, Personal
 from evenfed.exchange.request import CohortRequest
 from evenfed.metrics.appraisal import Appraisal
@@ -113,6 +114,21 @@ class LocalBackend(Backend):
             filled = Rows(np.append(0, learned[learned > 0].cumsum()))
             own[learned > 0] = self.task.guesses(self.data.target[self.data.index(ALL_ROWS)], filled)
         return own[owners], np.tile(overall.astype(np.float32), (len(owners), 1))
+
+    def keep(self, request: Keep) -> Kept:
+        data, index = self.data, self.data.index("test")
+        outputs = {
+            SHARED: self.part_outputs(request.model, "test", None),
+            GUESS: self.guesses(request.guess)[0],
+        }
+        if request.personal:
+            outputs[PERSONAL] = self.part_outputs(request.model, "test", self.personal)
+        if request.against is not None:
+            outputs[BASELINE] = self.part_outputs(request.against, "test", None)
+        if request.alone is not None:
+            outputs[ALONE] = request.alone.outputs(self)
+        rows, counts = data.source_rows()[index], self.roster.rows("test")
+        return Kept(data.clients, counts, rows, data.truth[index], data.unknown, self.task.to_json(), outputs)
 
     def score_models(self, request: ScoreModels) -> Vector:
         tallies = (self.evaluate(Evaluate(model)) for model in request.models)

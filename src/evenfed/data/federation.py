@@ -13,7 +13,7 @@ from evenfed.data.arrays import ArrayTarget, read_inputs
 from evenfed.data.copies import find_copies
 from evenfed.data.datasets import read_datasets
 from evenfed.data.lazy import fixed_torch_seed, take
-from evenfed.data.parts import TEST, TRAIN, VALIDATION, read_split
+from evenfed.data.parts import TEST, TRAIN, VALIDATION, Fold, read_split
 from evenfed.data.schema import Features, Schema
 from evenfed.data.subgroups import Subgroups
 from evenfed.errors import InputError, counted, did_you_mean, some_names
@@ -47,6 +47,7 @@ class Federation:
     file_of_row: NDArray[np.int32] | None = None
     read_from: tuple[Any, Any] | None = None  # a table's source and options, to read it again
     keys: NDArray[np.uint64] | None = None  # with --id: a hash of each row's id, or of its group's
+    fold: Fold | None = None
     subgroups: Subgroups | None = None
     positions: NDArray[np.int64] | None = None  # each row's place in the source, where some were left out
 
@@ -145,7 +146,12 @@ class Federation:
     @cached_property
     def _copies(self) -> NDArray[np.int64] | None:
         """For each row, the first of its client that it is a copy of, or else itself. None without copies."""
-        return find_copies(self.features, self.target, self.owners) if self._has_columns else None
+        # Under folds every row is a test row once, so no target may decide where it goes.
+        target = self.target if self.fold is None else np.zeros(len(self.owners), np.int8)
+        return find_copies(self.features, target, self.owners) if self._has_columns else None
+
+    def _in(self, fold: Fold) -> "Federation":
+        return replace(self, fold=fold, parts=None, split=None)
 
     def _place(self, row: int) -> str:
         """Where a row is, for a message."""

@@ -1,5 +1,6 @@
 """Random keys that follow from the seed and a client's name alone, so a site draws what a simulation does."""
 
+from collections.abc import Iterable
 from hashlib import blake2b
 
 import numpy as np
@@ -9,10 +10,15 @@ Keys = NDArray[np.uint64]
 GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 
 
-def client_keys(names: tuple[str, ...], seed: int) -> Keys:
+def client_keys(names: Iterable[str], seed: int) -> Keys:
     salt = seed.to_bytes(8, "little")
     hashes = (blake2b(name.encode(errors="replace"), digest_size=8, salt=salt) for name in names)
     return np.frombuffer(b"".join(one.digest() for one in hashes), "<u8").astype(np.uint64)
+
+
+def uniform(keys: Keys) -> NDArray[np.float64]:
+    """A number in [0, 1) for each key."""
+    return (scramble(keys) >> np.uint64(11)) * 2.0**-53
 
 
 def mix(keys: Keys, salt: int | np.ndarray) -> Keys:

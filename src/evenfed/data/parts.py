@@ -2,6 +2,7 @@
 
 import math
 import re
+from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
@@ -21,6 +22,27 @@ PARTS = {
 DEFAULT_SPLIT = "60/20/20"
 
 Shares = tuple[float, float, float]
+
+
+@dataclass(frozen=True)
+class Fold:
+    """In place of a split: each client's rows are dealt into `count` folds, and one of those is tested."""
+
+    count: int
+    tested: int | None = None  # or none, and all rows are learned from
+
+    def __str__(self) -> str:
+        return f"{self.count} folds" if self.count > 1 else "folds of one client each"
+
+
+ALL_LEARNED, ALL_TESTED = Fold(1), Fold(1, 0)
+
+
+def fold_of(folds: int | str | None, tested: int | None = None) -> Fold | None:
+    """Of the clients that train, under that value of --folds."""
+    if folds is None:
+        return None
+    return Fold(folds, tested) if isinstance(folds, int) else ALL_LEARNED
 
 
 def read_split(split: Any, rows: int) -> tuple[str | None, NDArray[np.int8] | None]:

@@ -15,12 +15,13 @@ from evenfed.data.checks.targets import target_warnings
 from evenfed.data.encoder import Encoder, Form
 from evenfed.data.federation import Federation
 from evenfed.data.lazy import LazyRows, blocks, fixed_torch_seed
-from evenfed.data.parts import DEFAULT_SPLIT, LEFT_OUT, TEST, TRAIN, VALIDATION
+from evenfed.data.parts import DEFAULT_SPLIT, LEFT_OUT, TEST, TRAIN, VALIDATION, Fold
 from evenfed.data.prepared import Prepared
 from evenfed.data.schema import NUMBER_ROLES
 from evenfed.data.split import assign_parts, stable_order
 from evenfed.data.sums import aligned, measure, training_rows
 from evenfed.errors import InputError, counted, some_names
+from evenfed.labels import as_text
 from evenfed.summary import DataEntry
 
 _TINY_CLIENT = 5  # training rows
@@ -35,8 +36,12 @@ def prepare(
     standardize: bool = True,
     form: Form = "flat",
     need_validation: bool = False,
+    checked: bool = True,
 ) -> Prepared:
-    """Split the rows, fit an encoder to the training rows, and encode them all."""
+    """Split the rows, fit an encoder to the training rows, and encode them all.
+
+    Unless they are `checked`, nothing looks for what is odd about them.
+    """
     parts = assign_parts(federation, seed, need_validation=need_validation)
     sums = measure(federation, parts, values=form != "raw")
     try:
@@ -44,11 +49,13 @@ def prepare(
         prepared = arrange(federation, parts, encoder)
     except InputError as error:
         raise InputError(f"{federation.source}: {error}") from error
+    if not checked:
+        return prepared
     training = training_rows(federation, parts)
     found = [
         *target_warnings(federation, training),
         *cell_warnings(federation, training, encoder),
-        *repeat_warnings(federation, parts),
+        *repeat_warnings(federation, parts, seed),
         *client_differences(federation, prepared, sums.bounds),
     ]
     return replace(prepared, warnings=(*found, *prepared.warnings))
@@ -70,12 +77,18 @@ def arrange(federation: Federation, parts: NDArray[np.int8], encoder: Encoder) -
     features = aligned(federation.features, federation.schema, encoder.schema)
     inputs = encoder.encode(features, origin)
     prepared = Prepared(federation.clients, bounds, inputs, target, truth, origin, encoder, tuple(warnings))
-    prepared = replace(prepared, subgroups=federation.subgroups and federation.subgroups.only(origin))
+    unknown = federation.learning_task.as_given(federation.target[origin[truth < 0]]).tolist() if odd else ()
+    prepared = replace(
+        prepared,
+        subgroups=federation.subgroups and federation.subgroups.only(origin),
+        positions=federation.positions,
+        unknown=tuple(map(as_text, unknown)),
+    )
     is_flat = encoder.mean and len(encoder.shape) == 1 and isinstance(features.values, np.ndarray)
-    return _with_odd_clients(replace(prepared, raw=features.values) if is_flat else prepared)
+    return _with_odd_clients(replace(prepared, raw=features.values) if is_flat else prepared, federation.fold)
 
 
-def _with_odd_clients(prepared: Prepared) -> Prepared:
+def _with_odd_clients(prepared: Prepared, fold: Fold | None) -> Prepared:
     """With a sentence for each kind of odd client: a warning, or a note if it is just how this data is.
 
     A few clients with an odd target, such as one class, may be a mistake. Many show that it is skewed.
@@ -90,6 +103,9 @@ def _with_odd_clients(prepared: Prepared) -> Prepared:
         "no validation rows": (validation == 0) & validation.any() & (training >= _TINY_CLIENT),
         "no test rows, and so no score": counts[:, TEST] == 0,
     }
+    if fold:  # parts are empty by design
+        rows = counts.sum(axis=1)
+        kinds = {"fewer rows than there are folds, so some folds test none of theirs": rows < fold.count}
     of_target = prepared.encoder.task.odd_clients(prepared.target, prepared.spans("train"))
     for what, which in (kinds | of_target).items():
         if count := np.count_nonzero(which):
@@ -117,6 +133,8 @@ def describe(federation: Federation, encoder: Encoder, notes: Sequence[str] = ()
 
 
 def _split_text(federation: Federation) -> str:
+    if federation.fold:
+        return str(federation.fold)
     return (federation.split or DEFAULT_SPLIT) if federation.parts is None else "given"
 
 

@@ -27,6 +27,8 @@ class Prepared:
     notes: tuple[str, ...] = ()  # traits of the data that call for no action
     raw: np.ndarray | None = None  # flat rows' numbers before encoding, by `origin`, for training alone
     subgroups: Subgroups | None = None
+    positions: NDArray[np.int64] | None = None  # the federation's, by `origin`
+    unknown: tuple[str, ...] = ()  # the target of each row whose class the model lacks
 
     def spans(self, part: str) -> NDArray[np.int64]:
         """Each client's first row of `part` and the row after its last, as (clients, 2)."""
@@ -35,6 +37,10 @@ class Prepared:
     def index(self, part: str) -> NDArray[np.int64]:
         """The rows of `part`, client after client."""
         return rows_in(self.spans(part))
+
+    def source_rows(self) -> NDArray[np.int64]:
+        """Each row's place in its source, which also counts the rows that were left out."""
+        return self.origin if self.positions is None else self.positions[self.origin]
 
 
 def rows_in(spans: NDArray[np.int64]) -> NDArray[np.int64]:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from evenfed.data.federation import Federation
-from evenfed.data.keys import GOLDEN, client_keys, scramble
+from evenfed.data.keys import GOLDEN, client_keys, mix, scramble, uniform
 from evenfed.data.parts import LEFT_OUT, TEST, TRAIN, VALIDATION, Shares, read_shares
 
 _HOLD_OUT_A_QUARTER = (0.75, 0.25, 0.0)
@@ -22,18 +22,41 @@ def assign_parts(federation: Federation, seed: int, *, need_validation: bool = F
     With `need_validation`, a split that has no validation rows takes a quarter of the training rows.
     """
     seed = seed if federation.seed is None else federation.seed
-    if federation.parts is None:
-        parts = np.zeros(len(federation.owners), np.int8)
-        _deal(federation, parts, read_shares(federation.split), client_keys(federation.clients, seed))
+    parts = np.zeros(len(federation.owners), np.int8)
+    if fold := federation.fold:
+        if fold.tested is not None:
+            parts[assign_folds(federation, seed) == fold.tested] = TEST
+    elif federation.parts is None:
+        _deal(federation, parts, read_shares(federation.split), seed)
     else:
         parts = federation.parts.copy()
     if need_validation and not (parts == VALIDATION).any():
-        _deal(federation, parts, _HOLD_OUT_A_QUARTER, scramble(client_keys(federation.clients, seed)))
+        _deal(federation, parts, _HOLD_OUT_A_QUARTER, seed, again=True)
     return parts
+
+
+def assign_folds(federation: Federation, seed: int) -> NDArray[np.int8]:
+    """Each row's fold. A client's rows or groups are shuffled and dealt in turn, whatever their targets."""
+    assert federation.fold is not None
+    count, seed = federation.fold.count, seed if federation.seed is None else federation.seed
+    folds = np.zeros(len(federation.owners), np.int8)
+    if count == 1:
+        return folds
+    if federation.keys is not None:
+        return (uniform(mix(federation.keys, seed)) * count).astype(np.int8)
+    keys = client_keys(federation.clients, seed)
+    for rows, firsts, unit in _units(federation, folds == 0):
+        owners = federation.owners[firsts]
+        place, order = _shuffled(owners, np.zeros_like(owners), keys[owners])
+        start = (uniform(~keys[owners]) * count).astype(np.int64)
+        folds[rows] = ((place + start) % count)[np.argsort(order)][unit]
+    return folds
 
 
 def has_validation_share(federation: Federation) -> bool:
     """Whether the split itself provides validation rows, so that none are taken from training rows."""
+    if federation.fold:
+        return False
     if federation.parts is None:
         return read_shares(federation.split)[1] > 0
     return bool((federation.parts == VALIDATION).any())
@@ -49,21 +72,36 @@ def stable_order(keys: np.ndarray) -> NDArray[np.int64]:
     return packed
 
 
-def _deal(federation: Federation, parts: NDArray[np.int8], shares: Shares, keys: NDArray[np.uint64]) -> None:
-    """Deal the rows that `parts` marks as training rows, in place."""
-    strata = federation.learning_task.strata(federation.target, federation.schema.kind)
-    groups = federation._copies if federation.groups is None else federation.groups
-    for rows in _whole_clients(federation.owners, parts == TRAIN):
-        if federation.starts is not None:
-            width = federation.features.values.shape[1]
+def _deal(
+    federation: Federation, parts: NDArray[np.int8], shares: Shares, seed: int, again: bool = False
+) -> None:
+    """Deal the rows that `parts` marks as training rows, in place. Rows that are dealt `again` draw anew."""
+    wanted = parts == TRAIN
+    by_id = federation.keys is not None
+    keys = client_keys(federation.clients, seed) if federation.keys is None else mix(federation.keys, seed)
+    keys = scramble(keys) if again else keys
+    if by_id:
+        parts[wanted] = np.digitize(uniform(keys[wanted]), np.cumsum(shares[:2]) / sum(shares))
+    elif federation.starts is not None:
+        width = federation.features.values.shape[1]
+        for rows in _whole_clients(federation.owners, wanted):
             parts[rows] = _cut(federation.owners[rows], federation.starts[rows], width, shares)
-            continue
-        representatives, unit = rows, np.arange(len(rows))
-        if groups is not None:
+    else:
+        strata = federation.learning_task.strata(federation.target, federation.schema.kind)
+        for rows, firsts, unit in _units(federation, wanted):
+            owners = federation.owners[firsts]
+            parts[rows] = _draw(owners, strata[firsts], keys[owners], shares)[unit]
+
+
+def _units(federation: Federation, wanted: NDArray[np.bool_]) -> Iterator[tuple[np.ndarray, ...]]:
+    """Batches of the wanted rows, the first of each set that stays together, and each row's set."""
+    groups = federation._copies if federation.groups is None else federation.groups
+    for rows in _whole_clients(federation.owners, wanted):
+        if groups is None:
+            yield rows, rows, np.arange(len(rows))
+        else:
             first, unit = _groups(federation.owners[rows], groups[rows])
-            representatives = rows[first]
-        owners = federation.owners[representatives]
-        parts[rows] = _draw(owners, strata[representatives], keys[owners], shares)[unit]
+            yield rows, rows[first], unit
 
 
 def _whole_clients(owners: NDArray[np.int32], wanted: NDArray[np.bool_]) -> Iterator[NDArray[np.int64]]:
@@ -82,6 +120,13 @@ def _groups(owners: np.ndarray, groups: np.ndarray) -> tuple[np.ndarray, np.ndar
     return np.unique(first[unit], return_inverse=True)
 
 
+def _shuffled(owners: np.ndarray, strata: np.ndarray, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For sorted owners: each place within its client, and an order that is random within their strata."""
+    place, _ = _places(owners)
+    order = np.argsort(scramble(keys + place.astype(np.uint64) * GOLDEN))
+    return place, order[np.argsort((owners.astype(np.int64) << 32 | strata)[order], kind="stable")]
+
+
 def _draw(owners: np.ndarray, strata: np.ndarray, keys: np.ndarray, shares: Shares) -> NDArray[np.int8]:
     """Systematic sampling along each client's rows, shuffled within classes.
 
@@ -89,9 +134,7 @@ def _draw(owners: np.ndarray, strata: np.ndarray, keys: np.ndarray, shares: Shar
     every class and client is its expected value rounded up or down.
     """
     train, validation, test = shares
-    place, _ = _places(owners)
-    order = np.argsort(scramble(keys + place.astype(np.uint64) * GOLDEN))
-    order = order[np.argsort((owners.astype(np.int64) << 32 | strata)[order], kind="stable")]
+    place, order = _shuffled(owners, strata, keys)
     dealt = np.where(_picked(place, test, ~keys), TEST, TRAIN).astype(np.int8)
     rest = np.flatnonzero(dealt == TRAIN)
     picked = _picked(_places(owners[rest])[0], validation / (train + validation), scramble(~keys[rest]))
@@ -137,5 +180,5 @@ def _places(owners: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _picked(place: np.ndarray, share: float, keys: np.ndarray) -> NDArray[np.bool_]:
-    start = (scramble(keys) >> np.uint64(11)) * 2.0**-53
+    start = uniform(keys)
     return np.floor((place + 1) * share + start) > np.floor(place * share + start)

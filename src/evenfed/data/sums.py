@@ -93,7 +93,7 @@ def measure(
         for column, name in enumerate(schema.names("category"))
     }
     # Where the source fixes the split, a class that only test rows have is not named.
-    given = None if federation.classes_stated else federation.parts
+    given = None if federation.classes_stated else parts if federation.fold else federation.parts
     seen = None if given is None else federation.target[np.isin(given, (TRAIN, VALIDATION))]
     targets = (federation.target[rows[block]] for block in blocks(len(rows)))
     # Notes count test rows too, so the only one to keep is why a column was dropped.

@@ -8,6 +8,7 @@ from evenfed.options import DataOptions, OutputOptions, TrainOptions
 from evenfed.options.deploy import SITE_MATTERS, RoundOptions
 from evenfed.options.fields import flag
 from evenfed.packing import digest
+from evenfed.pipeline.resampling import check_validation
 from evenfed.privacy.guarantee import guarantee_of
 from evenfed.runs.job import describe_job
 from evenfed.sites.messages import LEARNING, OWN_MODULE, Job
@@ -27,6 +28,7 @@ class Order:
 
     def __post_init__(self) -> None:
         check_method(self.options)
+        check_validation(self.reading, self.options)
         if self.options.epsilon is not None:
             guarantee_of(replace(self.options, backend=BACKEND))
         read_shares(self.reading.split)
@@ -46,4 +48,5 @@ def job_for(reading: DataOptions, options: TrainOptions, need_validation: bool) 
         need_validation,
         digest(describe_job(options, {})["options"]),
         options.secure,
+        folds=options.folds,
     )

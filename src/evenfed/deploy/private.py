@@ -9,11 +9,11 @@ from evenfed.data.encoder import Encoder
 from evenfed.data.public.encoding import TableLayout
 from evenfed.deploy.handover import deliver
 from evenfed.deploy.order import BACKEND, Order, job_for
+from evenfed.deploy.resampling import absence
 from evenfed.engine.checkpoint import Checkpoint
-from evenfed.errors import some_names
 from evenfed.exchange.checks import MALFORMED, InvalidReply, expect
 from evenfed.exchange.masks import Keyring
-from evenfed.exchange.secure import Masked, PublicKey
+from evenfed.exchange.secure import PublicKey
 from evenfed.options import DataOptions
 from evenfed.pipeline.private import PrivateJob, public_clients, public_job, split_text
 from evenfed.pipeline.private_rows import protect_rows
@@ -25,7 +25,7 @@ from evenfed.runs.run import Run
 from evenfed.sites.backend import FlowerBackend
 from evenfed.sites.messages import Agreement, Consent, Describe
 from evenfed.sites.quorum import Faults, Link, Replies, Sites, raise_if_refused
-from evenfed.sites.secure_setup import open_seeds
+from evenfed.sites.secure_setup import aggregator_of
 
 
 def train_privately_on_sites(
@@ -49,10 +49,7 @@ def train_privately_on_sites(
         split = split_text(reading.split, bool(reading.split_column))
         clients = public_clients(backend, BACKEND, encoder, source, split)
         if absent := sorted(set(rounds.sites) - set(sites.names)):
-            warning = (
-                f"The run began without {some_names(absent, 20)}: no rows of theirs were used or scored."
-            )
-            clients.warnings = (warning,)
+            clients.warnings = (absence(absent),)
         name = checkpoint.folder.parent.name
         clients.deliver = partial(deliver, backend, open_sites, name, order.output.report, progress)
         return protect_rows(clients, job)
@@ -84,9 +81,7 @@ def agree_privately(
     )
     backend = FlowerBackend(sites, agreement, public_roster(sites.names), model, encoder.task, metric)
     if options.secure:
-        backend.aggregator = Masked(
-            {name: consents[name].key for name in sites.names}, partial(open_seeds, sites)
-        )
+        backend.aggregator = aggregator_of(sites, consents)
     return backend, [name for name in sites.names if consents[name].shares_scores is True]
 
 

@@ -1,6 +1,6 @@
 """`--backend flower`: a whole deployment on this machine, with a site for each client."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -10,25 +10,29 @@ from typing import Any
 
 import numpy as np
 
+from evenfed.data.encoder import Encoder
 from evenfed.data.federation import Federation
 from evenfed.data.split import has_validation_share
 from evenfed.deploy import require_flower
 from evenfed.deploy.order import BACKEND, job_for
 from evenfed.deploy.private import agree_privately
+from evenfed.deploy.resampling import SiteResampler, check_unseen
 from evenfed.deploy.training import column_entries
 from evenfed.errors import InputError, TrainingError
+from evenfed.exchange.keeping import Kept
 from evenfed.exchange.model import Personal
 from evenfed.options import DataOptions, TrainOptions
 from evenfed.pipeline.clients import Clients
 from evenfed.pipeline.private import PrivateJob
 from evenfed.pipeline.private_rows import protect_rows
+from evenfed.pipeline.resampling import LocalResampler, Resampler
 from evenfed.progress import Progress
 from evenfed.runs.run import Run
 from evenfed.sites.agreement import SchemaAgreement
 from evenfed.sites.backend import FlowerBackend
 from evenfed.sites.policy import FILE as POLICY, Policy, read_policy
 from evenfed.sites.quorum import Link, Sites
-from evenfed.sites.store import Store
+from evenfed.sites.store import KeptOutputs, Store
 from evenfed.training.fit import needs_validation
 
 MOST_SITES = 16
@@ -40,21 +44,26 @@ _OPTION_OF = {"target": "target", "group": "group", "split": "split_column", "id
 
 @contextmanager
 def rehearsed(
-    local: Clients, federation: Federation, options: TrainOptions, progress: Progress
-) -> Iterator[Clients]:
+    local: Clients, here: LocalResampler, options: TrainOptions, progress: Progress
+) -> Iterator[tuple[Clients, Resampler]]:
     """The same clients behind a real SuperLink and SuperNodes, all of which stop when the block ends.
 
     Making the `local` ones has found any bad input, with the usual messages, before a process starts.
     """
-    with started(federation, options, progress) as (link, folders):
-        yield at_sites(local, link, federation, folders, options, progress)
+    check_unseen(here.unseen, options)
+    with started(here.everyone, options, progress, here.rows) as (link, folders):
+        by_name = dict(zip(here.everyone.clients, folders, strict=True))
+        clients = at_sites(
+            local, link, here.rows, [by_name[name] for name in here.rows.clients], options, progress
+        )
+        yield clients, RehearsalResampler(clients, options, here.unseen, by_name)
 
 
 @contextmanager
 def started(
-    federation: Federation, options: TrainOptions, progress: Progress
+    federation: Federation, options: TrainOptions, progress: Progress, training: Federation | None = None
 ) -> Iterator[tuple[Link, list[Path]]]:
-    """A link to a site for each client, and their folders."""
+    """A link to a site for each client, and their folders. `training` lacks the held-out ones' classes."""
     require_flower()
     if len(federation.clients) > MOST_SITES:
         raise InputError(
@@ -65,7 +74,7 @@ def started(
     progress.begin("Starting Flower")
     with (
         TemporaryDirectory(prefix="evenfed-", ignore_cleanup_errors=True) as scratch,
-        _deployed(Path(scratch), federation, options, policy) as deployment,
+        _deployed(Path(scratch), federation, training or federation, options, policy) as deployment,
     ):
         yield deployment
 
@@ -103,6 +112,31 @@ class _RehearsalBackend(FlowerBackend):
             self.stores[site].keep_personal(own)
 
 
+class RehearsalResampler(SiteResampler):
+    """Sites whose folders this process can see, so the run also gets their predictions."""
+
+    def __init__(
+        self, clients: Clients, options: TrainOptions, unseen: tuple[str, ...], folders: Mapping[str, Path]
+    ) -> None:
+        super().__init__(clients, options, unseen)
+        self._folders = folders
+
+    def agree(self, agreed: SchemaAgreement) -> tuple[FlowerBackend, Encoder]:
+        return _agree(agreed, self._options, [self._folders[name] for name in agreed.sites.names])
+
+    def predictions(self, kept: Sequence[Kept | None]) -> list[Kept]:
+        stored = [KeptOutputs(folder, self._sites.run).predictions() for folder in self._folders.values()]
+        return super().predictions(stored)
+
+
+def _agree(
+    agreed: SchemaAgreement, options: TrainOptions, folders: Sequence[Path]
+) -> tuple[FlowerBackend, Encoder]:
+    backend, encoder = agreed.agree(options, _RehearsalBackend)
+    backend.stores = [Store(folder, backend.agreement) for folder in folders]
+    return backend, encoder
+
+
 def at_sites(
     local: Clients,
     link: Link,
@@ -118,9 +152,8 @@ def at_sites(
         _OPTION_OF[one.role]: one.name for one in federation.schema.columns if one.role in _OPTION_OF
     }
     job = job_for(DataOptions(task=federation.task, subgroup=local.subgroups, **named), options, carve)
-    backend, encoder = SchemaAgreement(sites, job).agree(options, _RehearsalBackend)
+    backend, encoder = _agree(SchemaAgreement(sites, job), options, folders)
     sites.set_quorum(None)  # everyone is needed only to begin
-    backend.stores = [Store(folder, backend.agreement) for folder in folders]
     if options.policy:  # it may have left out columns and categories
         local = replace(local, encoder=encoder, data=local.data | {"columns": column_entries(encoder)})
     return replace(local, backend=backend, backend_name=BACKEND)
@@ -140,7 +173,7 @@ def rehearse_privately(
 
 @contextmanager
 def _deployed(
-    scratch: Path, federation: Federation, options: TrainOptions, policy: Policy | None
+    scratch: Path, federation: Federation, training: Federation, options: TrainOptions, policy: Policy | None
 ) -> Iterator[tuple[Link, list[Path]]]:
     from evenfed.deploy import keys
     from evenfed.deploy.app_folder import write_app
@@ -158,7 +191,8 @@ def _deployed(
     for place, name in enumerate(names):
         folders.append(folder := SiteFolder.write(scratch / str(place), name, server, address))
         keys.make_site_key(folder.key)
-        hand_over(folder.path, federation.subset([name]), own, policy)
+        rows = training if name in training.clients else federation
+        hand_over(folder.path, rows.subset([name]), own, policy)
     with ExitStack() as stack:
         superlink = start_superlink(server)
         stack.callback(superlink.stop)

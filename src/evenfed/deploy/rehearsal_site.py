@@ -10,6 +10,7 @@ import cloudpickle
 import numpy as np
 
 from evenfed.data.federation import Federation
+from evenfed.data.parts import Fold
 from evenfed.data.schema import Column, Features, Schema
 from evenfed.data.subgroups import Subgroups
 from evenfed.deploy.folders import SiteFolder
@@ -44,7 +45,8 @@ def hand_over(folder: Path, rows: Federation, own: dict[str, Any], policy: Polic
 def handed_site(folder: Path, name: str) -> Site:
     """The site that `hand_over` described. Its personal model is read from its folder, so it saves no run."""
     rows = unpack(
-        (folder / _ROWS).read_bytes(), (Federation, Features, Schema, Column, Subgroups, *TASKS.values())
+        (folder / _ROWS).read_bytes(),
+        (Federation, Features, Schema, Column, Fold, Subgroups, *TASKS.values()),
     )
     own, policy = cloudpickle.loads((folder / _OWN).read_bytes())
     say = partial(print, flush=True)

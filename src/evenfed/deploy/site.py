@@ -15,6 +15,7 @@ from evenfed.data.federation import Federation
 from evenfed.deploy.folders import SiteFolder, policy_of
 from evenfed.deploy.peers import Peers
 from evenfed.errors import InputError
+from evenfed.exchange.keeping import Kept
 from evenfed.options import DataOptions
 from evenfed.options.data import FileOptions
 from evenfed.options.deploy import SiteOptions
@@ -63,9 +64,12 @@ def site_on_file(
     return Site(name, folder, read, deliver, say, learning, partial(policy_of, folder), Peers(folder))
 
 
-def _write_run(folder: Path, say: Callable[[str], None], call: Deliver, backend: LocalBackend) -> None:
-    """The server's summary and shared model, with this site's personal model."""
+def _write_run(
+    folder: Path, say: Callable[[str], None], call: Deliver, backend: LocalBackend, kept: Kept | None
+) -> None:
+    """The server's summary and shared model, with this site's personal model and any predictions."""
     from evenfed.runs.folder import folder_stem
+    from evenfed.runs.predictions import predictions_text
     from evenfed.runs.run import Run
     from evenfed.runs.storage import StoredModel
 
@@ -78,5 +82,7 @@ def _write_run(folder: Path, say: Callable[[str], None], call: Deliver, backend:
     stem = folder_stem(call.name)
     paths = (folder / "runs" / (f"{stem}-{number}" if number > 1 else stem) for number in count(1))
     path = next(path for path in paths if not path.exists())
-    Run(summary, call.history, stored, model).save(path, report=call.report)
+    run = Run(summary, call.history, stored, model)
+    run._predictions = predictions_text([kept], model.spec["name"]) if kept else None
+    run.save(path, report=call.report)
     say(f"The run has ended. Its {'personal' if personal else 'shared'} model for this site is in {path}.")

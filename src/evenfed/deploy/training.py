@@ -1,25 +1,24 @@
 """A run on real sites, from their first description to their own run folders."""
 
-from functools import partial
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from evenfed.data.encoder import Encoder
-from evenfed.data.parts import DEFAULT_SPLIT
+from evenfed.data.holdout import held_out
+from evenfed.data.parts import DEFAULT_SPLIT, fold_of
 from evenfed.deploy.app_folder import GROUPS, as_keywords, read_config
 from evenfed.deploy.handover import deliver
 from evenfed.deploy.order import BACKEND, Order, job_for
 from evenfed.deploy.private import train_privately_on_sites
+from evenfed.deploy.resampling import SiteResampler, absence, check_unseen
 from evenfed.engine.checkpoint import Checkpoint
 from evenfed.errors import some_names
-from evenfed.exchange import Vector
 from evenfed.options import sort_keywords
 from evenfed.options.command import command_line
 from evenfed.pipeline.clients import Clients
 from evenfed.pipeline.resumable import raise_if_stopped, run_in_folder
-from evenfed.pipeline.training import train_clients
+from evenfed.pipeline.validation import train_validated
 from evenfed.progress import QUIET, Progress
 from evenfed.runs.job import describe_job
 from evenfed.runs.run import Run
@@ -52,6 +51,9 @@ def train_on_sites(
     if options.epsilon is not None:
         return train_privately_on_sites(link, order, source, command, progress)
     names = list(dict.fromkeys(rounds.sites))
+    unseen = held_out(options.holdout_clients, sorted(names), options.seed)
+    check_unseen(unseen, options)
+    names = [name for name in names if name not in unseen]
     sites = Sites(link, names, rounds.round_timeout, rounds.quorum, progress, options.secure)
     progress.begin("Asking sites about their rows")
     agreed = SchemaAgreement(sites, job_for(order.reading, options, needs_validation(options)))
@@ -62,32 +64,38 @@ def train_on_sites(
     data = _describe(agreed, encoder, order, source)
     job = describe_job(options, agreed.fingerprint(), order.reading)
 
+    guess, subgroups = agreed.guess(encoder.task), order.reading.subgroup
+    clients = Clients(backend, BACKEND, encoder, data, warnings, guess, None, subgroups)
+    resampler = SiteResampler(clients, options, unseen)
+
     def train(checkpoint: Checkpoint) -> Run:
         progress.show_data(data)
+
         # Before the checkpoint goes, so that --resume can still deliver.
-        handing = partial(
-            deliver,
-            backend,
-            agreed.open_sites(),
-            checkpoint.folder.parent.name,
-            order.output.report,
-            progress,
-        )
-        guess, subgroups = _guess(agreed, encoder), order.reading.subgroup
-        clients = Clients(backend, BACKEND, encoder, data, warnings, guess, handing, subgroups)
-        return train_clients(clients, options, checkpoint, progress, command, job)
+        def hand_over(*results: Any) -> list[str]:
+            told = agreed.open_sites() + resampler.open_unseen, checkpoint.folder.parent.name
+            backends = filter(None, (backend, resampler.of_unseen))
+            missed = (deliver(one, *told, order.output.report, progress, *results) for one in backends)
+            return [warning for some in missed for warning in some]
+
+        delivering = replace(clients, deliver=hand_over)
+        run = train_validated(delivering, resampler, options, checkpoint, progress, command, job)
+        if options.save_predictions and not run.summary["stopped"]:
+            progress.note("Each site has its own predictions.csv, in its own run folder.")
+        return run
 
     return raise_if_stopped(run_in_folder(train, job, order.output, source, options.model))
 
 
 def _describe(agreed: SchemaAgreement, encoder: Encoder, order: Order, source: str) -> DataEntry:
+    split = "given" if order.reading.split_column else order.reading.split or DEFAULT_SPLIT
     return {
         "source": source,
         "task": encoder.task.name,
         "clients": len(agreed.roster.names),
         "rows": int(agreed.roster.counts.sum()),
         "classes": list(encoder.task.classes) if encoder.task.classes else None,
-        "split": "given" if order.reading.split_column else order.reading.split or DEFAULT_SPLIT,
+        "split": str(fold_of(order.options.folds) or split),
         "columns": column_entries(encoder),
         "notes": [_NOT_COMPARED] if order.options.secure else [],
     }
@@ -98,19 +106,10 @@ def column_entries(encoder: Encoder) -> list[ColumnEntry]:
     return [{"name": one.name, "role": one.role, "note": one.note} for one in columns]
 
 
-def _guess(agreed: SchemaAgreement, encoder: Encoder) -> Vector:
-    task, counts = encoder.task, agreed.sums.classes
-    if counts is None:
-        return task.no_skill(task.encode(agreed.sums.target.mean))
-    return task.no_skill(np.repeat(np.arange(len(counts)), [counts[label] for label in task.classes or ()]))
-
-
 def _warnings(agreed: SchemaAgreement) -> tuple[str, ...]:
     warnings = list(agreed.warnings)
     if absent := agreed.sites.absent:
-        warnings.append(
-            f"The run began without {some_names(absent, 20)}: no rows of theirs were used or scored."
-        )
+        warnings.append(absence(absent))
     if noted := [name for name in agreed.sites.names if agreed.descriptions[name].notes]:
         warnings.append(
             f"There are warnings about the files of {some_names(noted, 20)}, on their own terminals."

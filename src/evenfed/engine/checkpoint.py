@@ -46,9 +46,12 @@ class Checkpoint:
         self._key, self._replayed = "", False
 
     def open(self, backend: Backend, log: Log, progress: Progress) -> Vector:
-        """Read what an earlier start left, if anything. Returns the model that it began from."""
+        """Read what an earlier start left, if anything. Returns the model that it began from.
+
+        Each fold of a run opens it in turn, and carries on the one chain of calls.
+        """
         self._backend, self._log, self._progress = backend, log, progress
-        if (self.folder / _STATE).exists():
+        if not self._key and (self.folder / _STATE).exists():
             if state := read_sealed(self.folder / _STATE):
                 self._written, self._under_way = state["calls"], state["under_way"]
             else:

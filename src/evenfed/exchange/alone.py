@@ -31,7 +31,10 @@ class TrainAlone(Scoring):
     detail = True
 
     def answer(self, backend: Any) -> Tally:
-        return backend.score(backend.outputs_alone(self), "test", detail=True)
+        return backend.score(self.outputs(backend), "test", detail=True)
+
+    def outputs(self, backend: Any) -> np.ndarray:
+        return backend.outputs_alone(self)
 
     def check(self, reply: Any, setup: Setup, client: int) -> bool:
         return check_tally(reply, setup, setup.roster.rows("test")[client], detail=True, paired=False)

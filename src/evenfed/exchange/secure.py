@@ -1,7 +1,7 @@
 """`--secure`: an aggregator that shows the server only sums. A sum takes two exchanges: terms, then seeds."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import count
 from typing import Any
@@ -75,8 +75,8 @@ class Masked(Aggregator):
     `ask(calls, patient)` has the sites open seeds. Calls and answers go by the sites' names.
     """
 
-    def __init__(self, keys: Mapping[str, PublicKey], ask: Ask) -> None:
-        self.keys, self._ask, self._numbers = dict(keys), ask, count(1)
+    def __init__(self, keys: Mapping[str, PublicKey], ask: Ask, numbers: Iterator[int] | None = None) -> None:
+        self.keys, self._ask, self._numbers = dict(keys), ask, numbers or count(1)
         self._exposure = Exposure()
 
     def members(self, names: Sequence[str], log_scale: float = 0.0) -> Members:

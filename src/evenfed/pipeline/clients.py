@@ -39,6 +39,7 @@ def local_clients(
     need_validation: bool,
     progress: Progress = QUIET,
     usual: str | None = None,
+    checked: bool = True,
 ) -> Clients:
     """Split and encode the rows, and hand them to a back end in this process. Close it when done."""
     plan = plan_model(
@@ -49,7 +50,14 @@ def local_clients(
         usual,
     )
     seed, standardize = options.seed, options.standardize
-    data = prepare(federation, seed, standardize=standardize, form=plan.form, need_validation=need_validation)
+    data = prepare(
+        federation,
+        seed,
+        standardize=standardize,
+        form=plan.form,
+        need_validation=need_validation,
+        checked=checked,
+    )
     backend = plan.open(data, options, progress)
     understood = describe(federation, data.encoder, data.notes)
     guess = data.encoder.task.no_skill(data.target[data.index("train")])

@@ -103,7 +103,7 @@ def facts_of(
             *clients.warnings,
             *remarks,
             *fitted.warnings,
-            *_fault_warnings(log, names),
+            *fault_warnings(log, names),
             *backend.warnings(),
         ],
         "command": None,
@@ -141,7 +141,7 @@ def fault_sentences(faults: Iterable[tuple[str, int, str]]) -> list[str]:
     ]
 
 
-def _fault_warnings(log: Log, names: tuple[str, ...], most: int = 10) -> list[str]:
+def fault_warnings(log: Log, names: tuple[str, ...], most: int = 10) -> list[str]:
     sentences = fault_sentences((names[client], round_, reason) for client, round_, reason in log.faults)
     warnings = sentences[:most]
     if len(sentences) > most or log.fault_count > len(log.faults):

@@ -16,8 +16,9 @@ from evenfed.report.private import spending
 from evenfed.report.risks import calibration, risk_heading, risk_table
 from evenfed.report.subgroups import subgroups_view
 from evenfed.report.tables import candidates_table, clients_rows, importance_table, metrics_table
+from evenfed.report.validation import forest, tested_on, unseen_findings
 from evenfed.report.words import INTERVAL, columns_by_role, data_line, interval, printable, requirement_line
-from evenfed.summary import Summary, by_name
+from evenfed.summary import ClientEntry, Summary, by_name
 
 MOST_CLIENTS = 1000
 NOTEBOOK_CLIENTS = 100
@@ -50,10 +51,8 @@ def _printable(value: Any) -> Any:
 
 def render(summary: Summary, history: History = (), most_clients: int = MOST_CLIENTS) -> str:
     """The text of report.html."""
-    found = Findings(summary)
-    listed = found.worst(most_clients)
-    unscored = (client for client in summary["clients"] if client["score"] is None)
-    listed += islice(unscored, most_clients - len(listed))
+    found, unseen = Findings(summary), unseen_findings(summary)
+    listed = _listed(found, most_clients)
     required = by_name(summary)["requirements"] if found.is_audit else ()
     tried = found.run and found.run.get("candidates")
     gains = found.run and found.run.get("importance")
@@ -75,12 +74,27 @@ def render(summary: Summary, history: History = (), most_clients: int = MOST_CLI
         importance=charts.importance(found),
         columns=importance_table(gains) if gains else None,
         spending=found.privacy and spending(found.privacy),
-        scores=charts.scores(found),
+        tested_on=tested_on(summary),
+        forest=(drawn := by_name(summary).get("folds") and forest(found, "Each client, with its interval")),
+        unseen=unseen,
+        unseen_forest=unseen and forest(unseen, "Each of them, with its interval"),
+        unseen_figures=unseen and metrics_table(unseen, full=True),
+        unseen_clients=unseen and clients_rows(unseen, _listed(unseen, most_clients), full=True),
+        # For a few clients, the forest plot shows the same.
+        scores=None
+        if drawn and not found.is_changed and len(found.scored) <= charts.MOST_NAMED
+        else charts.scores(found),
         changes=charts.changes(found),
         sizes=charts.sizes(found),
         tradeoff=charts.tradeoff(found),
         training=[charts.training_loss(history), charts.validation(found, history)],
     )
+
+
+def _listed(found: Findings, most: int) -> list[ClientEntry]:
+    worst = found.worst(most)
+    unscored = (client for client in found.summary["clients"] if client["score"] is None)
+    return [*worst, *islice(unscored, most - len(worst))]
 
 
 def notebook(summary: Summary, history: History = ()) -> str:

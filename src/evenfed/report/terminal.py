@@ -14,6 +14,7 @@ from evenfed.report.findings import Findings
 from evenfed.report.risks import risk_heading, risk_table
 from evenfed.report.subgroups import subgroups_table
 from evenfed.report.tables import Table, clients_rows, metrics_table
+from evenfed.report.validation import tested_on, unseen_findings
 from evenfed.report.words import capitalised, columns_by_role, data_line, printable, shortened
 from evenfed.summary import DataEntry, Summary, by_name
 
@@ -42,7 +43,9 @@ def print_results(console: Console, summary: Summary) -> None:
     """Show the metrics, how clients' scores are spread, the worst served, and last of all the verdict."""
     found = Findings(summary)
     if found.counted and found.test["mean"] is not None:
-        print_heading(console, capitalised(found.scale.axis) + " on test rows" * (not found.is_audit))
+        print_heading(
+            console, capitalised(found.scale.axis) + f" {tested_on(summary)}" * (not found.is_audit)
+        )
         print_table(console, metrics_table(found, full=False), bold=("mean client", "worst tenth"))
     if len(found.scored) > 1 and not found.withheld:
         print_heading(console, f"Number of clients by {found.scale.label}, worst first")
@@ -55,6 +58,11 @@ def print_results(console: Console, summary: Summary) -> None:
     if shown:
         print_heading(console, heading)
         print_table(console, clients_rows(found, shown, full=False))
+    if (unseen := unseen_findings(summary)) and unseen.scored:
+        worst = unseen.worst(WORST_SHOWN)
+        some = f" ({len(worst)} of {unseen.clients:,}, worst first)" * (len(worst) < unseen.clients)
+        print_heading(console, f"Clients that never trained{some}")
+        print_table(console, clients_rows(unseen, worst, full=False))
     if subgroups := subgroups_table(found):
         print_heading(console, "Subgroups, across clients")
         print_table(console, subgroups)

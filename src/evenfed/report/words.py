@@ -87,7 +87,8 @@ def data_line(data: DataEntry) -> str:
     classes = f" into {counted(len(labels), 'class', 'classes')}" if (labels := data.get("classes")) else ""
     rows = [] if data["rows"] is None else [counted(data["rows"], "row")]
     parts = [counted(data["clients"], "client"), *rows, f"{data['task']}{classes}"]
-    parts += [f"split {data['split']}"] if data.get("split") else []
+    if split := data.get("split"):
+        parts.append(split if "folds" in split else f"split {split}")
     return f"{data['source']}: {', '.join(parts)}"
 
 

@@ -21,6 +21,7 @@ from evenfed.options.output import FolderOptions
 from evenfed.progress import QUIET
 from evenfed.runs import storage
 from evenfed.runs.folder import claim, write_results
+from evenfed.runs.predictions import is_a_runs
 from evenfed.runs.storage import StoredModel
 from evenfed.summary import RunSummary
 from evenfed.tasks.losses import softmax
@@ -39,6 +40,7 @@ class Run:
         self._stored, self._layout, self._task = stored, layout, stored.encoder.task
         self._vector: Vector = layout.from_tensors(stored.tensors)
         self._folder: Path | None = None
+        self._predictions: str | None = None  # the text of predictions.csv
 
     @property
     def classes(self) -> np.ndarray | None:
@@ -71,7 +73,10 @@ class Run:
 
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False, report: bool = True) -> None:
         """Write the run folder. One that already holds a run is replaced only with `overwrite`."""
-        with claim(FolderOptions(out=Path(path), overwrite=overwrite), storage.FILES) as folder:
+        if self._folder and is_a_runs(saved := self._folder / storage.PREDICTIONS):
+            self._predictions = self._predictions or saved.read_bytes().decode()
+        names = storage.files_of(self._predictions is not None)
+        with claim(FolderOptions(out=Path(path), overwrite=overwrite), names) as folder:
             self._write(folder, report)
 
     def __repr__(self) -> str:
@@ -92,7 +97,10 @@ class Run:
         return notebook(self.summary, self.history)
 
     def _write(self, folder: Path, report: bool) -> None:
-        write_results(folder, self._files(report))
+        files = self._files(report)
+        if self._predictions is not None or is_a_runs(folder / storage.PREDICTIONS):
+            files = {storage.PREDICTIONS: self._predictions, **files}
+        write_results(folder, files)
         self._folder = folder
 
     def _files(self, report: bool) -> dict[str, bytes | str | None]:

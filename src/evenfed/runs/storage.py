@@ -54,6 +54,11 @@ class StoredModel:
     personal: Personal | None
 
 
+def files_of(has_predictions: bool) -> tuple[str, ...]:
+    """The names that a run takes in its folder."""
+    return (*FILES, COEFFICIENTS, *[PREDICTIONS] * has_predictions)
+
+
 def format_for(spec: Mapping[str, Any], encoder: Encoder) -> int:
     """The oldest that holds the model, so that older releases open all that they can."""
     return 3 if encoder.ranges else 2 if "family" in spec or encoder.bounds else FORMAT

@@ -13,7 +13,7 @@ from evenfed.data.encoder import Encoder
 from evenfed.data.schema import NUMBER_ROLES
 from evenfed.data.sums import Sums, merge, own_bounds
 from evenfed.errors import InputError, did_you_mean, some_names
-from evenfed.exchange import Roster
+from evenfed.exchange import Roster, Vector
 from evenfed.exchange.checks import (
     MALFORMED,
     NOT_FINITE,
@@ -39,15 +39,16 @@ from evenfed.tasks.task import Task, usual_task
 class SchemaAgreement:
     """What the sites say that they hold. A site that cannot serve the job is named before any training."""
 
-    def __init__(self, sites: Sites, job: Job) -> None:
-        sites.await_all()
+    def __init__(self, sites: Sites, job: Job, is_first: bool = True) -> None:
+        if is_first:  # and not a fold's
+            sites.await_all()
         self.sites, self.job = sites, job
         self.descriptions: Replies = {}
         self._wanted: tuple[str, ...] | None = None
         self._has_hidden = False  # some site allows only some columns
         self._masked: Masked | None = None
         each = self._describe_all()
-        if not self._has_hidden:
+        if is_first and not self._has_hidden:
             _check_dropped(job, each)
         if mixed := _codes_or_words(each, [self.descriptions[name].coded for name in sites.names]):
             categorical = (*job.reading.get("categorical", ()), *mixed)  # as they would be in one table
@@ -89,7 +90,7 @@ class SchemaAgreement:
         return self._ask(dict.fromkeys(again, Describe(sites.run, self.job, self._wanted)))
 
     def _hear(self, calls: dict[str, Describe]) -> None:
-        descriptions, faults = self.sites.ask(calls, partial(_screen, calls))
+        descriptions, faults = self.sites.ask(calls, partial(screen_descriptions, calls))
         self.descriptions |= descriptions
         self.sites.go_on_without(list(faults))
 
@@ -119,6 +120,14 @@ class SchemaAgreement:
         found = {f"rows at {name}": hashes.get(name, "") for name in sorted([*hashes, *self.sites.absent])}
         return found | ({"sums over all sites": digest(self.sums)} if self.job.secure else {})
 
+    def guess(self, task: Task) -> Vector:
+        """The outputs that suit all training rows best, if every row gets the same."""
+        if (counts := self.sums.classes) is None:
+            return task.no_skill(task.encode(self.sums.target.mean))
+        return task.no_skill(
+            np.repeat(np.arange(len(counts)), [counts[label] for label in task.classes or ()])
+        )
+
     def open_sites(self) -> list[str]:
         """Those that let the others see their scores."""
         return [name for name in self.sites.names if self.descriptions[name].shares_scores is True]
@@ -140,7 +149,7 @@ class SchemaAgreement:
         return backend, encoder
 
 
-def _screen(calls: dict[str, Describe], replies: Replies) -> Faults:
+def screen_descriptions(calls: dict[str, Describe], replies: Replies) -> Faults:
     raise_if_refused(replies)
     faults = {}
     for name, reply in replies.items():

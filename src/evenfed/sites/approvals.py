@@ -13,14 +13,14 @@ _WAITING, _APPROVED = "approvals/waiting", "approvals/approved"
 
 
 def is_approved(folder: Path, job: Job) -> bool:
-    return (folder / _APPROVED / digest(job)).exists()
+    return (folder / _APPROVED / digest(job.whole)).exists()
 
 
 def ask_approval(folder: Path, job: Job) -> str:
     """Note the job, and return its code."""
     (folder / _WAITING).mkdir(parents=True, exist_ok=True)
-    write_whole(folder / _WAITING / digest(job), described(job))
-    return digest(job)
+    write_whole(folder / _WAITING / digest(job.whole), described(job))
+    return digest(job.whole)
 
 
 def approve(folder: Path, code: str) -> str:
@@ -51,7 +51,7 @@ def spend(folder: Path, job: Job) -> None:
 
 def described(job: Job) -> str:
     """All that the site can hold the run to, as flags."""
-    given = {**job.reading, "model": job.model, **job.learning}
+    given = {**job.reading, "model": job.model, "folds": job.folds, **job.learning}
     shown = {name: ",".join(value) if isinstance(value, tuple) else value for name, value in given.items()}
     words = [f"{flag(name)} {value}" for name, value in shown.items() if value not in (None, "")]
     if guarantee := job.guarantee:
@@ -64,4 +64,4 @@ def described(job: Job) -> str:
 
 def _mark(job: Job) -> str:
     reading = {name: value for name, value in job.reading.items() if name != "categorical"}
-    return f"(job {digest(replace(job, reading=reading))})"
+    return f"(job {digest(replace(job.whole, reading=reading))})"

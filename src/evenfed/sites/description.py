@@ -19,6 +19,7 @@ from evenfed.exchange.secure import PublicKey
 from evenfed.labels import folded
 from evenfed.options.deploy import SITE_MATTERS
 from evenfed.sites import hidden_sums
+from evenfed.sites.folds import in_fold
 from evenfed.sites.gate import Gate, Held, RefusedError
 from evenfed.sites.messages import AddUp, Describe, Description, Job, packed_sums, read_sums
 from evenfed.sites.policy import ALL
@@ -43,7 +44,11 @@ class OwnRows:
     def warnings(self) -> list[str]:
         """They may quote cells, so they stay at the site."""
         of_target = target_warnings(self.read, training_rows(self.read, self.parts))
-        return [*of_target, *repeat_warnings(self.read, self.parts), *self.read.warnings]
+        return [
+            *of_target,
+            *repeat_warnings(self.read, self.parts, self.job.learning["seed"]),
+            *self.read.warnings,
+        ]
 
     def withheld(self) -> list[str]:
         cited, held = self.gate.policy.cite("min_rows"), "; ".join(self.held.values())
@@ -100,7 +105,8 @@ def keywords_of(job: Job, gate: Gate) -> dict[str, Any]:
 
 
 def own_rows(read: Callable[[dict[str, Any]], Federation], job: Job, gate: Gate) -> OwnRows:
-    rows = gate.columns_of(read(keywords_of(job, gate)))
+    rows, thin = in_fold(gate.columns_of(read(keywords_of(job, gate))), job, gate)
     carve = job.needs_validation and not has_validation_share(rows)
     parts = assign_parts(rows, job.learning["seed"], need_validation=carve)
-    return OwnRows(job, gate, rows, *gate.rows_of(rows, parts, job))
+    kept, parts, held = gate.rows_of(rows, parts, job)
+    return OwnRows(job, gate, rows, kept, parts, held | thin)

@@ -1,6 +1,6 @@
 """The calls that the server makes to a site, and their replies."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib import import_module
 from typing import Any
 
@@ -32,6 +32,15 @@ class Job:
     secure: bool = False
     version: str = __version__
     guarantee: Guarantee | None = None  # of a run with --epsilon
+    folds: int | str | None = None
+    # These two change within a run, and need no approval of their own.
+    fold: int | None = None  # the one that is tested
+    tested_only: bool = False  # every row is a test row
+
+    @property
+    def whole(self) -> "Job":
+        """Of the run that this is a part of."""
+        return replace(self, fold=None, tested_only=False)
 
     @property
     def brings_code(self) -> bool:
@@ -49,6 +58,8 @@ class Agreement:
     model: str
     family: str
     account: str = ""  # under which sites count a private run's spending, over all its starts
+    out_of_fold: bool = False  # sites answer from the outputs that they have kept
+    unseen: bool = False  # no model behind those has seen the site
 
 
 @message
@@ -169,6 +180,7 @@ def read_message(payload: bytes) -> Any:
     """What the server or a site sent, or a `ValueError`."""
     list(FAMILIES.values())  # importing a family declares its requests
     import_module("evenfed.privacy.release")
+    import_module("evenfed.exchange.keeping")
     return unpack(payload, MESSAGES)
 
 

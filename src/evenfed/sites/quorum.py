@@ -1,7 +1,9 @@
 """Rounds of messages with sites that may be slow, gone or wrong."""
 
 from collections.abc import Callable, Mapping, Sequence
+from copy import copy
 from datetime import UTC, datetime
+from itertools import count
 from secrets import token_hex
 from time import monotonic, sleep
 from typing import Any, Protocol
@@ -58,6 +60,15 @@ class Sites:
         self.run = f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{token_hex(4)}"
         self._link, self._progress = link, progress
         self._down: Faults = {}
+        self.sum_numbers = count(1)  # a site masks under each only once in a run
+
+    def only(self, names: Sequence[str]) -> "Sites":
+        """Some sites, in the same run. As many of them may fail as of all."""
+        some = copy(self)
+        some.names, some.absent = tuple(sorted(names)), ()
+        some._down = {name: reason for name, reason in self._down.items() if name in names}
+        some.set_quorum(max(len(names) - (len(self.names) - self.quorum), 1))
+        return some
 
     def set_quorum(self, quorum: int | None) -> None:
         self.quorum = max(quorum or len(self.names) // 2 + 1, FEWEST_MEMBERS * self._secure)

@@ -25,9 +25,16 @@ _SEED = re.compile("[0-9a-f]{64}")
 _MOST_WIDENINGS = 2
 
 
+def aggregator_of(sites: Sites, replies: Replies) -> Masked:
+    """From the replies that hold the sites' keys."""
+    return Masked(
+        {name: replies[name].key for name in sites.names}, partial(open_seeds, sites), sites.sum_numbers
+    )
+
+
 def add_up(sites: Sites, job: Job, descriptions: Replies) -> tuple[Masked, Sums]:
     """The run's aggregator, and the sums of the sites that go on. A sum that is taken again stays masked."""
-    masked = Masked({name: descriptions[name].key for name in sites.names}, partial(open_seeds, sites))
+    masked = aggregator_of(sites, descriptions)
     bounds: list[np.ndarray] = []
     widenings = 0
     while True:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from evenfed.backends.local import LocalBackend
+from evenfed.backends.out_of_fold import MissingFoldError, OutOfFold
 from evenfed.data.checks.cells import cell_warnings
 from evenfed.data.encoder import Encoder
 from evenfed.data.federation import Federation
@@ -19,6 +20,7 @@ from evenfed.errors import InputError
 from evenfed.exchange.aggregator import Encoding
 from evenfed.exchange.backend import Backend
 from evenfed.exchange.checks import Refusal
+from evenfed.exchange.keeping import Keep, Kept
 from evenfed.exchange.secure import Members
 from evenfed.families.family import Plan
 from evenfed.files import write_whole
@@ -53,7 +55,7 @@ from evenfed.sites.policy import ALL, Policy
 from evenfed.sites.public_rows import agreed_rows, public_columns, public_rows
 from evenfed.sites.record import Contents, record
 from evenfed.sites.run_key import Identity, RunKey, forget_key
-from evenfed.sites.store import Store, forget_rows
+from evenfed.sites.store import KeptOutputs, Store, forget_rows
 from evenfed.version import __version__
 
 _LONGEST_RUN_NAME = 64
@@ -66,7 +68,7 @@ class Site:
     name: str
     folder: Path
     read: Callable[[dict[str, Any]], Federation]  # its rows, given `keywords_of` a job
-    deliver: Callable[[Deliver, LocalBackend], None]  # writes its run folder
+    deliver: Callable[[Deliver, LocalBackend, Kept | None], None]  # writes its run folder
     say: Callable[[str], None]  # to whoever runs the site
     own: dict[str, Any]  # its own `LearningOptions`: model, loss, device and so on
     policy: Callable[[], Policy | None]
@@ -126,13 +128,15 @@ class Site:
     def _finish(self, call: Deliver, gate: Gate, digest: str) -> None:
         """Only once, though the call be repeated: its personal model is gone by then."""
         store, delivered = Store(self.folder, call.agreement), self.folder / ".delivered"
+        kept = KeptOutputs(self.folder, call.run)
         if not (delivered.exists() and delivered.read_text() == digest):
             backend = self._backend(call.agreement, gate)
             backend.personal = store.personal()
-            self.deliver(call, backend)
+            self.deliver(call, backend, kept.predictions())
             write_whole(delivered, digest)
         self._close()
         store.clear()
+        kept.clear()
         forget_key(self.folder)
         Ledger(self.folder, call.agreement.job, call.agreement.account).close()
         approvals.spend(self.folder, call.agreement.job)
@@ -190,10 +194,17 @@ class Site:
 
     def _answer(self, call: Ask, gate: Gate, key: RunKey, digest: str) -> tuple[Answers, Contents]:
         backend, store = self._backend(call.agreement, gate), Store(self.folder, call.agreement)
+        kept = KeptOutputs(self.folder, call.run)
+        if call.agreement.out_of_fold:
+            backend = _out_of_fold(backend, kept, call.agreement)
         requests, encodings = self._orders(call, backend, gate, key, digest)
         rounds = [request.personal_round for request in requests if request.personal_round is not None]
-        backend.personal = store.personal(*[round_ for round_ in rounds if round_ >= 0][:1])
+        if not call.agreement.out_of_fold:
+            backend.personal = store.personal(*[round_ for round_ in rounds if round_ >= 0][:1])
         replies, warnings = backend.answer(requests), backend.data.warnings
+        for request, reply in zip(requests, replies, strict=True):
+            if isinstance(request, Keep):
+                kept.keep(request.number, reply)
         if backend.personal and rounds:
             store.keep_personal(backend.personal, rounds[0])
         if gate.replies(replies):
@@ -259,6 +270,13 @@ class Site:
         if self._open is not None:
             self._open[1].close()
         self._open = None
+
+
+def _out_of_fold(tested: LocalBackend, kept: KeptOutputs, agreement: Agreement) -> OutOfFold:
+    try:
+        return OutOfFold(tested, kept.folds(), agreement.unseen)
+    except MissingFoldError:
+        raise RefusedError("has no predictions for some of its rows, as it missed a fold") from None
 
 
 def _read_call(payload: bytes) -> Any:

@@ -7,6 +7,7 @@ from evenfed.data.encoder import Encoder
 from evenfed.data.prepared import Prepared
 from evenfed.data.schema import Inputs
 from evenfed.data.subgroups import Subgroups
+from evenfed.exchange.keeping import PREDICTIONS, Kept
 from evenfed.exchange.model import Personal
 from evenfed.files import write_whole
 from evenfed.packing import digest, pack, unpack
@@ -20,7 +21,9 @@ class Store:
     """A site's encoded rows and its personal model, for one run, in a folder that only the site can read."""
 
     def __init__(self, site_folder: Path, agreement: Agreement) -> None:
-        self._encoder, name = agreement.encoder, f"{digest(agreement)}.safetensors"
+        self._encoder, job = agreement.encoder, agreement.job
+        self._run = f"{digest(job.whole)}-" if job.folds else ""  # which all its folds share
+        name = f"{self._run}{digest(agreement)}.safetensors"
         self._rows, self._personal = (site_folder / STATE / f"{kind}-{name}" for kind in ("rows", "personal"))
 
     def rows(self, terms: Any) -> Prepared | None:
@@ -45,12 +48,38 @@ class Store:
         write_state(self._personal, dict([*earlier, (round_, personal)]))
 
     def clear(self) -> None:
-        for path in (self._rows, self._personal):
+        of_folds = self._rows.parent.glob(f"*-{self._run}*") if self._run else ()
+        for path in (self._rows, self._personal, *of_folds):
             path.unlink(missing_ok=True)
 
     def _versions(self, before_round: float) -> dict[int, Personal]:
         stored = read_state(self._personal) or {}
         return {round_: kept for round_, kept in stored.items() if round_ < before_round}
+
+
+class KeptOutputs:
+    """What a site was asked to keep in one start of a run. Resuming asks for all of it again."""
+
+    def __init__(self, site_folder: Path, run: str) -> None:
+        self._folder, self._start = site_folder / STATE, f"kept-{digest(run)}"
+
+    def keep(self, number: int, kept: Kept) -> None:
+        write_state(self._path(number), kept)
+
+    def folds(self) -> list[Kept]:
+        paths = sorted(set(self._folder.glob(f"{self._start}-*")) - {self._path(PREDICTIONS)})
+        return list(map(read_state, paths))
+
+    def predictions(self) -> Kept | None:
+        return read_state(self._path(PREDICTIONS))
+
+    def clear(self) -> None:
+        """Also what earlier starts kept."""
+        for path in self._folder.glob("kept-*"):
+            path.unlink()
+
+    def _path(self, number: int) -> Path:
+        return self._folder / f"{self._start}-{number:d}.safetensors"
 
 
 def forget_rows(site_folder: Path) -> None:
@@ -61,7 +90,7 @@ def forget_rows(site_folder: Path) -> None:
 
 def read_state(path: Path) -> Any:
     try:
-        return unpack(path.read_bytes(), (Inputs, Personal, Subgroups))
+        return unpack(path.read_bytes(), (Inputs, Kept, Personal, Subgroups))
     except FileNotFoundError:
         return None
 

@@ -15,6 +15,7 @@ from evenfed.tasks.losses import CrossEntropy, Hinge, Loss, softmax
 from evenfed.tasks.task import ClassCounts, TargetColumn, Task
 
 ONLY_IN_TEST = "Only test rows have the class"
+_NEVER = 20.0  # the log odds against a class that a model lacks: next to no chance, at a finite loss
 
 
 @dataclass(frozen=True)
@@ -81,6 +82,11 @@ class Classification(Task):
             f"{ONLY_IN_TEST} {some_names(as_text(labels[label]) for label in unseen)}, so "
             f"the model cannot predict it. Rows that count as wrong: {np.count_nonzero(truth < 0):,}."
         ]
+
+    def converted(self, own: Task, outputs: np.ndarray, kind: str) -> np.ndarray:
+        wanted, given = ([class_key(label, kind) for label in one.classes or ()] for one in (self, own))
+        places = positions(wanted, given)
+        return np.column_stack([outputs, outputs.min(axis=1) - _NEVER])[:, places]
 
     def odd_clients(self, target: np.ndarray, spans: np.ndarray) -> dict[str, np.ndarray]:
         changes = np.concatenate([[0], np.cumsum(target[1:] != target[:-1], dtype=np.int32)])

@@ -88,6 +88,10 @@ class Task(ABC):
         """A target that was read under `own` as this task's metrics see it, and any warnings."""
         return target, []
 
+    def converted(self, own: "Task", outputs: np.ndarray, kind: str) -> np.ndarray:
+        """The outputs of a model that was fitted under `own`, as one of this task would give them."""
+        return self.encode(own.decode(outputs))[:, None]
+
     def odd_clients(self, target: np.ndarray, spans: np.ndarray) -> dict[str, np.ndarray]:
         """What is odd about some clients' spans of training rows, with a mark for each of them."""
         return {}

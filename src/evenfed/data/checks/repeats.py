@@ -6,17 +6,20 @@ from numpy.typing import NDArray
 from evenfed.data.copies import find_copies
 from evenfed.data.federation import Federation
 from evenfed.data.parts import TEST
+from evenfed.data.split import assign_folds
 from evenfed.errors import counted
 
 
-def repeat_warnings(federation: Federation, parts: NDArray[np.int8]) -> list[str]:
-    return [said for said in (_of_copies(federation, parts), _of_groups(federation, parts)) if said]
+def repeat_warnings(federation: Federation, parts: NDArray[np.int8], seed: int) -> list[str]:
+    return [said for said in (_of_copies(federation, parts, seed), _of_groups(federation, parts)) if said]
 
 
-def _of_copies(federation: Federation, parts: NDArray[np.int8]) -> str | None:
+def _of_copies(federation: Federation, parts: NDArray[np.int8], seed: int) -> str | None:
     owners, originals = federation.owners, federation._copies
     outcome = "No test row has a copy in training."
-    if originals is not None and federation.parts is None and federation.groups is None:
+    if originals is not None and all(
+        one is None for one in (federation.parts, federation.groups, federation.keys)
+    ):
         outcome = "Copies were kept on one side of the split."
     if originals is None and len(federation.clients) > 1 and federation._has_columns:
         # Copies under other clients cannot be kept together: a client's split follows from its own rows.
@@ -24,7 +27,11 @@ def _of_copies(federation: Federation, parts: NDArray[np.int8]) -> str | None:
     if originals is None:
         return None
     copied = originals != np.arange(len(originals))
-    if seen := seen_in_training(originals, parts).sum():
+    leaked = seen_in_training(originals, parts)
+    if fold := federation.fold:  # one fold of rows stands for folds of clients
+        sides = assign_folds(federation, seed) if fold.count > 1 else owners
+        leaked = np.isin(originals, originals[sides != sides[originals]])
+    if seen := leaked.sum():
         outcome = f"The split puts a copy of {counted(seen, 'test row')} in training, flattering the scores."
     whose = ", some under another client" if (owners[originals] != owners).any() else ""
     return (

@@ -41,5 +41,10 @@ def purpose_of(options: FileOptions, expected: Collection[str], trained: Schema 
         numbers = (*targets, *said) * of_numbers
         return Purpose(expected, numbers, client=options.client, target=options.target, predictions=said)
     categories = (*options.categorical, *targets * bool(options.task and not of_numbers))
-    roles = options.drop, options.missing, options.client, options.split_column
+    roles = (
+        (*options.drop, *filter(None, [options.id])),
+        options.missing,
+        options.client,
+        options.split_column,
+    )
     return Purpose(expected, targets * of_numbers, categories, *roles, learns=True)

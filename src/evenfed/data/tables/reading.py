@@ -12,6 +12,7 @@ from evenfed.data.tables.cells import MISSING, Distinct, Mask, is_one_of
 from evenfed.data.tables.column_checks import ColumnChecks
 from evenfed.data.tables.features import FeatureReader, stack_features
 from evenfed.data.tables.folder import STEM
+from evenfed.data.tables.ids import read_keys
 from evenfed.data.tables.labels import Labels, read_clients
 from evenfed.data.tables.loading import load_table
 from evenfed.data.tables.people import PeopleCheck
@@ -23,7 +24,13 @@ from evenfed.options.data import DataOptions
 from evenfed.tasks.task import read_target, usual_task
 
 NO_PART = -1
-_FLAGS = {"client": "--client", "target": "--target", "split": "--split-column", "group": "--group"}
+_FLAGS = {
+    "client": "--client",
+    "target": "--target",
+    "split": "--split-column",
+    "group": "--group",
+    "id": "--id",
+}
 
 
 def read_table(source: Any, options: DataOptions) -> Federation:
@@ -35,7 +42,7 @@ def read_table(source: Any, options: DataOptions) -> Federation:
     table = source if isinstance(source, Table) else load_table(source, options, list(filter(None, given)))
     roles = given_roles(table, options)
     named = {role: column for column, role in roles.items()}
-    table = table.blanking(options.missing, but=[named["client"], named.get("split")])
+    table = table.blanking(options.missing, but=[named["client"], named.get("split"), named.get("id")])
     parts = read_parts(table, named["split"]) if "split" in named else None
     fit_rows = table.every_row() if parts is None else parts != TEST
 
@@ -70,6 +77,7 @@ def read_table(source: Any, options: DataOptions) -> Federation:
             columns.append(Column(column, role, notes.get(role, ""), form))
     reader.finish()
     groups = _read_groups(table, named["group"]) if "group" in named else None
+    keys = read_keys(table, named["id"], named.get("group"), clients.codes) if "id" in named else None
     subgroups = read_subgroups(table, options.subgroup, fit_rows)
     positions = None if target.known.all() else np.flatnonzero(target.known)
     name, warnings, height = table.name, tuple(table.warnings), len(table)
@@ -92,6 +100,7 @@ def read_table(source: Any, options: DataOptions) -> Federation:
         lines=lines,
         files=files,
         file_of_row=file_of_row,
+        keys=keys,
         subgroups=subgroups,
         positions=positions,
     )
@@ -106,7 +115,11 @@ def given_roles(table: Table, options: DataOptions) -> dict[str, Role]:
             f"and which to predict, with --target. {table.listing()}"
         )
     named: dict[Role, str | None] = {"client": client, "target": options.target}
-    optional: dict[Role, str | None] = {"split": options.split_column, "group": options.group}
+    optional: dict[Role, str | None] = {
+        "split": options.split_column,
+        "group": options.group,
+        "id": options.id,
+    }
     named |= {role: name for role, name in optional.items() if name is not None}
     roles: dict[str, Role] = {}
     for role, name in named.items():

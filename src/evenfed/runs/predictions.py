@@ -1,0 +1,39 @@
+"""predictions.csv: the rows behind a run's figures."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from evenfed.exchange.keeping import PERSONAL, SHARED, Kept
+from evenfed.labels import as_text
+from evenfed.tasks.task import stored_task
+
+_START = b"row,client,target,prediction"
+
+
+def predictions_text(kept: Sequence[Kept], model: str) -> str:
+    """A line for each row, in the source's order."""
+    import polars as pl
+
+    from evenfed.spreadsheet import csv_text
+
+    frames = []
+    for one in kept:
+        task, target = stored_task(one.task), pl.Series(one.truth)
+        if task.classes:
+            labels = np.array([*map(as_text, task.classes), ""], object)[one.truth]
+            labels[one.truth < 0] = one.unknown
+            target = pl.Series(labels.tolist(), dtype=pl.String)
+        clients = pl.Series(one.clients).gather(np.repeat(np.arange(len(one.clients)), one.counts))
+        made = task.columns(one.outputs.get(PERSONAL, one.outputs[SHARED]), model)
+        frames.append(pl.DataFrame({"row": one.rows, "client": clients, "target": target} | made))
+    return csv_text(pl.concat(frames, how="vertical_relaxed").sort("row"))
+
+
+def is_a_runs(path: Path) -> bool:
+    """Whether a run wrote the file. People also put the output of `evenfed predict` under that name."""
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return file.read(len(_START)) == _START
