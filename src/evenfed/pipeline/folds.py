@@ -7,6 +7,7 @@ from typing import Any
 
 from evenfed.engine.checkpoint import Checkpoint
 from evenfed.engine.fitted import Fitted
+from evenfed.engine.log import Log
 from evenfed.engine.loop import Engine
 from evenfed.errors import InputError, shown
 from evenfed.exchange import Request, TrainAlone
@@ -37,7 +38,7 @@ class FoldResult:
     name: str  # for messages
     fitted: Fitted
     model: str
-    rounds: int
+    log: Log
     has_alone: bool
     kept: Kept | None
     warnings: list[str]
@@ -75,7 +76,7 @@ def fit_folds(
             model = engine.model.delivered(fitted.model).spec["name"]
             warnings = [*fitted.warnings, *fault_warnings(engine.log, engine.roster.names)]
             has_alone = engine.alone is not None and not by_client
-            yield FoldResult(name, fitted, model, engine.log.rounds, has_alone, kept, warnings)
+            yield FoldResult(name, fitted, model, engine.log, has_alone, kept, warnings)
 
 
 def keep_unseen(tested: Clients, fitted: Fitted, seed: int, number: int = 0) -> Kept | None:

@@ -49,11 +49,14 @@ def train_validated(
     unseen = tester.unseen(fitted).results if resampler.unseen else None
     remarks = [*scores.judgement.warnings(target_of(clients.data)), *tester.warnings]
     choices = [_choice(fold.fitted, fold.model) for fold in folds]
+    logs = [engine.log, *(fold.log for fold in folds)]
     facts = facts_of(
         clients, engine, _with_folds(fitted, folds, choices), method_name(options), scores.results, remarks
     )
     facts = {
         **facts,
+        "rounds": sum(log.rounds for log in logs),
+        "client_updates": sum(log.client_updates for log in logs),
         "seconds": round(perf_counter() - started, 4),
         "shared": scores.others.get("shared"),
         "alone": scores.others.get("alone"),
@@ -124,7 +127,7 @@ def _with_folds(fitted: Fitted, folds: Sequence[FoldResult], choices: Sequence[C
         text: fold.name for fold in reversed(folds) for text in fold.warnings if text not in fitted.warnings
     }
     failures = (f"In {fold.name}: {fold.fitted.failure}" for fold in folds if fold.fitted.failure)
-    reasons = [folds_reason(choices, sum(fold.rounds for fold in folds))] * bool(fitted.reasons)
+    reasons = [folds_reason(choices)] * bool(fitted.reasons)
     return replace(
         fitted,
         reasons=[*fitted.reasons, *reasons],

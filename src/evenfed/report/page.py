@@ -56,6 +56,8 @@ def render(summary: Summary, history: History = (), most_clients: int = MOST_CLI
     required = by_name(summary)["requirements"] if found.is_audit else ()
     tried = found.run and found.run.get("candidates")
     gains = found.run and found.run.get("importance")
+    drawn = forest(found, "Forest plot of clients") if by_name(summary).get("folds") else None
+    are_few = len(found.scored) <= charts.MOST_NAMED  # then it takes the place of the usual chart
     return fill(
         "report.html",
         summary=summary,
@@ -75,15 +77,12 @@ def render(summary: Summary, history: History = (), most_clients: int = MOST_CLI
         columns=importance_table(gains) if gains else None,
         spending=found.privacy and spending(found.privacy),
         tested_on=tested_on(summary),
-        forest=(drawn := by_name(summary).get("folds") and forest(found, "Each client, with its interval")),
+        forest=None if are_few else drawn,
         unseen=unseen,
-        unseen_forest=unseen and forest(unseen, "Each of them, with its interval"),
+        unseen_forest=unseen and forest(unseen, "Forest plot of the clients that never trained"),
         unseen_figures=unseen and metrics_table(unseen, full=True),
         unseen_clients=unseen and clients_rows(unseen, _listed(unseen, most_clients), full=True),
-        # For a few clients, the forest plot shows the same.
-        scores=None
-        if drawn and not found.is_changed and len(found.scored) <= charts.MOST_NAMED
-        else charts.scores(found),
+        scores=drawn if drawn and are_few else charts.scores(found),
         changes=charts.changes(found),
         sizes=charts.sizes(found),
         tradeoff=charts.tradeoff(found),

@@ -42,13 +42,13 @@ def unseen_findings(summary: Summary) -> Findings | None:
     return Findings(cast(RunSummary, {**summary, **unseen, **own}))
 
 
-def folds_reason(choices: Sequence[Choice], rounds: int) -> str:
+def folds_reason(choices: Sequence[Choice]) -> str:
     models = Counter(choice.model for choice in choices).most_common()
     qs = sorted({choice.q or 0.0 for choice in choices})
     q = f"q = {qs[0]:g}" if len(qs) == 1 else f"q from {qs[0]:g} to {qs[-1]:g}"
     personal = sum(choice.personalized for choice in choices)
     return (
-        f"Each of the {len(choices):,} folds chose for itself, in {counted(rounds, 'round')} together: "
+        f"Each of the {len(choices):,} folds chose for itself: "
         f"{', '.join(f'{model} in {count:,}' for model, count in models)}; {q}; "
         f"personal models in {f'{personal:,}' if personal else 'none'}."
     )
@@ -116,6 +116,7 @@ def forest(found: Findings, title: str) -> Chart | None:
         f"{one['client']}: {found.scale.score(one['score'])} ({interval([one['low'], one['high']], like)})"
         for one in clients
     ]
+    other, other_name = ("baseline", found.baseline_name) if found.is_changed else ("no_skill", "guessing")
     series = [
         Series("dashed", [mean, mean], [-0.5, len(clients) + 0.5], colour="grey"),
         Series(
@@ -126,7 +127,7 @@ def forest(found: Findings, title: str) -> Chart | None:
             "sky",
             ends=[limits[1], *column(clients, "high")],
         ),
-        Series("rings", column(clients, "no_skill"), rows, "guessing", "grey"),
+        Series("rings", column(clients, other), rows, other_name, "grey"),
     ]
     for is_behind, label, colour in ((False, "client", "blue"), (True, "clearly behind", "red")):
         scores = [
