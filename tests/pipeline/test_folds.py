@@ -228,6 +228,8 @@ def test_a_rows_side_follows_from_its_id_and_the_seed_alone(fold):
     some = frame.sample(500, random_state=0)
     some = some.assign(y=some.y.to_numpy()[::-1], site="other", id=some.id.map("{:06}".format))
     assert sides(some, fold=fold, drop="key").equals(whole[some.key])
+    grouped = some.assign(id=some.key.map("{:_}".format).str.replace("_", " "))
+    assert sides(grouped, fold=fold, drop="key").equals(whole[some.key])
     assert 0.35 < np.mean(sides(frame, 1, fold, drop="key") == whole) < 0.55
 
 

@@ -52,7 +52,8 @@ class Resampler(ABC):
 
 def check_validation(reading: DataOptions, options: TrainOptions) -> None:
     for name in reading.given().keys() & {"split", "split_column"} if options.folds else ():
-        raise InputError(f"--folds tests every row, so it takes the place of {flag(name)}. Leave one out.")
+        remedy = "Leave one out" if name == "split" else "Give that column to --drop instead"
+        raise InputError(f"--folds tests every row, so it takes the place of {flag(name)}. {remedy}.")
     if options.folds == BY_CLIENT and options.secure:
         raise InputError(
             "--folds clients would undo --secure: sums with and without a site differ by that site's own. "

@@ -8,9 +8,11 @@ from evenfed.data.tables.cells import MISSING, is_one_of, mask
 from evenfed.data.tables.grid import Grid
 from evenfed.data.tables.labels import label_keys
 
+_THOUSANDS = r"^[0-9]{1,3}([\s.,'’][0-9]{3})+$"
+
 
 def read_keys(table: Grid, column: str, group: str | None, owners: np.ndarray) -> Keys:
-    """A hash of each row's id, or of its group where it has one. 007, 7 and 7.0 have the same."""
+    """A hash of each row's id, or of its group where it has one. 01000, 1,000 and 1000.0 have the same."""
     ids = table.text(column)
     if (empty := _are_missing(ids)).any():
         raise table.refusal(column, empty, "names no row. Give every row an id, or leave out --id.")
@@ -27,7 +29,8 @@ def read_keys(table: Grid, column: str, group: str | None, owners: np.ndarray) -
     if group is not None:
         groups = table.text(group)
         ids = ids.zip_with(pl.Series(_are_missing(groups)), groups)
-    return client_keys(label_keys(ids), 0)
+    ungrouped = ids.str.replace_all(r"\D", "").zip_with(ids.str.contains(_THOUSANDS), ids)
+    return client_keys(label_keys(ungrouped), 0)
 
 
 def _are_missing(cells: pl.Series) -> np.ndarray:
