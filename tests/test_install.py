@@ -42,7 +42,15 @@ def test_help_loads_nothing_heavy(tmp_path):
 
 def test_a_linear_run_loads_no_torch_flower_or_plotting(tmp_path):
     loaded = modules_after(["train", *CLINICS], tmp_path)
-    assert "numba" in loaded and not loaded & {"torch", "flwr", "matplotlib", "sklearn"}
+    assert "numba" in loaded and not loaded & {"torch", "flwr", "matplotlib", "sklearn", "onnx"}
+
+
+def test_export_names_its_missing_extra_in_one_line(tmp_path):
+    script = "import sys\nsys.modules['onnx'] = None\nfrom evenfed.cli import main\nmain(sys.argv[1:])"
+    words = [sys.executable, "-c", script, "export", ROOT / "tests/runs/format1/auto", "--out", "model.onnx"]
+    refused = subprocess.run(words, capture_output=True, text=True, cwd=tmp_path)
+    assert refused.returncode == 2 and not any(tmp_path.iterdir())
+    assert refused.stderr == 'Error: Exporting needs onnx. Install it with: pip install "evenfed[onnx]"\n'
 
 
 def test_a_wheel_trains_from_a_folder_that_cannot_hold_the_cache(tmp_path):
@@ -78,10 +86,12 @@ def test_a_git_url_installs_into_a_fresh_environment_without_the_extras(tmp_path
     assert "--max-drop" in run(scripts / "evenfed", "train", "--help").stdout
     summary = json.loads(run(scripts / "evenfed", "train", "--json", cwd=tmp_path).stdout)
     assert summary["test"]["variance"] < summary["baseline"]["variance"]
-    for flags, extra in ((["--model", "mlp"], "torch"), (["--backend", "flower"], "flower")):
-        refused = subprocess.run(
-            [scripts / "evenfed", "train", *CLINICS, *flags], capture_output=True, text=True, cwd=tmp_path
-        )
+    for words, extra in (
+        (["train", *CLINICS, "--model", "mlp"], "torch"),
+        (["train", *CLINICS, "--backend", "flower"], "flower"),
+        (["export", next(tmp_path.glob("runs/*")), "--out", "model.onnx"], "onnx"),
+    ):
+        refused = subprocess.run([scripts / "evenfed", *words], capture_output=True, text=True, cwd=tmp_path)
         assert (
             refused.returncode == 2 and f"[{extra}]" in refused.stderr and "Traceback" not in refused.stderr
         )
