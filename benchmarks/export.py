@@ -8,7 +8,6 @@ import json
 import logging
 import tempfile
 from pathlib import Path
-from time import perf_counter
 
 import numpy as np
 import onnxruntime
@@ -18,7 +17,6 @@ from trees import TABLES
 
 import evenfed
 
-USUAL = ("heart", "stroke", "WISDM", "churn", "flights", "hotel", "Ames")
 MOST_ROWS, MOST_CLIENTS, SPOILED = 3000, 3, 0.1
 
 
@@ -52,26 +50,24 @@ def feed(session: onnxruntime.InferenceSession, rows: pd.DataFrame) -> dict[str,
 
 
 def compared(run: evenfed.Run, client: str | None, rows: pd.DataFrame, path: Path, seed: int) -> list[float]:
-    """The largest difference, the file's megabytes, and onnxruntime's microseconds a row on one thread."""
+    """The largest difference, and the file's megabytes."""
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     session = onnxruntime.InferenceSession(evenfed.export(run, path, client=client, overwrite=True), options)
     rows = spoiled(rows, session, seed)
-    inputs, started = feed(session, rows), perf_counter()
-    found = session.run(None, inputs)[-1]
-    seconds = perf_counter() - started
+    found = session.run(None, feed(session, rows))[-1]
     expected = (run.predict if run.classes is None else run.predict_proba)(rows, client, shared=not client)
-    return [np.abs(found - expected).max(), path.stat().st_size / 1e6, 1e6 * seconds / len(rows)]
+    return [np.abs(found - expected).max(), path.stat().st_size / 1e6]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("tables", nargs="*", default=USUAL)
+    parser.add_argument("tables", nargs="*", default=list(TABLES))
     parser.add_argument("--seed", type=int, default=100)
     parser.add_argument("--data-dir", type=Path, default=Path("../shared/data"))
     arguments = parser.parse_args()
     logging.getLogger("evenfed").setLevel(logging.ERROR)
-    header("table", "model", "compared", "shared", "personal", "MB", "µs a row")
+    header("table", "model", "compared", "shared", "personal", "MB")
     with tempfile.TemporaryDirectory() as folder:
         for name in arguments.tables:
             file, reading = TABLES[name]
@@ -95,8 +91,7 @@ def main() -> None:
                     "probabilities" if data.classes else "predictions",
                     f"{shared[0]:.0e}",
                     f"{max(personal)[0]:.0e}" if personal else "none",
-                    f"{shared[1]:.2f}",
-                    f"{shared[2]:.0f}",
+                    f"{shared[1]:.3f}",
                 )
 
 

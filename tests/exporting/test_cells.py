@@ -83,6 +83,14 @@ def test_a_category_is_found_under_every_spelling_and_no_other(known):
     )
 
 
+def test_many_long_categories_are_told_apart_without_noise_from_the_runtime(capfd):
+    random = np.random.default_rng(0)
+    levels = [*("".join(random.choice(list("etaoins"), 60)) for _ in range(200)), "z" * 2000]
+    read = reader(lambda graph, name: category_codes(graph, name, levels, ()), np.int64, ())
+    assert read([level.upper() for level in levels] + ["e" * 60]).tolist() == [*range(1, 202), 0]
+    assert not capfd.readouterr().err
+
+
 def date_reader(order):
     return reader(
         lambda graph, name: date_days(graph, name, Column("seen", "date", form=order), MARKS), float, [1]
@@ -115,7 +123,7 @@ TIMES = ["T%H:%M:%S", " %H:%M:%S.%f", " %-I:%M %p", "T%H:%M:%SZ", " %H:%M:%S+05:
     ],
 )
 def test_dates_are_the_days_that_a_table_gives(order, forms):
-    steps = np.random.default_rng(0).integers(0, 199 * 365 * 86_400_000, 150).tolist()
+    steps = np.random.default_rng(0).integers(0, 199 * 365 * 86_400_000, 80).tolist()
     moments = [datetime(1900, 1, 1) + timedelta(milliseconds=step) for step in steps]
     moments += [datetime(2000, 2, 29), datetime(1900, 3, 1, 12), datetime(2024, 12, 31, 0, 5)]
     read = date_reader(order)

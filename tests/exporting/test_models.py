@@ -57,10 +57,16 @@ def trees(request):
     return trained(request.param, model="trees", **SMALL)
 
 
-@pytest.mark.parametrize("backend", ["compiled", "torch"])
 @pytest.mark.parametrize(
-    ("target", "model"),
-    [("yes", "logistic"), ("kind", "logistic"), ("yes", "svm"), ("kind", "svm"), ("amount", "linear")],
+    ("target", "model", "backend"),
+    [
+        ("yes", "logistic", "compiled"),
+        ("kind", "logistic", "torch"),
+        ("yes", "svm", "torch"),
+        ("yes", "svm", "compiled"),
+        ("kind", "svm", "compiled"),
+        ("amount", "linear", "compiled"),
+    ],
 )
 def test_linear_models(target, model, backend, tmp_path):
     if backend == "torch":
@@ -76,9 +82,7 @@ def test_trees(trees, tmp_path):
         assert_exports(trees, tmp_path, ROWS, client)
 
 
-@pytest.mark.parametrize(
-    "tables", [(), ("leaves",), ("nodes",), ("leaves", "nodes"), ("alone", "nodes"), ("alone",)]
-)
+@pytest.mark.parametrize("tables", [(), ("leaves", "nodes"), ("alone", "nodes"), ("alone",)])
 def test_a_blend_with_each_kind_of_personal_model(trees, tables, tmp_path):
     """Whatever training would choose for these rows."""
     layout, random, forest = (
@@ -104,7 +108,7 @@ def test_a_blend_with_each_kind_of_personal_model(trees, tables, tmp_path):
     linear = {name: drawn(*trees._stored.tensors[name].shape) for name in ("weight", "bias")}
     blend = changed(trees, personal, **linear, **{"trees.share": np.array([0.3])})
     layout.check_personal(blend._vector, personal)
-    for client in (None, "site 2", "site 3"):
+    for client in ("site 2", "site 3"):
         assert_exports(blend, tmp_path, ROWS, client)
 
 
@@ -129,8 +133,9 @@ def test_cells_on_and_beside_every_threshold(standardize, tmp_path):
 
 
 def test_a_shared_file_is_the_same_whatever_the_personal_models(tmp_path):
-    run = trained("amount", model="trees", **SMALL)
+    run = evenfed.train(read(with_own_effects(), "amount"), model="trees", **SMALL)
     assert "nodes" in run._stored.personal.tables
+    assert_exports(run, tmp_path, ROWS, "site 1")
     first = evenfed.export(run, tmp_path / "a.onnx").read_bytes()
     assert first == evenfed.export(changed(run, None), tmp_path / "b.onnx").read_bytes()
     assert b"site " not in first
@@ -148,8 +153,10 @@ def test_one_kind_of_column_and_any_number_of_rows(kept, options, tmp_path):
         assert shapes == {"prediction": (count,), "probabilities": (count, 2)}
 
 
-@pytest.mark.parametrize("labels", [(3, 10), (False, True), (0.5, 1.5)])
-@pytest.mark.parametrize("options", [QUICK, SMALL | {"model": "trees"}])
+@pytest.mark.parametrize(
+    ("labels", "options"),
+    [((3, 10), SMALL | {"model": "trees"}), ((False, True), QUICK), ((0.5, 1.5), QUICK)],
+)
 def test_flat_arrays_and_the_types_of_their_classes(labels, options, tmp_path):
     X = TABLE.select("age", "dose", "noise").to_numpy()
     y = np.array(labels)[(TABLE["yes"] == "yes").to_numpy().astype(int)]

@@ -77,9 +77,7 @@ def _exportable(source: Any) -> Run:
         raise InputError(f"export takes a Run or its folder, not {type(source).__name__}.")
     folder = Path(source)
     stored = storage.read_model(folder, storage.read_summary(folder))
-    _check(
-        str(folder), stored.spec, stored.encoder
-    )  # first, since loading a network needs torch and its code
+    _check(str(folder), stored.spec, stored.encoder)  # first: loading a network needs torch and its code
     return load(folder)
 
 

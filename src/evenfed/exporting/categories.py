@@ -14,20 +14,23 @@ from evenfed.exporting.graph import Graph
 from evenfed.exporting.patterns import SPACE, any_of, distinct, literal, missing_pattern, which
 
 _NUMBER = re.compile(r"(-?)([0-9]+)(?:\.([0-9]+))?")
+_LONGEST_LEVEL = 250  # characters: one that is longer may differ only in case, or RE2 has no room for it
 _LONGEST_RUN = 6  # of characters whose spellings overlap, as those of "sss" do; the choices multiply
 
 
 def category_codes(graph: Graph, column: str, levels: Sequence[str], marks: Sequence[str]) -> str:
     """Each row's place among `levels`, from 1; or 0 for a missing or an unseen one."""
     cells, index = distinct(graph, column)
-    patterns = [missing_pattern(NOT_AVAILABLE, marks), *map(level_pattern, levels)]
+    patterns = [missing_pattern(NOT_AVAILABLE, marks), *map(_level, levels)]
     return graph.op("Gather", which(graph, cells, patterns), index)
 
 
-def level_pattern(level: str) -> str:
+def _level(level: str) -> str:
+    if len(level) > _LONGEST_LEVEL:
+        return rf"(?i:{literal(level)})\.?"
     number = _NUMBER.fullmatch(level)
     pattern = _number(*number.groups("")) if number else f"{SPACE}+".join(map(_word, level.split(" ")))
-    return pattern if level.endswith(".") else f"{pattern}(?:{SPACE}*{_word('.')})?"
+    return pattern if level.endswith(".") else f"{pattern}(?: ?{_word('.')})?"
 
 
 def _number(sign: str, whole: str, fraction: str) -> str:

@@ -2,13 +2,15 @@
 
 import math
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial, reduce
 
 import numpy as np
 
 from evenfed.exporting.graph import Graph
 
 SPACE = r"[\s\v\x{85}\pZ]"
+_LONGEST_CHOICE = 6000  # characters: RE2 has no room for the fast matcher of one that is a few times longer
 
 
 def literal(text: str) -> str:
@@ -52,9 +54,23 @@ def which(graph: Graph, cells: str, patterns: Sequence[str], within: Callable[[s
     rows = [patterns[start : start + side] for start in range(0, len(patterns), side)]
     columns = [patterns[start::side] for start in range(side)]
 
+    def is_in(line: Sequence[str]) -> str:
+        return reduce(partial(graph.op, "Or"), (matches(graph, cells, within(one)) for one in _choices(line)))
+
     def first(lines: list[Sequence[str]]) -> str:
-        found = graph.beside([matches(graph, cells, within(any_of(line))) for line in lines])
+        found = graph.beside(list(map(is_in, lines)))
         return graph.op("ArgMax", graph.cast(found, np.float32), axis=1, keepdims=0)
 
     place = graph.op("Add", graph.op("Mul", first(rows), side), first(columns))
     return graph.op("Min", place, len(patterns) - 1)
+
+
+def _choices(patterns: Sequence[str]) -> Iterator[str]:
+    """As few choices among `patterns` as are short enough."""
+    start = length = 0
+    for place, pattern in enumerate(patterns):
+        if length and length + len(pattern) > _LONGEST_CHOICE:
+            yield any_of(patterns[start:place])
+            start, length = place, 0
+        length += len(pattern)
+    yield any_of(patterns[start:])

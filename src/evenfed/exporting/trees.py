@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import count, islice
 from typing import Any
 
 import numpy as np
@@ -34,8 +35,13 @@ def _columns(graph: Graph, encoder: Encoder, encoded: Encoded, bins: Bins) -> st
         numbers = op("Where", op("And", encoded.missing, is_flagged), np.nan, encoded.numbers)
         blocks.append(graph.cast(numbers, np.float32))
     for codes, levels in zip(encoded.codes, by_column(encoder, bins.levels), strict=True):
-        blocks.append(op("Gather", levels[:, None].astype(np.float32), codes))
+        blocks.append(op("Gather", _as_value(levels[:, None]), codes))
     return graph.beside(blocks)
+
+
+def _as_value(bins: Any) -> np.ndarray:
+    """Negative, since onnxruntime 1.21 is very slow to load chains of tests for small positive numbers."""
+    return -1 - np.asarray(bins, np.float32)
 
 
 def by_column(encoder: Encoder, of_levels: np.ndarray) -> list[np.ndarray]:
@@ -52,43 +58,44 @@ class _Ensemble:
         self.attributes: dict[str, list[Any]] = defaultdict(list)
 
     def add_tree(self, nodes: Nodes, values: np.ndarray) -> None:
-        """Nodes are listed from the root down, so the places that a client's own tree never used are not."""
-        self._tree += 1
-        self._spare, waiting = len(nodes), [0]
-        for place in waiting:
-            if (left := int(nodes[place, CHILD])) == place:
-                self._leaf(place, values[place])
+        """Runtimes need nodes numbered without gaps, and a client's own tree has unused places."""
+        self._tree, self._numbers = self._tree + 1, count()
+        waiting = [(0, next(self._numbers))]
+        for place, number in waiting:
+            if (child := int(nodes[place, CHILD])) == place:
+                self._leaf(number, values[place])
             else:
-                self._fork(place, nodes[place])
-                waiting += [left, left + 1]
+                left, right = islice(self._numbers, 2)
+                self._fork(number, nodes[place], left, right)
+                waiting += [(child, left), (child + 1, right)]
 
-    def _leaf(self, place: int, values: np.ndarray) -> None:
-        self._node(place, "LEAF", 0, 0.0, 0, 0)
+    def _leaf(self, number: int, values: np.ndarray) -> None:
+        self._node(number, "LEAF", 0, 0.0, 0, 0)
         for output, value in enumerate(values.tolist()):
-            self._append("target", treeids=self._tree, nodeids=place, ids=output, weights=value)
+            self._append("target", treeids=self._tree, nodeids=number, ids=output, weights=value)
 
-    def _fork(self, place: int, node: Nodes) -> None:
-        column, left, edges = int(node[COLUMN]), int(node[CHILD]), self._bins.edges
+    def _fork(self, number: int, node: Nodes, left: int, right: int) -> None:
+        column, edges = int(node[COLUMN]), self._bins.edges
         bits = np.unpackbits(node[BITS:].astype("<u2").view(np.uint8), bitorder="little")
         goes_left = bits[: self._bins.sizes[column]] == 0
         if column < len(edges):
             ends = [-np.inf, *edges[column, : len(goes_left) - 2].tolist(), np.inf]
             threshold = ends[np.count_nonzero(goes_left[1:])]
-            self._node(place, "BRANCH_LEQ", column, threshold, left, left + 1, int(goes_left[0]))
+            self._node(number, "BRANCH_LEQ", column, threshold, left, right, int(goes_left[0]))
             return
         # A set of categories is a chain of tests for one each, along the side that has fewer.
-        members, found, otherwise = np.flatnonzero(goes_left), left, left + 1
+        members, found, otherwise = np.flatnonzero(goes_left), left, right
         if len(members) > len(goes_left) / 2:
-            members, found, otherwise = np.flatnonzero(~goes_left), left + 1, left
-        links = [place, *range(self._spare, self._spare + len(members) - 1), otherwise]
-        self._spare += len(links) - 2
-        for member, link, following in zip(members.tolist() or [-1], links, links[1:], strict=False):
-            self._node(link, "BRANCH_EQ", column, float(member), found, following)
+            members, found, otherwise = np.flatnonzero(~goes_left), right, left
+        tests = _as_value(members).tolist() or [0.0]  # which no bin is
+        links = [number, *islice(self._numbers, len(tests) - 1), otherwise]
+        for member, link, following in zip(tests, links, links[1:], strict=False):
+            self._node(link, "BRANCH_EQ", column, member, found, following)
 
     def _node(
-        self, place: int, mode: str, column: int, value: float, true: int, false: int, missing: int = 0
+        self, number: int, mode: str, column: int, value: float, true: int, false: int, missing: int = 0
     ) -> None:
-        self._append("nodes", treeids=self._tree, nodeids=place, modes=mode, featureids=column, values=value)
+        self._append("nodes", treeids=self._tree, nodeids=number, modes=mode, featureids=column, values=value)
         self._append("nodes", truenodeids=true, falsenodeids=false, missing_value_tracks_true=missing)
 
     def _append(self, prefix: str, **entries: Any) -> None:
