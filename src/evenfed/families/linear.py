@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from evenfed.backends import hessian  # noqa: F401 (declares the request, for sites)
 from evenfed.backends.local import LocalBackend
 from evenfed.data.encoder import Encoder
 from evenfed.engine.fitted import Fitted
