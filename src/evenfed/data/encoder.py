@@ -2,7 +2,7 @@
 
 import json
 import math
-from dataclasses import asdict, dataclass, fields, replace
+from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -45,6 +45,8 @@ class Encoder:
     tokens: int = 0  # how many token numbers there are; in an integer array the last stands for any unseen
     bounds: tuple[tuple[int, float, float], ...] = ()  # the columns that have any, with their low and high
     ranges: tuple[tuple[float, float], ...] = ()  # of a public schema, to which each value is clipped
+    # For people, and not stored: each category column's levels as written, and "" if it has empty cells.
+    spellings: tuple[tuple[str, ...], ...] = field(default=(), compare=False)
 
     @classmethod
     def fit(cls, sums: Sums, task: type[Task], *, standardize: bool = True, form: Form = "flat") -> "Encoder":
@@ -76,6 +78,10 @@ class Encoder:
             mean=tuple(numbers.mean.repeat(repeats).tolist()),
             gain=tuple(gain.repeat(repeats).tolist()),
             categories=tuple(tuple(sorted(sums.levels[name])) for name in sums.schema.names("category")),
+            spellings=tuple(
+                (*sums.spellings[name], *[""] * (sum(sums.levels[name].values()) < sums.rows))
+                for name in sums.schema.names("category")
+            ),
         )
 
     @property
@@ -199,6 +205,7 @@ class Encoder:
         plain: dict[str, Any] = {}
         for name, value in vars(self).items():
             plain |= value.to_json() if name == "task" else {name: value}
+        del plain["spellings"]
         for name in ("bounds", "ranges"):
             if not plain[name]:  # as older releases wrote it
                 del plain[name]
@@ -211,7 +218,7 @@ class Encoder:
             plain = json.loads(text, object_hook=lambda entry: {key: _frozen(entry[key]) for key in entry})
             columns = tuple(Column(**column) for column in plain["schema"]["columns"])
             plain |= {"schema": Schema(**{**plain["schema"], "columns": columns}), "task": stored_task(plain)}
-            plain = {"bounds": (), "ranges": ()} | plain
+            plain = {"bounds": (), "ranges": ()} | plain | {"spellings": ()}
             encoder = cls(**{field.name: plain[field.name] for field in fields(cls)})
             sound = len(encoder.mean) == len(encoder.gain) in (0, math.prod(encoder.source_shape))
             sound &= all(0 <= index < len(encoder.mean) for index in encoder.flagged)

@@ -38,6 +38,7 @@ class Sums:
     target: Moments
     bounds: Bounds  # of no column, for text and images
     wild: int  # cells outside them, which `numbers` leaves out
+    spellings: dict[str, tuple[str, ...]]  # column -> those of its `levels`, as they were written
 
 
 RECORDS = (Sums, Moments, Schema, Column)
@@ -92,6 +93,7 @@ def measure(
         name: _counts(features.codes[:, column], rows, features.levels[column], folded)
         for column, name in enumerate(schema.names("category"))
     }
+    spellings = {name: _written(levels[name], features.levels[column]) for column, name in enumerate(levels)}
     # Where the source fixes the split, a class that only test rows have is not named.
     given = None if federation.classes_stated else federation.parts
     seen = None if given is None else federation.target[np.isin(given, (TRAIN, VALIDATION))]
@@ -99,9 +101,14 @@ def measure(
     # Notes count test rows too, so the only one to keep is why a column was dropped.
     columns = tuple(each if each.role == "dropped" else replace(each, note="") for each in schema.columns)
     schema, of_target = replace(schema, columns=columns), federation.learning_task.measure(targets, seen)
-    return Sums(
-        schema, shape, dtype.name, len(rows), numbers, largest, levels, tokens, *of_target, bounds, wild
-    )
+    counts = len(rows), numbers, largest, levels, tokens
+    return Sums(schema, shape, dtype.name, *counts, *of_target, bounds, wild, spellings)
+
+
+def _written(levels: Iterable[str], names: Iterable[str]) -> tuple[str, ...]:
+    """Each folded level under the first of `names`, in sorted order, that folds to it."""
+    spelling = {folded(name): name for name in sorted(names, reverse=True)}
+    return tuple(spelling.get(level, level) for level in levels)
 
 
 def _counts(
@@ -134,6 +141,11 @@ def merge(sums: Sequence[Sums], sites: Sequence[str] | None = None) -> Sums:
     numbers = [agreed_numbers(each, schema) for each in sums]
     bounds = [own_bounds(each.bounds, each.schema, schema) for each in sums]
     levels = [{folded(name): counts for name, counts in each.levels.items()} for each in sums]
+    totals = {
+        name: _total(pair for site in levels for pair in site.get(folded(name), {}).items())
+        for name in schema.names("category")
+    }
+    written = [{folded(name): own for name, own in each.spellings.items()} for each in sums]
     return Sums(
         schema,
         (len(numbers[0].count),) if schema.kind == "table" else first.shape,
@@ -141,15 +153,16 @@ def merge(sums: Sequence[Sums], sites: Sequence[str] | None = None) -> Sums:
         sum(each.rows for each in sums),
         reduce(add, numbers),
         max(each.largest for each in sums),
-        {
-            name: _total(pair for site in levels for pair in site.get(folded(name), {}).items())
-            for name in schema.names("category")
-        },
+        totals,
         _total(pair for each in sums for pair in each.tokens.items()),
         _merged_classes(sums) or first.classes,
         reduce(add, (each.target for each in sums)),
         widest(np.array([one for one in bounds if one.size] or bounds)),
         sum(each.wild for each in sums),
+        {
+            name: _written(own, (one for site in written for one in site.get(folded(name), ())))
+            for name, own in totals.items()
+        },
     )
 
 

@@ -20,6 +20,7 @@ _OF_TRAINING = re.compile(
 _OF_COLUMNS = re.compile(
     r"Fewer than three sites have .*, so secure sums hide little of those\."
     r"|Most cells are empty or unknown .*|No rows show through the noise .*"
+    r"|In coefficients\.csv, .*"
 )
 _OF_ABSENCE = r"The run began without {names}: no rows of theirs were used or scored\."
 _OF_CLIENTS = (

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from evenfed.backends.hessian import Hessian
 from evenfed.data.federation import Federation
 from evenfed.data.parts import LEFT_OUT, TEST, TRAIN, VALIDATION
 from evenfed.data.prepared import Prepared
@@ -168,6 +169,8 @@ class Gate:
             raise self._forbids("min_rows", f"sending its {request.sends} over so few rows")
         if isinstance(request, Train) and 0 < request.work.loss_rows < fewest:
             return replace(request, work=replace(request.work, loss_rows=fewest))
+        if isinstance(request, Hessian):
+            return replace(request, min_rows=1 if job.secure else fewest)
         return request
 
     def replies(self, replies: list[Any]) -> bool:

@@ -68,7 +68,8 @@ class TableLayout:
     def encoder(self, form: Form = "flat") -> Encoder:
         categories = tuple(tuple(map(folded, levels_of(one))) for one in self.categories)
         plain = Encoder(self.schema, form, True, (len(self.numbers),), task_of(self.target))
-        return replace(_within(plain, self.numbers), categories=categories)
+        spellings = tuple((*map(as_text, one.values), "") for one in self.categories)
+        return replace(_within(plain, self.numbers), categories=categories, spellings=spellings)
 
 
 def keys_of(values: Any) -> list[str]:
