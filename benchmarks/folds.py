@@ -5,6 +5,7 @@ python benchmarks/folds.py coverage
 """
 
 import argparse
+from functools import partial
 from time import perf_counter
 
 import numpy as np
@@ -13,10 +14,12 @@ from scipy.special import expit
 from sklearn.metrics import roc_auc_score
 
 import evenfed
+from evenfed.data.parts import Fold
+from evenfed.data.split import assign_folds
 
 HEART = ROOT.parent / "shared/data/heart/heart.csv"
 SIZES = (25, 40, 60, 100, 150, 250)
-FRESH_ROWS = 20_000
+FRESH_ROWS = 10_000
 
 
 def heart(seeds: range) -> None:
@@ -58,28 +61,41 @@ def true_score(run: evenfed.Run, X: np.ndarray, y: np.ndarray, client: int, metr
     return np.sqrt(np.mean((said - y) ** 2)) if metric == "rmse" else 100 * np.mean(said == y)
 
 
+def held(summary: dict, truths: np.ndarray) -> list[list[bool]]:
+    """By the intervals of each client, of the mean client and of the worst."""
+    own = [(one["low"], one["high"]) for one in summary["clients"] if one["score"] is not None]
+    overall, worst = (
+        summary["uncertainty"]["test"],
+        max(truths) if summary["metric"] == "rmse" else min(truths),
+    )
+    pairs = zip(own, truths, strict=True), [(overall["mean"], truths.mean())], [(overall["worst10"], worst)]
+    return [[low <= truth <= high for (low, high), truth in some] for some in pairs]
+
+
 def coverage(seeds: range, model: str | None) -> None:
-    """The truth is the saved model's score on fresh rows of each client."""
-    header("metric", "a client", "mean client", "worst client")
+    """A truth is a score on fresh rows of each client: the mean of the folds' models', or the saved one's."""
+    header("metric", "truth", "a client", "mean client", "worst client")
     for metric in ("accuracy", "auc", "rmse"):
-        held: list[list[bool]] = [[], [], []]
+        marks: dict[str, list] = {"the folds' models": [], "the saved model": []}
         for seed in seeds:
             random, clients = np.random.default_rng(seed), np.repeat(np.arange(len(SIZES)), SIZES)
             rules = random.normal(0, 0.7, 7) + random.normal(0, 0.3, (len(SIZES), 7))
             rows = evenfed.Federation.from_arrays(*draw(rules, clients, metric, random), clients)
             linear = "linear" if metric == "rmse" else "logistic"
-            run = evenfed.train(rows, folds=5, metric=metric, seed=seed, model=model or linear, threads=1)
+            train = partial(evenfed.train, metric=metric, seed=seed, model=model or linear, threads=1)
+            run, folds = train(rows, folds=5), assign_folds(rows._in(Fold(5)), seed)
+            others = [train(rows._only(np.flatnonzero(folds != one)), split="100/0/0") for one in range(5)]
             truths = []
-            for client, found in enumerate(run.summary["clients"]):
-                if found["score"] is not None:
-                    fresh = draw(rules, np.full(FRESH_ROWS, client), metric, random)
-                    truths.append(true_score(run, *fresh, client, metric))
-                    held[0].append(found["low"] <= truths[-1] <= found["high"])
-            overall = {"mean": np.mean(truths), "worst10": max(truths) if metric == "rmse" else min(truths)}
-            for marks, (key, truth) in zip(held[1:], overall.items(), strict=True):
-                low, high = run.summary["uncertainty"]["test"][key]
-                marks.append(low <= truth <= high)
-        row(metric, *(f"{np.mean(marks):.1%}" for marks in held))
+            for client in (
+                place for place, one in enumerate(run.summary["clients"]) if one["score"] is not None
+            ):
+                fresh = draw(rules, np.full(FRESH_ROWS, client), metric, random)
+                *each, saved = (true_score(one, *fresh, client, metric) for one in (*others, run))
+                truths.append([np.mean(each), saved])
+            for found, truth in zip(marks.values(), np.transpose(truths), strict=True):
+                found.append(held(run.summary, truth))
+        for truth, found in marks.items():
+            row(metric, truth, *(f"{np.concatenate(one).mean():.1%}" for one in zip(*found, strict=True)))
 
 
 if __name__ == "__main__":

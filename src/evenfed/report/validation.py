@@ -59,28 +59,31 @@ def validated_verdict(
 ) -> list[str]:
     """The usual points, and what the figures are of."""
     folds, told = summary["folds"], summary
-    saved = summary["q"], summary["weighting"], summary["personalized"]
+    saved = Choice(summary["model"], summary["q"], summary["weighting"], summary["personalized"])
     if folds == BY_CLIENT:
         told = {**told, "personalized": False}
-    if any(choice[1:] != saved for choice in choices) and Findings(summary).is_changed:
+    if any(choice[1:] != saved[1:] for choice in choices) and Findings(summary).is_changed:
         # The change was the folds', so the saved model's settings cannot be named as its cause.
         told = {**told, "q": None, "weighting": "size", "personalized": False}
     if any(choice.model != summary["model"] for choice in choices):
         told = {**told, "model": "folds' chosen"}
     points = verdict(told, judgement, model_reason)
-    if folds == BY_CLIENT:
-        points.append(
-            "Each client was scored by a shared model that never saw it, as a new client would be. "
-            "The saved model was then fitted on all rows."
-        )
-    elif folds:
-        points.append(
-            f"Every row was scored once, by the one of {folds} folds' models that never saw it. "
-            "The saved model was then fitted on all rows."
-        )
+    if folds:
+        points.append(_folds(folds, sum(choice != saved for choice in choices), len(choices)))
     if (unseen := unseen_findings(summary)) is not None:
         points.append(_unseen(unseen, summary))
     return points
+
+
+def _folds(folds: int | str, differing: int, count: int) -> str:
+    tested = f"Every row was scored once, by the one of {folds} folds' models that never saw it."
+    if folds == BY_CLIENT:
+        tested = "Each client was scored by a shared model that never saw it, as a new client would be."
+    otherwise = f" and chose otherwise than {differing:,} of {count:,} folds" * bool(differing)
+    return (
+        f"{tested} The intervals are for those models. The saved one was fitted on all rows{otherwise}, so its "
+        f"own scores may differ{' a little' * (not differing)}."
+    )
 
 
 def _unseen(found: Findings, summary: RunSummary) -> str:
