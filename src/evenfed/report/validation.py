@@ -81,8 +81,8 @@ def _folds(folds: int | str, differing: int, count: int) -> str:
         tested = "Each client was scored by a shared model that never saw it, as a new client would be."
     otherwise = f" and chose otherwise than {differing:,} of {count:,} folds" * bool(differing)
     return (
-        f"{tested} The intervals are for those models. The saved one was fitted on all rows{otherwise}, so its "
-        f"own scores may differ{' a little' * (not differing)}."
+        f"{tested} The intervals are for those models. The saved one was fitted on all rows{otherwise}, "
+        f"so its own scores may differ{' a little' * (not differing)}."
     )
 
 
