@@ -155,7 +155,8 @@ class Origin(TypedDict, total=False):
 
     job: Job  # one that can be resumed
     contribution: str  # the method of the `contribute` that made it
-    site: str  # in a site's own folder
+    site: str  # in a site's own folder, or that of a single adapted client
+    adapted: list[dict[str, Any]]  # of `adapt`: each "client", and the "settings" of its personal model
 
 
 class Common(TypedDict):

@@ -51,7 +51,9 @@ class Findings:
         self.is_audit = "prediction" in summary
         self.run = None if self.is_audit else cast(RunSummary, summary)
         self.model_name = printable(by_name(summary).get("prediction", "this model"))
-        self.baseline_name = printable((self.is_audit and by_name(summary)["against"]) or "baseline")
+        self.is_adapted = "adapted" in summary
+        usual = "shared model" if self.is_adapted else "baseline"
+        self.baseline_name = printable((self.is_audit and by_name(summary)["against"]) or usual)
         self.marked = {key: set(by_name(self.uncertainty)[key]) for key in FINDINGS}
         # Summaries of format 1 have none of these.
         self.no_skill, self.evaluation = summary.get("no_skill") or {}, summary.get("evaluation")
