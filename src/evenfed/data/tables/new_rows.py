@@ -27,7 +27,7 @@ def read_new_rows(
     """The features in the order and roles of `schema`, each row's client if it is named, and the table."""
     features = schema.features
     table = load_every_row(source, options, [*features, *schema.names("client", "target")], schema)
-    own = _own_names(table, schema)
+    own = own_names(table, schema)
     if lacking := [name for name in features if name not in own]:
         advice = did_you_mean(lacking[0], set(table.columns) - set(own.values())) or f" {table.listing()}"
         raise InputError(
@@ -52,7 +52,7 @@ def read_new_rows(
     return stack_features(numbers, categories, len(table)), clients, as_written
 
 
-def _own_names(table: Table, schema: Schema) -> dict[str, str]:
+def own_names(table: Table, schema: Schema) -> dict[str, str]:
     """The table's name for each of the schema's columns that it has. Without a header, positions tell."""
     features = schema.features
     trained_headerless = all(name.startswith("column_") for name in (*features, *schema.names("target")))

@@ -1,0 +1,1 @@
+"""`adapt`: personal models for clients that join after training."""
