@@ -8,11 +8,14 @@ import numpy as np
 import polars as pl
 
 from evenfed.data.checks.cells import new_cell_warnings
+from evenfed.data.checks.targets import target_warnings
 from evenfed.data.encoder import Encoder
 from evenfed.data.federation import Federation
 from evenfed.data.new_rows import load_new_rows, unseen_categories
+from evenfed.data.schema import Schema
 from evenfed.data.tables.labels import Labels, label_keys, read_clients
 from evenfed.data.tables.new_rows import own_names
+from evenfed.data.tables.numbers import read_numbers
 from evenfed.data.tables.reading import _read_groups
 from evenfed.data.tables.table import Table
 from evenfed.data.tables.targets import TableTarget
@@ -55,13 +58,14 @@ def read_labelled(source: Any, encoder: Encoder, reading: FileOptions, options: 
             )
     clients, kept = everyone.only(target.known), np.flatnonzero(target.known)
     features = replace(rows.features, values=rows.features.values[kept], codes=rows.features.codes[kept])
-    return Federation(
+    present = tuple(one for one in schema.columns if one.name in own or (one.role == "client" and client))
+    found = Federation(
         clients=tuple(clients.names.to_list()),
         owners=clients.codes,
         features=features,
         target=values,
         learning_task=encoder.task,
-        schema=schema,
+        schema=replace(schema, columns=present),
         source=table.name,
         groups=_read_groups(cells, group)[kept] if group else None,
         warnings=(
@@ -69,7 +73,15 @@ def read_labelled(source: Any, encoder: Encoder, reading: FileOptions, options: 
             *unseen_categories(features, schema, encoder.categories),
             *new_cell_warnings(rows.features, encoder, rows.place),
         ),
+        lines=table.line_numbers()[kept],
+        files=tuple(
+            f"{file}, {'line' if table.delimiter else 'row'}" for file in table.files or [table.name]
+        ),
+        file_of_row=None if table.file_of_row is None else table.file_of_row[kept],
     )
+    # As of arrays, whose remedies name no flag of training. The classes are the run's, so they need no check.
+    bare = replace(found, schema=Schema("array"), classes_stated=bool(found.classes))
+    return replace(found, warnings=(*found.warnings, *target_warnings(bare, np.arange(len(kept)))))
 
 
 def _clients(table: Table, column: str | None, name: str | None, source: Any) -> Labels:
@@ -83,7 +95,12 @@ def _clients(table: Table, column: str | None, name: str | None, source: Any) ->
 
 def _target(column: TableTarget, task: Task) -> np.ndarray:
     """The known rows' numbers, or their indexes into the classes of `task`."""
-    own, values = type(task).read(column)
+    try:
+        own, values = type(task).read(column)
+    except InputError:
+        if not task.classes:  # the same refusal, without the flags of training as a remedy
+            read_numbers(column.table, column.column, column.fit_rows, "Fix the cell, or leave it empty.")
+        raise
     if not (task.classes and own.classes):
         return values
     trained, given = ([as_text(label) for label in labels] for labels in (task.classes, own.classes))

@@ -80,6 +80,14 @@ def test_bad_input_gets_one_line(adapt, table, flags, message):
     assert not Path("new").exists()
 
 
+def test_slips_in_a_numeric_target_are_named(linear):
+    rows = drawn(10).with_columns(pl.col("y").cast(pl.String))
+    far = evenfed.adapt(linear, pl.concat([rows, rows[:1].with_columns(y=pl.lit("9000"))]))
+    assert "row 31: 9000 in the target is far from its other values" in far.summary["warnings"][0]
+    with pytest.raises(evenfed.InputError, match=r'row 31: "high" .* Fix the cell, or leave it empty'):
+        evenfed.adapt(linear, pl.concat([rows, rows[:1].with_columns(y=pl.lit("high"))]))
+
+
 def test_a_private_run_gives_a_folder_that_claims_no_privacy(tmp_path):
     ranges = "".join(f"[columns.{name}]\nmin = -8\nmax = 8\n" for name in "aby")
     (tmp_path / "schema.toml").write_text(ranges)

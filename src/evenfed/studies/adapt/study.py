@@ -81,7 +81,7 @@ def adapt_run(
 
 def _describe(rows: Federation, encoder: Encoder) -> DataEntry:
     """Without the columns' notes, which are about the rows of training."""
-    task = encoder.task
+    task, absent = encoder.task, () if rows.schema.names("client") else encoder.schema.names("client")
     return {
         "source": rows.source,
         "task": task.name,
@@ -90,7 +90,7 @@ def _describe(rows: Federation, encoder: Encoder) -> DataEntry:
         "classes": list(task.classes) if task.classes else None,
         "split": f"into {FOLDS} folds",
         "columns": [{"name": one.name, "role": one.role, "note": ""} for one in rows.schema.columns],
-        "notes": [],
+        "notes": [f"There is no column {shown(name)}, so all rows are one client's." for name in absent],
     }
 
 
