@@ -66,12 +66,13 @@ def _one(found: Findings, summary: RunSummary) -> str:
 
 def _many(found: Findings, summary: RunSummary) -> str:
     kept = [shortened(entry["client"], 60) for entry in summary["adapted"] if not entry["settings"]]
+    everyone = "Both" if found.clients == 2 else f"All {found.clients:,}"
     if len(kept) == found.clients:
         return (
-            f"All {found.clients:,} clients keep the shared model: "
+            f"{everyone} clients keep the shared model: "
             "their rows do not show that personal ones would do better."
         )
-    who = f"All {found.clients:,} clients have a personal model"
+    who = f"{everyone} clients have a personal model"
     if kept:
         count = found.clients - len(kept)
         who = (

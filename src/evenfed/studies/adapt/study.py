@@ -88,7 +88,7 @@ def _describe(rows: Federation, encoder: Encoder) -> DataEntry:
         "clients": len(rows.clients),
         "rows": len(rows.owners),
         "classes": list(task.classes) if task.classes else None,
-        "split": f"into {FOLDS} folds",
+        "split": f"{FOLDS} folds",
         "columns": [{"name": one.name, "role": one.role, "note": ""} for one in rows.schema.columns],
         "notes": [f"There is no column {shown(name)}, so all rows are one client's." for name in absent],
     }
