@@ -73,6 +73,23 @@ class ClientEntry(TypedDict):
     evaluation: Evaluation | None
 
 
+class SubgroupEntry(TypedDict):
+    """A group's test rows at all clients together."""
+
+    column: str
+    value: str | None  # None for the rows that have no value
+    rows: int
+    score: Score
+    low: Score
+    high: Score
+    no_skill: Score
+    evaluation: Evaluation | None
+    baseline: Score
+    change_low: Score
+    change_high: Score
+    findings: list[str]  # of "behind", "base_rate", "behind_by_auc", "worse_off" and "better_off"
+
+
 class Uncertainty(TypedDict):
     test: Intervals  # None only where no client has a score
     change: Intervals | None
@@ -96,6 +113,7 @@ class Results(TypedDict):
     evaluation: PooledEvaluation | None
     calibration: list[CalibrationEntry] | None
     clients: list[ClientEntry]
+    subgroups: list[SubgroupEntry] | None
     uncertainty: Uncertainty
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from evenfed.data.prepare import fingerprint
+from evenfed.data.sources import refuse_subgroups
 from evenfed.engine.journal import Journal
 from evenfed.options import DataOptions, sort_keywords
 from evenfed.options.command import command_line
@@ -72,6 +73,7 @@ def compare_source(
     progress: Progress = QUIET,
 ) -> tuple[Comparison, Path | None]:
     """`compare` with sorted options, and the folder that it wrote. Without `output`, nothing is written."""
+    refuse_subgroups(reading, "compare")
     progress.begin("Reading")
     if options.epsilon:
         from evenfed.studies.compare.privacy import PrivacyStudy

@@ -8,7 +8,7 @@ from typing import Any
 
 from evenfed.api.report import CONTRIBUTION, read_contribution
 from evenfed.data.prepare import fingerprint
-from evenfed.data.sources import load_source
+from evenfed.data.sources import load_source, refuse_subgroups
 from evenfed.options import DataOptions, sort_keywords
 from evenfed.options.command import command_line
 from evenfed.options.contribute import ContributeOptions
@@ -79,6 +79,7 @@ def contribute_source(
     progress: Progress = QUIET,
 ) -> Contributions:
     """`contribute` with sorted options. Without `output`, nothing is written."""
+    refuse_subgroups(reading, "contribute")
     progress.begin("Reading")
     federation = load_source(source, reading, options.seed)
 

@@ -11,6 +11,7 @@ from evenfed.data.arrays import ArrayTarget
 from evenfed.data.federation import Federation
 from evenfed.data.leaf import leaf_path, read_leaf
 from evenfed.data.parts import read_shares
+from evenfed.data.prepare import fingerprint
 from evenfed.data.sets import NAMES, PUBLISHED, TABLES, built_in_name, load_frame, load_set
 from evenfed.errors import InputError, did_you_mean
 from evenfed.options.data import DataOptions
@@ -33,7 +34,8 @@ def load_source(
     read_table = read_table or _read_table
     read_shares(options.split)
     if isinstance(source, Federation):
-        _refuse_all_but(options, source.source, "task")
+        _refuse_all_but(options, source.source, "task", *["subgroup"] * (source.schema.kind == "table"))
+        source = _with_subgroups(source, options.subgroup)
         return _with_split(_with_task(source, options.task), options.split)
     if source is None and (options.client or options.target):
         raise InputError("--client and --target name a table's columns, but no data was given.")
@@ -80,6 +82,26 @@ def _refuse_all_but(options: DataOptions, what: str, *allowed: str) -> None:
     for name in options.given():
         if name not in ("split", *allowed):
             raise InputError(f"{flag(name)} does not apply to {what}. Leave it out.")
+
+
+def refuse_subgroups(options: DataOptions, command: str) -> None:
+    if options.subgroup:
+        raise InputError(f"{command} does not report subgroups. Leave subgroup out, or pass it to train.")
+
+
+def _with_subgroups(federation: Federation, names: tuple[str, ...]) -> Federation:
+    """A federation does not keep its cells as they were typed, so its table is read again."""
+    if not names or (federation.subgroups and federation.subgroups.columns == names):
+        return federation
+    remedy = "Pass subgroup to evenfed.read."
+    if federation.read_from is None:
+        raise InputError(f"This federation no longer has its table, which subgroup needs. {remedy}")
+    source, options = federation.read_from
+    again = load_source(source, replace(options, subgroup=names))
+    now, before = fingerprint(again), fingerprint(federation)
+    if any(now[aspect] != before[aspect] for aspect in ("clients", "rows", "target")):
+        raise InputError(f"{federation.source} has changed since it was read. {remedy}")
+    return replace(federation, subgroups=again.subgroups, warnings=again.warnings)
 
 
 def _with_task(federation: Federation, task: str | None) -> Federation:

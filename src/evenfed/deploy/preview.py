@@ -6,7 +6,10 @@ from dataclasses import fields, replace
 from functools import cache, partial
 from pathlib import Path
 
+import numpy as np
+
 from evenfed.data.leaf import leaf_path
+from evenfed.data.parts import LEFT_OUT, TEST
 from evenfed.data.schema import NUMBER_ROLES
 from evenfed.data.sums import Sums
 from evenfed.data.tables import load_table
@@ -16,13 +19,16 @@ from evenfed.deploy.order import job_for
 from evenfed.deploy.peers import Peers
 from evenfed.deploy.site import site_on_file
 from evenfed.errors import InputError, choose_from, counted, did_you_mean, some_names
+from evenfed.exchange.subgroup_names import groupings
+from evenfed.exchange.suppression import reported
+from evenfed.metrics.histogram import FEWEST_IN_A_BIN
 from evenfed.options import DataOptions, TrainOptions
 from evenfed.options.data import FileOptions
 from evenfed.options.deploy import PreviewOptions, SiteOptions
 from evenfed.privacy.accountant import epsilon_of
 from evenfed.registry import FAMILIES
 from evenfed.sites.description import OwnRows, own_rows
-from evenfed.sites.gate import FEWEST_IN_A_BIN, WITH_TREES, Gate
+from evenfed.sites.gate import WITH_TREES, Gate
 from evenfed.sites.ledger import read_spent, total_spent
 from evenfed.sites.messages import Describe, Description, read_sums
 from evenfed.sites.policy import ALL, FILE, SETTINGS, Policy
@@ -57,6 +63,9 @@ def preview(path: Path, file: Path, reading: DataOptions, chosen: PreviewOptions
     sections = {
         "At the start, the server would see:": _at_start(told, sums, secure),
         "In each round, it would see:": _in_rounds(policy, secure, job.model in WITH_TREES, Peers(path)),
+        **(
+            {"At the end, by subgroup, it would see:": _by_subgroup(rows, secure)} if reading.subgroup else {}
+        ),
         "This would stay here:": _staying(rows, sums),
     }
     mode = "with --secure" if secure else "without --secure"
@@ -169,9 +178,29 @@ def _in_rounds(policy: Policy, secure: bool, trees: bool, peers: Peers) -> Itera
         yield f"this site has no {PEERS} folder, so it takes the server's word for who shares those sums"
 
 
+def _by_subgroup(rows: OwnRows, secure: bool) -> Iterator[str]:
+    own, fewest, tested = rows.kept.subgroups, rows.gate.policy.min_rows, np.flatnonzero(rows.parts == TEST)
+    assert own is not None
+    classes = rows.kept.target[tested] if rows.kept.classes else None
+    codes, shown, by_class = reported(own.only(tested), classes, fewest)
+    for column, named in enumerate(groupings(own.only(np.flatnonzero(rows.parts != LEFT_OUT)), fewest)):
+        places = np.where(shown[:, column], named.places(own.values[column])[codes[:, column]], -1)
+        for place, value in enumerate(named.values):
+            group, count = "missing" if value is None else f'= "{value}"', int(np.sum(places == place))
+            sums = f"sums over its {counted(count, 'test row')}" if count else "no test row"
+            but = ", but not their results by class" * (not by_class[places == place, column].all())
+            yield f'"{named.column}" {group}: its name, and {sums}{but}'
+        if left := counted(int(np.sum(places < 0)), "test row") * bool((places < 0).any()):
+            yield f'"{named.column}": nothing of {left}, so as to hide groups of fewer than {fewest}'
+    yield "under the same rule, each group's other rows by class, or their number and their target's sum"
+    if secure:
+        yield "all but the names only as sums over three or more sites"
+
+
 def _staying(rows: OwnRows, sums: Sums) -> Iterator[str]:
     yield "the file itself, its path, the text of errors, and this site's personal model"
     told = {column.name for column in sums.schema.columns}
+    told |= {*rows.kept.subgroups.columns} if rows.kept.subgroups else set()
     if unnamed := [one.name for one in rows.kept.schema.columns if one.name not in told]:
         yield f"the names and cells of the columns {some_names(unnamed, len(unnamed))}"
     if (fewest := rows.gate.policy.min_rows) > 1:

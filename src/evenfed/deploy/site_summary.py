@@ -4,9 +4,11 @@ import re
 from collections.abc import Collection
 from typing import Any, cast
 
-from evenfed.errors import counted
+from evenfed.errors import counted, shown as quoted
+from evenfed.labels import folded
 from evenfed.pipeline.training import fault_sentences
 from evenfed.report.findings import Findings
+from evenfed.report.subgroups import subgroups_point
 from evenfed.report.unnamed import Reader
 from evenfed.report.words import INTERVAL, interval, shortened
 from evenfed.summary import FaultEntry, RunSummary, by_name
@@ -16,7 +18,7 @@ _OVERALL = (
     *("format", "algorithm", "q", "metric", "rounds", "client_updates", "seconds", "model", "backend"),
     *("seed", "weighting", "l2", "lr", "settings", "personalized", "stopped", "candidates", "reasons"),
     *("test", "test_loss", "baseline", "no_skill", "shared", "alone", "evaluation", "calibration"),
-    *("importance", "privacy", "folds", "fair_over", "coefficients"),
+    *("importance", "privacy", "folds", "fair_over", "coefficients", "subgroups"),
 )
 _OVERALL_DATA = ("source", "task", "clients", "rows", "classes", "split", "columns")
 _OVERALL_UNCERTAINTY = ("test", "change", "noise_share", "unscored", "skill")
@@ -32,6 +34,7 @@ def summary_for(summary: RunSummary, site: str, open_sites: Collection[str]) -> 
     clients = [entry for entry in summary["clients"] if entry["client"] in shown]
     notes = list(filter(None, map(reader.warning, summary["data"].get("notes", ()))))
     opening = [_standing(summary, site, len(summary["clients"]) - len(clients))]
+    summary = _without_sites_as_groups(summary, shown)
     told = _only(summary, _OVERALL) | {
         "data": _only(summary["data"], _OVERALL_DATA) | {"notes": notes},
         "clients": clients,
@@ -44,6 +47,21 @@ def summary_for(summary: RunSummary, site: str, open_sites: Collection[str]) -> 
         "site": site,
     }
     return cast(RunSummary, told)
+
+
+def _without_sites_as_groups(summary: RunSummary, shown: Collection[str]) -> RunSummary:
+    """A column whose groups have the names of sites would give those sites' scores."""
+    groups = summary.get("subgroups") or []
+    hidden = {folded(entry["client"]) for entry in summary["clients"] if entry["client"] not in shown}
+    if not (telling := {one["column"] for one in groups if folded(one["value"] or "") in hidden}):
+        return summary
+    kept: RunSummary = {**summary, "subgroups": [one for one in groups if one["column"] not in telling]}
+    whole, part = (subgroups_point(Findings(one)) for one in (summary, kept))
+    points = (part if point == whole else point for point in summary["verdict"])
+    starts = tuple(f"The figures by {quoted(column)} " for column in sorted(telling))
+    warnings = [text for text in summary["warnings"] if not text.startswith(starts)]
+    warnings += [f"{start}stay on the server, as its groups have the names of sites." for start in starts]
+    return {**kept, "verdict": list(filter(None, points)), "warnings": warnings}
 
 
 def _only(entry: Any, keys: Collection[str]) -> dict[str, Any]:

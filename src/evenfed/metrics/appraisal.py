@@ -35,14 +35,7 @@ class Appraisal:
 
     @cached_property
     def ranking(self) -> tuple[int, float | None]:
-        """Whether the AUC within clients is clearly above 50 (1), below it (-1) or neither; and that AUC."""
-        auc = self.risks and self.risks.ranking
-        if not auc or not np.isfinite(auc.scores).any():
-            return 0, None
-        noise = noise_of(auc, np.isfinite(auc.scores))
-        shares = noise.sizes / noise.sizes.sum()
-        low, high = noise.mean_limits(within := float(shares @ noise.scores), shares)
-        return int(low > 50) - int(high < 50), within
+        return ranking_within(self.risks.ranking if self.risks else None)
 
     @property
     def served_badly(self) -> np.ndarray:
@@ -50,6 +43,16 @@ class Appraisal:
         if not self.risks or self.ranking[0] <= 0:
             return self.behind_by_auc
         return self.behind_by_auc | self.risks.miscalibrated()
+
+
+def ranking_within(auc: Tally | None) -> tuple[int, float | None]:
+    """Whether the AUC within clients is clearly above 50 (1), below it (-1) or neither; and that AUC."""
+    if not auc or not np.isfinite(auc.scores).any():
+        return 0, None
+    noise = noise_of(auc, np.isfinite(auc.scores))
+    shares = noise.sizes / noise.sizes.sum()
+    low, high = noise.mean_limits(within := float(shares @ noise.scores), shares)
+    return int(low > 50) - int(high < 50), within
 
 
 @dataclass(frozen=True)
@@ -65,15 +68,17 @@ class Judgement:
     clients: int
     constant: bool = False  # an audited model gives all of a client's rows one answer
     assumed_class: bool = False  # an audit's scores did not say which class they are for
+    left_out: tuple[str, ...] = ()  # warnings of what subgroups' figures lack
 
     def warnings(self, target: str) -> list[str]:
         if not self.reversed:
-            return []
+            return [*self.left_out]
         names, is_pair = some_names(self.reversed), self.clients == 2
         where = f"at one of {names}" if is_pair else f"at {names}"
         return [
             f"The values of {target} {where} look reversed: the same features point the other way at the "
-            f"other client{'s' * (not is_pair)}. Check how they are coded."
+            f"other client{'s' * (not is_pair)}. Check how they are coded.",
+            *self.left_out,
         ]
 
 

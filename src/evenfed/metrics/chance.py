@@ -49,13 +49,13 @@ class Chance:
         self._steps = 0.5 / sides  # counts are whole, and an AUC's steps are finer
         self.variances = of_score(within[kinds], 2)  # of each score, without the real gaps between clients
 
-    def behind(self) -> Vector:
-        """By how many standard deviations of a normal each client is worse than the mean."""
-        share = 1 / len(self._values)  # the mean is measured too, partly on this client
-        second = self._second * (1 - 2 * share) + self._second.sum() * share**2
-        third = self._third * ((1 - share) ** 3 + share**3) - self._third.sum() * share**3
-        fourth = self._fourth * ((1 - share) ** 4 - share**4) + self._fourth.sum() * share**4
-        return _deviate(self._values - self._values.mean(), second, third, fourth, self._steps)
+    def behind(self, shares: Vector) -> Vector:
+        """By how many standard deviations of a normal each client is worse than the mean under `shares`."""
+        # The mean is measured too, partly on this client.
+        second = self._second * (1 - 2 * shares) + self._second @ shares**2
+        third = self._third * ((1 - shares) ** 3 + shares**3) - self._third @ shares**3
+        fourth = self._fourth * ((1 - shares) ** 4 - shares**4) + self._fourth @ shares**4
+        return _deviate(self._values - shares @ self._values, second, third, fourth, self._steps)
 
     def spread(self) -> float:
         """The same for Pearson's statistic, which sums all clients' squared gaps."""

@@ -14,6 +14,7 @@ from evenfed.packing import message
 
 FINEST_SHIFT = 24
 MOST_BINS = 2**16
+FEWEST_IN_A_BIN = 5  # rows, of one that leaves a site, whatever its policy
 STEP = 1 / 32  # of rounded log odds
 _SUREST = 34.5  # the log odds of 1 − 1e-15
 GRID = np.arange(-_SUREST, _SUREST + STEP, STEP)  # every rounded value

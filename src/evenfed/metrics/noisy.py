@@ -65,6 +65,7 @@ def empty_results() -> Results:
         "evaluation": None,
         "calibration": None,
         "clients": [],
+        "subgroups": None,
         "uncertainty": {
             "test": intervals,
             "change": None,

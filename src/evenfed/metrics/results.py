@@ -67,6 +67,7 @@ def results(
         "evaluation": risk.pooled(risks, event) if risks and event else None,
         "calibration": calibration(risks.bins) if risks and risks.bins and risks.has_probabilities else None,
         "clients": cast(list[ClientEntry], entries),
+        "subgroups": None,
         "uncertainty": {
             "test": cast(Intervals, _intervals(own)),
             "change": _intervals(change),

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -79,22 +79,47 @@ class Risks:
         return replace(self, ranking=replace(self.ranking, detail=detail))
 
 
+class Said(NamedTuple):
+    """What happened in each row, and what a model said of it."""
+
+    happened: np.ndarray
+    scores: Vector | None  # from 0 to 1, rising with the risk
+    flagged: np.ndarray | None  # the rows at or over the threshold
+    are_chances: bool
+
+    def only(self, rows: np.ndarray) -> "Said":
+        scores, flagged = (None if one is None else one[rows] for one in (self.scores, self.flagged))
+        return Said(self.happened[rows], scores, flagged, self.are_chances)
+
+    def sums(self, rows: Rows) -> Vector:
+        """Of (clients, SUMS)."""
+        happened, scores, flagged, are_chances = self
+        sums = np.full((len(SUMS), len(rows.counts)), np.nan)
+        sums[:2] = rows.counts, rows.sums(happened)
+        if scores is not None and are_chances:
+            sums[2:4] = rows.sums(scores), rows.sums((scores - happened) ** 2)
+        if flagged is not None:
+            sums[4:] = rows.sums(flagged & happened), rows.sums(flagged & ~happened)
+        return np.ascontiguousarray(sums.T)
+
+
+def said_of(happened: np.ndarray, chances: Vector, threshold: float, are_chances: bool) -> Said:
+    """Of a trained model. One that gives no probabilities flags the class that it predicts."""
+    return Said(happened, chances, chances >= (threshold if are_chances else 0.5), are_chances)
+
+
 def risks(
     happened: np.ndarray, scores: Vector | None, flagged: np.ndarray | None, rows: Rows, are_chances: bool
 ) -> Risks:
-    """`scores`, from 0 to 1, rise with the risk. `flagged` marks the rows at or over the threshold."""
-    sums, found = np.full((len(SUMS), len(rows.counts)), np.nan), np.full(len(rows.counts), np.nan)
-    sums[:2], ranking = (rows.counts, rows.sums(happened)), None
-    if flagged is not None:
-        sums[4:] = rows.sums(flagged & happened), rows.sums(flagged & ~happened)
+    """From the parts of a `Said`."""
+    found, ranking = np.full(len(rows.counts), np.nan), None
     if scores is not None:
         truth = happened.astype(np.int32)
         said = Predictions(truth, np.column_stack([1 - scores, scores]))
         ranking = tally("auc", truth, said, rows.bounds, classes=2, detail=True)
         if are_chances:
-            sums[2:4] = rows.sums(scores), rows.sums((scores - happened) ** 2)
             found = slopes(log_odds(scores), truth, np.ones(len(truth), np.int8), rows)
-    return Risks(np.ascontiguousarray(sums.T), found, ranking)
+    return Risks(Said(happened, scores, flagged, are_chances).sums(rows), found, ranking)
 
 
 def join_risks(parts: Sequence[Risks | None]) -> Risks:
@@ -116,13 +141,18 @@ def pooled(found: Risks, event: Event) -> PooledEvaluation:
     auc, slope = 100 * bins.auc() if bins else np.nan, np.nan
     if bins and found.has_probabilities:
         slope = pooled_slope(bins)
-    (entry,) = _entries(found.sums.sum(axis=0, keepdims=True), np.array([auc]), np.array([slope]))
-    told = found.sums[np.isfinite(found.sums[:, SUMS.index("events flagged")])]  # a site may withhold these
-    if len(told) < len(found.sums) and (2 * _by_class(told) > _by_class(found.sums)).all():
+    return {"positive": event.label, "threshold": event.threshold, **overall(found.sums, auc, slope)}
+
+
+def overall(sums: Vector, auc: float, slope: float) -> Evaluation:
+    """Of several clients' rows together."""
+    (entry,) = _entries(sums.sum(axis=0, keepdims=True), np.array([auc]), np.array([slope]))
+    told = sums[np.isfinite(sums[:, SUMS.index("events flagged")])]  # a site may withhold these
+    if len(told) < len(sums) and (2 * _by_class(told) > _by_class(sums)).all():
         (some,) = _entries(told.sum(axis=0, keepdims=True), np.array([auc]), np.array([slope]))
         entry["sensitivity"], entry["specificity"] = some["sensitivity"], some["specificity"]
         entry["ppv"] = some["ppv"]
-    return {"positive": event.label, "threshold": event.threshold, **entry}
+    return entry
 
 
 def _by_class(sums: Vector) -> Vector:

@@ -28,6 +28,12 @@ class Predictions:
     def errors(self, truth: np.ndarray) -> Vector:
         return np.subtract(self.values, truth, dtype=np.float64)
 
+    def only(self, rows: np.ndarray) -> "Predictions":
+        probabilities = None if self.probabilities is None else self.probabilities[rows]
+        return Predictions(
+            self.values[rows], probabilities, None if self.losses is None else self.losses[rows]
+        )
+
     def equals(self, other: "Predictions", by_labels: bool) -> bool:
         """Whether two models said the same of every row, but for rounding."""
         pairs = () if by_labels else ((self.probabilities, other.probabilities), (self.losses, other.losses))
@@ -105,7 +111,16 @@ def balanced_score(truth: np.ndarray, said: Predictions, rows: Rows, classes: in
     else:  # a table of every client and class would outgrow the rows
         cells, cell = np.unique(cell, return_inverse=True)
     sizes = np.bincount(cell, minlength=len(cells)).astype(np.float64)
-    hits = np.bincount(cell, right, len(cells))
+    scored = mean_recall(cells, sizes, np.bincount(cell, right, len(cells)), clients, width, detail)
+    if scored.strata:  # not centred: rare classes flip whole by chance
+        scored.influence = right / (sizes[cell] * rows.repeat(scored.strata.held))
+    return scored
+
+
+def mean_recall(
+    cells: np.ndarray, sizes: Vector, hits: np.ndarray, clients: int, width: int, detail: bool
+) -> Scored:
+    """From the rows and the right rows in cells of a table of clients by `width` classes."""
     recalls = ratio(hits, sizes)
 
     def by_client(values: np.ndarray) -> Vector:
@@ -120,7 +135,6 @@ def balanced_score(truth: np.ndarray, said: Predictions, rows: Rows, classes: in
         variances=ratio(by_client(ratio(recalls * (1 - recalls), sizes - 1)), held**2),
         sizes=ratio(held**2, by_client(ratio(1.0, sizes))),
         blind=ratio(by_client(sizes == 1), held**2),
-        influence=right / (sizes[cell] * rows.repeat(held)),  # not centred: rare classes flip whole by chance
         strata=Strata.of(
             clients, cells // width, cells % width, np.column_stack([sizes] + [hits] * (POWERS - 1))
         ),

@@ -37,8 +37,11 @@ class Skill:
     def is_clear(self) -> bool:
         return bool(self.interval[0] > 0)
 
-    def explains(self, behind: np.ndarray) -> np.ndarray:
-        """Those of `behind` where guessing is too, and the model mends its usual share of the errors."""
+    def explains(self, behind: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
+        """Those of `behind` where guessing is too, and the model mends its usual share of the errors.
+
+        What is usual is a mean over the others, under `weights` if there are any.
+        """
         found, rest = np.zeros_like(behind), ~behind[self._chosen]
         if not (rest.any() and behind.any()):
             return found
@@ -48,7 +51,9 @@ class Skill:
         )
         low, high = self._change.client_limits()
         at_best = guessed - high if self._metric.percent else guessed + low
-        usual = ratio(errors[rest].sum(), guessed[rest].sum(), 1.0)
-        shares_gap = guessed - guessed[rest].mean() >= (errors - errors[rest].mean()) / 2
+        weights = None if weights is None else weights[self._chosen][rest]
+        their_errors, their_guess = (np.average(one[rest], weights=weights) for one in (errors, guessed))
+        usual = ratio(their_errors, their_guess, 1.0)
+        shares_gap = guessed - their_guess >= (errors - their_errors) / 2
         found[self._chosen] = shares_gap & (at_best <= _TOLERANCE * usual * guessed)
         return found & behind

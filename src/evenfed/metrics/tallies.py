@@ -162,7 +162,7 @@ def _detail_is_sound(tally: Tally) -> bool:
         all(_within(values, shape, "f", 0, 1e300) for values in columns)
         and bool((detail.sizes[~np.isnan(tally.scores)] > 0).all())
         and len(detail.histograms) == (len(ranked_classes(tally.classes)) if tally.metric == "auc" else 0)
-        and all(_histogram_is_sound(part) for part in detail.histograms)
+        and all(histogram_is_sound(part) for part in detail.histograms)
         and isinstance(detail.same, bool)
         and _strata_are_sound(detail.strata, tally)
     )
@@ -189,7 +189,7 @@ def _strata_are_sound(strata: Any, tally: Tally) -> bool:
     )
 
 
-def _histogram_is_sound(part: Any) -> bool:
+def histogram_is_sound(part: Any) -> bool:
     if not (isinstance(part, Histogram) and isinstance(part.shift, int) and 0 <= part.shift < 64):
         return False
     shape = (getattr(part.bins, "size", 0),)

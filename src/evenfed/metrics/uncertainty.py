@@ -33,8 +33,8 @@ def assess(tally: Tally, seed: int) -> Assessment:
         return Assessment()
     noise = noise_of(tally, chosen)
     intervals, _ = metric_intervals(noise, seed)
-    low, high = (_on_roster(limit, chosen) for limit in noise.client_limits())
-    return Assessment(intervals, low, high, _on_roster(_behind(noise), chosen), None, noise_share(noise))
+    low, high = (on_roster(limit, chosen) for limit in noise.client_limits())
+    return Assessment(intervals, low, high, on_roster(_behind(noise), chosen), None, noise_share(noise))
 
 
 def assess_change(after: Tally, before: Tally, seed: int) -> Assessment:
@@ -45,7 +45,7 @@ def assess_change(after: Tally, before: Tally, seed: int) -> Assessment:
     paired = None if after.detail is None or after.detail.paired is None else after.detail.paired[chosen]
     change = Change(noise_of(after, chosen), noise_of(before, chosen), paired)
     if change.is_none:
-        zeros, nobody = _on_roster(change.differences, chosen), np.zeros_like(chosen)
+        zeros, nobody = on_roster(change.differences, chosen), np.zeros_like(chosen)
         return Assessment(
             dict.fromkeys(("mean", "worst10", "best10", "variance"), (0.0, 0.0)), zeros, zeros, nobody, nobody
         )
@@ -59,8 +59,8 @@ def assess_change(after: Tally, before: Tally, seed: int) -> Assessment:
         floor, ceiling = new[key][0] - old[key][1], new[key][1] - old[key][0]
         intervals[key] = (min(max(least, floor), ceiling), max(min(most, ceiling), floor))
     gains = change.gains()
-    low, high = (_on_roster(limit, chosen) for limit in change.client_limits())
-    worse, better = (_on_roster(discoveries(side * gains), chosen) for side in (-1, 1))
+    low, high = (on_roster(limit, chosen) for limit in change.client_limits())
+    worse, better = (on_roster(discoveries(side * gains), chosen) for side in (-1, 1))
     return Assessment(intervals, low, high, worse, better)
 
 
@@ -70,7 +70,7 @@ def clearly_better(one: Tally, other: Tally) -> np.ndarray:
     if not chosen.any():
         return chosen
     change = Change(noise_of(one, chosen), noise_of(other, chosen), None)
-    return _on_roster(discoveries(change.gains()), chosen)
+    return on_roster(discoveries(change.gains()), chosen)
 
 
 def discoveries(deviations: Vector) -> np.ndarray:
@@ -86,16 +86,21 @@ def discoveries(deviations: Vector) -> np.ndarray:
     return chances <= (passed[-1] if len(passed) else -1)
 
 
-def _behind(noise: Noise) -> np.ndarray:
-    clients, mean = len(noise.scores), float(noise.scores.mean())
+def shortfalls(noise: Noise, shares: Vector) -> Vector:
+    """By how many standard deviations each client is worse than the mean under `shares`."""
+    mean = float(shares @ noise.scores)
     own = noise.variances_at(mean)
     # The mean is measured too, partly on this client.
-    of_gap = own * (1 - 2 / clients) + own.sum() / clients**2
+    of_gap = own * (1 - 2 * shares) + own @ shares**2
     deviations = noise.z_scores(mean) * np.sqrt(ratio(own, of_gap))
-    return discoveries(np.minimum(deviations, noise.chance.behind()) if noise.chance else deviations)
+    return np.minimum(deviations, noise.chance.behind(shares)) if noise.chance else deviations
 
 
-def _on_roster(values: np.ndarray, chosen: np.ndarray) -> np.ndarray:
+def _behind(noise: Noise) -> np.ndarray:
+    return discoveries(shortfalls(noise, np.full(len(noise.scores), 1 / len(noise.scores))))
+
+
+def on_roster(values: np.ndarray, chosen: np.ndarray) -> np.ndarray:
     whole = np.zeros(len(chosen), bool) if values.dtype == bool else np.full(len(chosen), np.nan)
     whole[chosen] = values
     return whole

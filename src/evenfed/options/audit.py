@@ -25,6 +25,9 @@ class AuditOptions(EvaluationOptions, FileOptions):
         None, 'The column of predicted labels, numbers or scores; "prediction" by default.', metavar="COLUMN"
     )
     against: str | None = option(None, "Another model's predictions, to compare with.", metavar="COLUMN")
+    subgroup: tuple[str, ...] = option(
+        (), "Columns, such as sex, whose groups are also reported, across clients.", metavar="COLUMNS"
+    )
     task: str | None = option(None, "By default read from the columns.", choices=TASKS)
     metric: str | None = option(
         None, "By default accuracy, auc for a column of scores, or rmse for regression.", choices=METRICS

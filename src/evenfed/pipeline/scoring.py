@@ -1,6 +1,6 @@
 """The one look at the test rows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from evenfed.metrics.risk import Event
 from evenfed.metrics.tallies import fairness_metrics
 from evenfed.options.evaluation import EvaluationOptions
 from evenfed.pipeline.clients import Clients
+from evenfed.pipeline.subgroups import score_subgroups
 from evenfed.summary import FairnessMetrics, Results
 
 _MOST_KEPT = 10_000  # clients; with more, their replies cost more to store than to work out again
@@ -61,4 +62,8 @@ def score(clients: Clients, engine: Engine, fitted: Fitted, event: Event | None)
             names, counts, ours, appraisal, event, seed=engine.seed, baseline=baseline, others=tallies
         )
         others = {name: fairness_metrics(tally) for name, tally in tallies.items()}
-    return Scores(found, others, judge(names, ours, appraisal))
+    judgement = judge(names, ours, appraisal)
+    if clients.subgroups:
+        found["subgroups"], left_out = score_subgroups(clients, engine, fitted, event, found)
+        judgement = replace(judgement, left_out=tuple(left_out))
+    return Scores(found, others, judgement)

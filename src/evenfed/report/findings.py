@@ -1,6 +1,7 @@
 """What a summary says, worked out once for the verdict, the terminal, the charts and the page."""
 
 import heapq
+from collections.abc import Collection
 from typing import cast
 
 import numpy as np
@@ -52,10 +53,12 @@ class Findings:
         self.run = None if self.is_audit else cast(RunSummary, summary)
         self.model_name = printable(by_name(summary).get("prediction", "this model"))
         self.baseline_name = printable((self.is_audit and by_name(summary)["against"]) or "baseline")
+        self.other = f'"{self.baseline_name}"' if self.is_audit else "plain federated training (q = 0)"
         self.marked = {key: set(by_name(self.uncertainty)[key]) for key in FINDINGS}
         # Summaries of format 1 have none of these.
         self.no_skill, self.evaluation = summary.get("no_skill") or {}, summary.get("evaluation")
         self.marked["base_rate"] = set(self.uncertainty.get("base_rate", ()))
+        self.subgroups, self.fair_over = summary.get("subgroups") or [], by_name(summary).get("fair_over")
         self.has_classes = summary["data"]["task"] == "classification"
         rows = sum(client["test"] for client in summary["clients"])
         self.event_rate = self.evaluation["events"] / rows if self.evaluation and rows else 0.5
@@ -128,7 +131,10 @@ class Findings:
 
     def notes(self, client: ClientEntry) -> str:
         """What is clear about a client, beyond noise."""
-        notes = [label for key, label in FINDINGS.items() if client["client"] in self.marked[key]]
-        if client["client"] in self.marked["base_rate"]:
+        return self.worded([key for key, names in self.marked.items() if client["client"] in names])
+
+    def worded(self, findings: Collection[str]) -> str:
+        notes = [label for key, label in FINDINGS.items() if key in findings]
+        if "base_rate" in findings:
             return ", ".join(["behind by base rate" if self.has_classes else "behind by spread", *notes[1:]])
         return f"clearly {', '.join(notes)}" if notes else ""

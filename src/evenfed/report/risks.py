@@ -6,7 +6,7 @@ from evenfed.report.chart import Chart, Series
 from evenfed.report.findings import Findings
 from evenfed.report.tables import Cell, Table, number_cell
 from evenfed.report.words import INTERVAL, class_label, target_of
-from evenfed.summary import ClientEntry, by_name
+from evenfed.summary import ClientEntry, Evaluation, by_name
 
 # Each figure's heading, and a number with the decimals that suit it.
 _FIGURES = {
@@ -29,17 +29,25 @@ def risk_heading(found: Findings) -> str:
 
 def risk_table(found: Findings, clients: Sequence[ClientEntry]) -> Table | None:
     """All rows together, and then each of `clients`."""
+    return evaluations_table(
+        found, "client", [(one["client"], one["evaluation"]) for one in clients if one["test"]]
+    )
+
+
+def evaluations_table(
+    found: Findings, heading: str, named: Sequence[tuple[str, Evaluation | None]]
+) -> Table | None:
     if not (pooled := found.evaluation):
         return None
     keys = [key for key in _FIGURES if by_name(pooled)[key] is not None]
-    entries = [("all rows", pooled), *((one["client"], one["evaluation"]) for one in clients if one["test"])]
+    entries = [("all rows", pooled), *named]
     rows = (
         [Cell(name), Cell(f"{entry['events']:,}", entry["events"])]
         + [number_cell(by_name(entry)[key], _FIGURES[key][1]) for key in keys]
         for name, entry in entries
         if entry
     )
-    return Table(["client", "events", *(_FIGURES[key][0] for key in keys)], rows)
+    return Table([heading, "events", *(_FIGURES[key][0] for key in keys)], rows)
 
 
 def calibration(found: Findings) -> Chart | None:

@@ -7,7 +7,15 @@ from functools import partial
 from evenfed.metrics.fairness import KEYS
 from evenfed.report.findings import METRIC_LABELS, Findings
 from evenfed.report.words import INTERVAL, MISSING, Scale, interval, number
-from evenfed.summary import CandidateEntry, ClientEntry, ImportanceEntry, Summary, by_name
+from evenfed.summary import (
+    CandidateEntry,
+    ClientEntry,
+    ImportanceEntry,
+    Score,
+    SubgroupEntry,
+    Summary,
+    by_name,
+)
 
 
 @dataclass(frozen=True)
@@ -35,6 +43,22 @@ class Table:
 
 def number_cell(value: float | None, like: float | None = None, signed: bool = False) -> Cell:
     return Cell(number(value, like=like, signed=signed), value)
+
+
+def interval_cells(
+    found: Findings, entries: Sequence[ClientEntry | SubgroupEntry], drawn: bool
+) -> list[Cell]:
+    """Each one's interval, which sorts by its better end. They are drawn on one scale."""
+    points = [(one["low"], one["score"], one["high"]) for one in entries]
+    limits = [limit for own in points for limit in own[::2] if limit is not None]
+    least, most = (min(limits), max(limits)) if limits else (0, 0)
+
+    def cell(own: tuple[Score, ...]) -> Cell:
+        has_span = drawn and None not in own and most > least
+        span = tuple((value - least) / (most - least) for value in own) if has_span else None
+        return Cell(interval(own[::2], found.scale.like), own[2 if found.sign > 0 else 0], span)
+
+    return list(map(cell, points))
 
 
 def metrics_table(found: Findings, *, full: bool) -> Table:
@@ -73,18 +97,10 @@ def clients_rows(found: Findings, clients: Sequence[ClientEntry], *, full: bool)
     others = [("no_skill", "guessing")] * (bool(found.no_skill) and has_room) + _other_models(
         found.summary
     ) * full
-    limits = [client[key] for client in clients for key in ("low", "high") if client[key] is not None]
-    least, most = (min(limits), max(limits)) if limits else (0, 0)
     score = partial(number_cell, like=scale.like)
 
-    def row(client: ClientEntry) -> list[Cell]:
-        points = client["low"], client["score"], client["high"]
-        span = None
-        if full and None not in points and most > least:
-            span = tuple((value - least) / (most - least) for value in points)
-        better_end = client["high" if found.sign > 0 else "low"]
-        cells = [Cell(client["client"]), score(client["score"])]
-        cells.append(Cell(interval(points[::2], scale.like), better_end, span))
+    def row(client: ClientEntry, limits: Cell) -> list[Cell]:
+        cells = [Cell(client["client"]), score(client["score"]), limits]
         cells.append(Cell(f"{client['test']:,}", client["test"]))
         if found.is_changed:
             both = None not in (client["score"], client["baseline"])
@@ -99,7 +115,7 @@ def clients_rows(found: Findings, clients: Sequence[ClientEntry], *, full: bool)
     if found.is_changed:
         headings += [found.baseline_name, *["change", INTERVAL] * full]
     headings += [*(name for _, name in others), "finding"]
-    rows = [row(client) for client in clients]
+    rows = list(map(row, clients, interval_cells(found, clients, drawn=full)))
     if not any(cells[-1].text for cells in rows):
         return Table(headings[:-1], [cells[:-1] for cells in rows])
     return Table(headings, rows, words=["finding"])

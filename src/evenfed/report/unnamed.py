@@ -21,6 +21,7 @@ _OF_COLUMNS = re.compile(
     r"Fewer than three sites have .*, so secure sums hide little of those\."
     r"|Most cells are empty or unknown .*|No rows show through the noise .*"
 )
+_OF_SUBGROUPS = re.compile(r'The figures by ".*" (leave|have no AUC for|stay on) .*', re.DOTALL)
 _OF_ABSENCE = r"The run began without {names}: no rows of theirs were used or scored\."
 _OF_CLIENTS = (
     r'At {names}, (?:the target|column ").* as at {names}\. If that is another unit[^"]*',
@@ -78,6 +79,8 @@ class Reader:
         """The warning as the client may read it, or None if it is about others or of no known form."""
         if _OF_TRAINING.fullmatch(text) or _OF_COLUMNS.fullmatch(text):
             return text
+        if _OF_SUBGROUPS.fullmatch(text):
+            return None if self._tells(text) else text
         if text.startswith(ONLY_IN_TEST):  # it quotes a label, and does not say whose
             return "At some client, test rows have a class that the model cannot predict."
         for form in (_OF_ABSENCE, *_OF_CLIENTS):

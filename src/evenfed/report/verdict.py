@@ -8,21 +8,24 @@ from evenfed.errors import counted
 from evenfed.metrics.appraisal import Judgement
 from evenfed.report.findings import Findings
 from evenfed.report.skill import base_rate, skill, subject
+from evenfed.report.subgroups import subgroups_point
 from evenfed.report.words import NAMED, capitalised, named_clients
 from evenfed.summary import ClientEntry, RunSummary, Summary
 
 
 def verdict(summary: Summary, judgement: Judgement, model_reason: str | None = None) -> list[str]:
-    """At most five points: the model's skill, who is behind, the fix, the choice of model, training alone."""
+    """The model's skill, who is behind, any subgroups, the fix, the choice of model, and training alone."""
     found = Findings(summary)
     if found.scored:
-        points = [skill(found, judgement), _who(found, judgement), _fix(found), model_reason, _alone(found)]
+        points = [skill(found, judgement), _who(found, judgement), subgroups_point(found)]
+        points += [_fix(found), model_reason or "", _alone(found)]
     else:
         points = [
             f"{subject(found)} has no score at any client, since {_unscored_reason(found)}.",
-            "So nothing can be said about who is left behind.",
+            f"So nothing can be said about {'which client' if found.subgroups else 'who'} is left behind.",
+            subgroups_point(found),
             "Give clients more test rows, or choose another --metric.",
-            model_reason,
+            model_reason or "",
         ]
     return [point for point in points if point]
 
@@ -32,7 +35,10 @@ def _who(found: Findings, judgement: Judgement) -> str:
     mean, worst = (" to ".join(map(scale.score, intervals[key])) for key in ("mean", "worst10"))
     if len(found.scored) == 1:
         only = "There is one client" if len(found.summary["clients"]) == 1 else "One client has a score"
-        sentences = [f"{only}, so fairness cannot be judged. Its {scale.label} has the 95% interval {mean}."]
+        fairness = "fairness" + " between clients" * bool(found.subgroups)
+        sentences = [
+            f"{only}, so {fairness} cannot be judged. Its {scale.label} has the 95% interval {mean}."
+        ]
     else:
         tail = f"The {found.label('worst10')} scores {scale.score(found.test['worst10'])}"
         sentences = [_behind(found, judgement), f"{tail} (95% interval {worst}), and {_spread(found)}."]
@@ -80,7 +86,7 @@ def _fix(found: Findings) -> str:
             f"{summary['algorithm']} ran without a baseline, so its gain is not measured; "
             "evenfed compare sets it beside other methods."
         )
-    other = f'"{found.baseline_name}"' if found.is_audit else "plain federated training (q = 0)"
+    other = found.other
     if not found.is_changed:
         if summary is None or _settings(summary) or summary["personalized"]:
             return f"Every client scores the same as with {other}."
@@ -124,7 +130,8 @@ def _alone(found: Findings) -> str:
 
 def _settings(summary: RunSummary) -> str:
     """Where the shared model's objective differs from the baseline's."""
-    settings = [f"q = {summary['q']:g}"] if summary["q"] else []
+    over = " over subgroups" * (summary.get("fair_over") == "subgroup")
+    settings = [f"q = {summary['q']:g}{over}"] if summary["q"] else []
     return " with ".join(settings + ["equal weights for clients"] * (summary["weighting"] == "uniform"))
 
 

@@ -17,6 +17,9 @@ from evenfed.errors import InputError, some_names
 from evenfed.exchange import Request, Train
 from evenfed.exchange.boosting import CountCells, Grow
 from evenfed.exchange.request import Setup
+from evenfed.exchange.subgroup_names import ListSubgroups
+from evenfed.exchange.subgroup_scores import ScoreSubgroups, SumTargets
+from evenfed.metrics.histogram import FEWEST_IN_A_BIN
 from evenfed.privacy.accountant import budget, epsilon_of
 from evenfed.privacy.release import Release
 from evenfed.sites import approvals, withholding
@@ -25,7 +28,6 @@ from evenfed.sites.messages import Job
 from evenfed.sites.policy import ALL, Policy
 from evenfed.tasks.classification import ONLY_IN_TEST
 
-FEWEST_IN_A_BIN = 5  # whatever the policy
 WITH_TREES = ("trees", "auto")
 _INSTEAD_OF_MIN_ROWS = 10.0  # the largest ε, since a private run cannot leave out what few rows have
 _ROUNDING = 1 + 1e-9
@@ -168,6 +170,10 @@ class Gate:
             raise self._forbids("min_rows", f"sending its {request.sends} over so few rows")
         if isinstance(request, Train) and 0 < request.work.loss_rows < fewest:
             return replace(request, work=replace(request.work, loss_rows=fewest))
+        if isinstance(request, ScoreSubgroups):
+            return replace(request, min_rows=fewest, coarse=self.given is not None)
+        if isinstance(request, ListSubgroups | SumTargets):
+            return replace(request, min_rows=fewest)
         return request
 
     def replies(self, replies: list[Any]) -> bool:

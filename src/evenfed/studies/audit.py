@@ -10,12 +10,14 @@ import polars as pl
 from evenfed.data.tables.cells import Mask
 from evenfed.data.tables.labels import Labels, read_clients
 from evenfed.data.tables.loading import load_table
+from evenfed.data.tables.subgroups import read_subgroups
 from evenfed.data.tables.table import Table
 from evenfed.errors import InputError, choose_from, counted, shown
 from evenfed.metrics.appraisal import Appraisal, judge
 from evenfed.metrics.fairness import KEYS
 from evenfed.metrics.results import results
 from evenfed.metrics.reversal import correlations
+from evenfed.metrics.risk import risks
 from evenfed.metrics.scoring import Predictions, Rows
 from evenfed.metrics.tallies import tally
 from evenfed.options.audit import AuditOptions, Requirement
@@ -24,6 +26,7 @@ from evenfed.registry import METRICS
 from evenfed.report.findings import skill_of
 from evenfed.report.verdict import verdict
 from evenfed.studies.audit_columns import PredictionColumns
+from evenfed.studies.audit_subgroups import audit_subgroups
 from evenfed.summary import AuditSummary, by_name
 
 _COUNTS = ("behind", "worse_off")
@@ -32,7 +35,7 @@ _COUNTS = ("behind", "worse_off")
 def audit_summary(source: Any, options: AuditOptions) -> AuditSummary:
     """Read a table of predictions, and say who they serve how well."""
     requirements = {text: _requirement(text, options) for text in options.require}
-    named = [options.client, options.target, options.prediction, options.against]
+    named = [options.client, options.target, options.prediction, options.against, *options.subgroup]
     table = load_table(source, options, [name for name in named if name])
     roles = _roles(table, options)
     models = [roles[role] for role in ("prediction", "against") if role in roles]
@@ -41,10 +44,11 @@ def audit_summary(source: Any, options: AuditOptions) -> AuditSummary:
         raise InputError(f"Column {shown(roles['target'])} of {table.name} is empty. Check --target.")
     read = PredictionColumns(table, roles["target"], models, options).read(options.task, options.metric)
     kept = _complete_rows(table, clients, {roles["client"]: clients.codes >= 0, **read.filled})
+    subgroups = read_subgroups(table, options.subgroup, kept)
 
     order = np.flatnonzero(kept)[np.argsort(clients.codes[kept], kind="stable")]
     bounds = np.concatenate([[0], np.bincount(clients.codes[kept], minlength=len(clients.names)).cumsum()])
-    ours, *others = (_taken(model, order) for model in read.models)
+    ours, *others = (model.only(order) for model in read.models)
     score = partial(tally, read.metric, read.truth[order], bounds=bounds, classes=read.classes, detail=True)
     scored, baseline = (score(ours, against=others[0]), score(others[0])) if others else (score(ours), None)
     rows, names = Rows(bounds), clients.names.to_list()
@@ -53,13 +57,16 @@ def audit_summary(source: Any, options: AuditOptions) -> AuditSummary:
         own = pl.DataFrame({"y": read.truth[order], "client": rows.owners})
         medians = own.select(pl.col("y").median().over("client")).to_series().to_numpy()
         guesses.insert(1, Predictions(medians))
+    risk = read.risk and read.risk.only(order)
     appraisal = Appraisal(
         [score(guess, against=ours) for guess in guesses],
-        read.risks(order, rows) if read.risks else None,
+        risks(risk.happened, risk.scores, risk.flagged, rows, risk.are_chances) if risk else None,
         correlations(read.expected[order], read.truth[order], rows),
         rows.counts,
     )
     found = results(names, None, scored, appraisal, read.event, seed=options.seed, baseline=baseline)
+    if subgroups:
+        found["subgroups"] = audit_subgroups(read, subgroups, order)
     judgement = replace(judge(names, scored, appraisal), assumed_class=read.assumed_class)
     reached = found["test"] | {key: len(by_name(found["uncertainty"])[key]) for key in _COUNTS}
     reached["skill"], surely = skill_of(found, read.metric), found["uncertainty"]["skill"][0]
@@ -155,9 +162,3 @@ def _is_constant(said: Predictions, rows: Rows) -> bool:
     """Whether each client gets one answer for all of its rows."""
     firsts = rows.repeat(rows.bounds[:-1])
     return all(one is None or (one == one[firsts]).all() for one in (said.values, said.probabilities))
-
-
-def _taken(said: Predictions, rows: np.ndarray) -> Predictions:
-    probabilities = None if said.probabilities is None else said.probabilities[rows]
-    losses = None if said.losses is None else said.losses[rows]
-    return Predictions(said.values[rows], probabilities, losses)

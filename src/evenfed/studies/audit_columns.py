@@ -12,7 +12,7 @@ from evenfed.data.tables.labels import label_keys
 from evenfed.data.tables.table import Table
 from evenfed.errors import InputError, counted, shown, some_names
 from evenfed.labels import as_text
-from evenfed.metrics.risk import Event, Risks, risks
+from evenfed.metrics.risk import Event, Said
 from evenfed.metrics.scoring import Predictions, Rows
 from evenfed.options.evaluation import EvaluationOptions
 from evenfed.registry import TASKS
@@ -41,7 +41,7 @@ class Audited:
     guess: Callable[[np.ndarray, Rows], Predictions]  # for these rows of the table, by their own client's
     expected: np.ndarray  # what rises with the target, by the first model
     event: Event | None = None
-    risks: Callable[[np.ndarray, Rows], Risks] | None = None
+    risk: Said | None = None
     assumed_class: bool = False  # the scores did not say which class they are for
 
 
@@ -129,18 +129,17 @@ class _Classes:
             losses = -np.log(rates[np.arange(len(codes)), codes])
             return Predictions(rates.argmax(axis=1), rates[:, : self.classes], losses)
 
-        def risks_of(order: np.ndarray, rows: Rows) -> Risks:
-            assert event is not None
+        def risk_of(event: Event) -> Said:
             positive = self.all_keys.index(self.keys[event.index])
-            scores = None if shares is None else shares[order, positive]
+            scores = None if shares is None else shares[:, positive]
             are_chances = scores is not None and ours.losses is not None
-            flagged = None if is_score else ours.values[order] == positive
+            flagged = None if is_score else ours.values == positive
             if scores is not None and are_chances:
                 flagged = scores >= event.threshold - _SLIP
-            return risks(self.truth[order] == positive, scores, flagged, rows, are_chances)
+            return Said(self.truth == positive, scores, flagged, are_chances)
 
         expected = 1.0 * ours.values if shares is None else shares @ np.arange(self.classes)
-        known = self.filled, labels, self.classes, guess, expected, event, risks_of if event else None
+        known = self.filled, labels, self.classes, guess, expected, event, risk_of(event) if event else None
         return Audited(self.task.name, self.metric, truth, said, *known, self.assumed_class)
 
     def _holds_scores(self, model: str, columns: dict[str, str]) -> bool:

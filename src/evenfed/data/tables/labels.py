@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from evenfed.data.tables.cells import MISSING, Distinct, Mask, as_text, is_one_of, positions
+from evenfed.data.tables.cells import MISSING, NO_VALUE, Distinct, Mask, as_text, is_one_of, mask, positions
 from evenfed.data.tables.grid import Grid
 from evenfed.errors import counted, shown
 
@@ -48,6 +48,17 @@ def read_classes(table: Grid, column: str, distinct: Distinct, fit_rows: Mask) -
     """A column of words as sorted classes, each as it is most often typed."""
     keys = _keys(distinct.text, _levels(distinct.text))
     return _sorted(_merged(table, column, distinct, fit_rows, keys, distinct.text.str.normalize("NFC")))
+
+
+def read_subgroup(table: Grid, column: str, fit_rows: Mask) -> Labels:
+    """A column of sorted groups. Numbers are in their shortest form, so that 0 and 0.0 need no warning."""
+    typed = Distinct.of(table.read(column))
+    is_number = mask(_levels(typed.text).str.contains(r"^-?[0-9]+(\.[0-9]+)?$"))
+    is_gap = is_one_of(typed.text, NO_VALUE)
+    if is_number.any() and (is_number | is_gap).all():
+        numbers = Distinct.of(_levels(typed.text).set(pl.Series(is_gap), None))
+        return _sorted(Labels(numbers.text, typed.spread(numbers.codes, -1)))
+    return _sorted(read_levels(table, column, typed, fit_rows))
 
 
 def read_clients(table: Grid, column: str, fit_rows: Mask) -> Labels:
