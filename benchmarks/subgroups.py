@@ -25,7 +25,7 @@ CASES = [
 # Groups' test rows, and the number of such columns.
 SHAPES = [((200, 200), 1), ((1000, 30), 1), ((400, 100, 30, 10, 2), 3), ((30,) * 12, 1)]
 GAP = (1000, 200, 2), [1.0, 2.0, 1.0]  # the second group's rows have twice the noise
-AT_SITES = [(4, (400, 100)), (20, (4000, 500))]
+AT_SITES = [(4, (600, 150)), (20, (4000, 900))]
 
 
 def main() -> None:
@@ -39,8 +39,13 @@ def main() -> None:
         alike = [trial(metric, target, sizes, seeds, columns=columns) for sizes, columns in SHAPES]
         apart = trial(metric, target, GAP[0], seeds, GAP[1])
         row(metric, target, *cells([*alike, apart], alike), f"{apart['behind']:.0f}")
-    found = [trial("auc", "even", sizes, seeds, sites=sites) for sites, sizes in AT_SITES]
-    row("auc, at 4 and 20 sites", "even", *cells(found, found), "")
+    at_sites(seeds)
+
+
+def at_sites(seeds: range) -> None:
+    for target in ("even", "rare"):
+        found = [trial("auc", target, sizes, seeds, sites=sites) for sites, sizes in AT_SITES]
+        row("auc, at 4 and 20 sites", target, *cells(found, found), "")
 
 
 def cells(everywhere: list[dict[str, float]], alike: list[dict[str, float]]) -> list[str]:

@@ -17,9 +17,10 @@ MODEL, GUESS, BASELINE = range(3)
 # that of their squared differences from the model's.
 TOTAL, SQUARES, APART = range(POWERS, POWERS + 3)
 DEGREES = np.array([*np.arange(POWERS) / 3, 1, 2, 2])
-# A group's `SUMS`; its rows and events that count in figures by class; and the rows in its histograms,
-# plain and times the share of the ranking that joined bins have lost.
-BY_CLASS, BINNED, COARSE = slice(len(SUMS), len(SUMS) + 2), len(SUMS) + 2, len(SUMS) + 3
+# A group's `SUMS`; its rows and events that count in figures by class; the rows in its histograms; and the
+# events in the model's, plain and each times the share of the other rows that joining bins tied it with.
+BY_CLASS = slice(len(SUMS), len(SUMS) + 2)
+BINNED, RANKED, TIED, COUNTS = range(BY_CLASS.stop, BY_CLASS.stop + 4)
 
 
 @message
@@ -28,7 +29,7 @@ class GroupSums:
     """Of one column's groups."""
 
     powers: Vector  # (groups, models, strata, DEGREES)
-    counts: Vector  # (groups, COARSE + 1)
+    counts: Vector  # (groups, COUNTS)
     histograms: list[Histogram]  # group by group: each model's ranked classes, and then the event's risk
 
 
@@ -68,7 +69,7 @@ class Layout:
 
     def empty(self, groups: int) -> GroupSums:
         powers = np.zeros((groups, self.models, 1 + self.is_by_class * self.classes, len(DEGREES)))
-        return GroupSums(powers, np.zeros((groups, COARSE + 1)), [EMPTY] * (groups * self.histograms))
+        return GroupSums(powers, np.zeros((groups, COUNTS)), [EMPTY] * (groups * self.histograms))
 
 
 def sum_groups(
@@ -94,9 +95,13 @@ def sum_groups(
             ]
             if risk and risk.scores is not None:
                 ranked.append((risk.scores[rows], risk.happened[rows]))
-            for place, columns in enumerate(ranked, group * layout.histograms):
-                bins = histogram(*columns)
-                found.histograms[place] = bins.grouped(in_a_bin) if in_a_bin > 1 else bins
+            for place, columns in enumerate(ranked):
+                fine = histogram(*columns)
+                bins = fine.grouped(in_a_bin) if in_a_bin > 1 else fine
+                found.histograms[group * layout.histograms + place] = bins
+                if place < max(len(layout.ranked), 1) and bins.negatives.any():
+                    tied = bins.positives @ bins.negatives - fine.positives @ fine.negatives
+                    found.counts[group, RANKED:] += bins.positives.sum(), max(tied, 0) / bins.negatives.sum()
     return found
 
 
@@ -120,14 +125,12 @@ def _add_powers(powers: Vector, results: list[Vector], strata: np.ndarray, is_to
 
 
 def _counts(rows: np.ndarray, risk: Said | None, is_told: bool, in_a_bin: int) -> Vector:
-    counts, bins = np.zeros(COARSE + 1), len(rows) // in_a_bin
-    counts[0] = len(rows)
+    counts = np.zeros(COUNTS)
+    counts[0], counts[BINNED] = len(rows), len(rows) * (len(rows) >= in_a_bin)
     if risk:
         counts[: len(SUMS)] = np.nan_to_num(risk.only(rows).sums(Rows(np.array([0, len(rows)])))[0])
     if is_told:
         counts[BY_CLASS] = counts[:2]
     else:
         counts[SUMS.index("events flagged") : len(SUMS)] = 0
-    if bins:
-        counts[BINNED], counts[COARSE] = len(rows), (in_a_bin > 1) * len(rows) / bins**2
     return counts

@@ -1,7 +1,5 @@
 """Subgroups' sums over all clients as tallies, with a group in each client's place."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from evenfed.metrics.calibration import pooled_slope
@@ -9,22 +7,23 @@ from evenfed.metrics.group_sums import (
     APART,
     BINNED,
     BY_CLASS,
-    COARSE,
     GUESS,
     MODEL,
+    RANKED,
     SQUARES,
+    TIED,
     TOTAL,
     GroupSums,
     Layout,
 )
 from evenfed.metrics.histogram import EMPTY, Histogram
 from evenfed.metrics.risk import SUMS, Risks, overall
-from evenfed.metrics.scoring import Predictions, Scored, Vector, mean_recall, ratio
+from evenfed.metrics.scoring import Predictions, Rows, Scored, Vector, auc_score, mean_recall, ratio
 from evenfed.metrics.strata import POWERS, Strata
-from evenfed.metrics.tallies import Detail, Tally, from_natural, join, tally
+from evenfed.metrics.tallies import Detail, Tally, from_natural
 from evenfed.summary import Evaluation
 
-MOST_LOST = 0.15  # of a group's ranking, to joined bins: about three bins a site
+_MOST_LOST = 7.5  # points of AUC
 _FLAGGED = SUMS.index("events flagged")
 
 
@@ -33,7 +32,8 @@ class GroupTallies:
 
     def __init__(self, layout: Layout, sums: GroupSums) -> None:
         self._layout, self._sums, self._counts = layout, sums, np.nan_to_num(sums.counts)
-        self.lost = ratio(self._counts[:, COARSE], self._counts[:, BINNED])
+        # About the most points of AUC that sites' joined bins have cost: a tie counts as half a pair.
+        self.lost = 50 * ratio(self._counts[:, TIED], self._counts[:, RANKED])
         self.tested = self._counts[:, 0].round().astype(np.int64)
         self.by_class = self._counts[:, BY_CLASS][:, 0].round().astype(np.int64)
         of_model = self._ranked if layout.ranked else self._averaged
@@ -43,8 +43,8 @@ class GroupTallies:
 
     @property
     def are_coarse(self) -> np.ndarray:
-        """The groups whose rows lie so thinly over sites that their histograms rank nothing."""
-        return (self.lost > MOST_LOST) | (2 * self._counts[:, BINNED] < self.tested)
+        """The groups whose rows lie so thinly over sites that their histograms rank too little."""
+        return (self.lost > _MOST_LOST) | (2 * self._counts[:, BINNED] < self.tested)
 
     def risks(self, has_chances: bool, has_flags: bool) -> tuple[Risks, list[Evaluation]]:
         """By group, for what follows from them and for the summary."""
@@ -52,7 +52,7 @@ class GroupTallies:
         sums[:, 2:_FLAGGED] *= 1 if has_chances else np.nan
         sums[:, _FLAGGED:] *= 1 if has_flags else np.nan
         bins = self._histograms(self._layout.histograms - 1)
-        ranking = join([_ranking(one) for one in bins])
+        ranking = _ranking(bins)
         slopes = np.array([pooled_slope(one) if has_chances and len(one.bins) else np.nan for one in bins])
         entries = []
         for whole, told, auc, slope in zip(
@@ -81,18 +81,15 @@ class GroupTallies:
             )
             paired = _of_mean(rows, own[:, TOTAL] - ours[:, 0, TOTAL], own[:, APART])
             paired = np.where(rows == 1, own[:, APART], paired)  # all of a difference on one row may be noise
-        assert scored.sizes is not None and scored.variances is not None and scored.blind is not None
-        same = not sums[..., APART].any()
-        detail = Detail(scored.sizes, scored.variances, scored.blind, paired, None, [], scored.strata, same)
-        scores, unknown = from_natural(layout.metric, scored.scores), np.full(groups, np.nan)
-        return Tally(
-            layout.metric, sizes.sum(axis=1).astype(np.int64), scores, unknown, layout.classes, detail
-        )
+        found = _tally(layout.metric, sizes.sum(axis=1), scored, layout.classes)
+        assert found.detail is not None
+        found.detail.paired, found.detail.same = paired, not sums[..., APART].any()
+        return found
 
     def _ranked(self, model: int) -> Tally:
         """The mean AUC of one class against the rest, with `auc_score`'s allowance for their dependence."""
         ranked = len(self._layout.ranked)
-        each = [join(list(map(_ranking, self._histograms(model * ranked + at)))) for at in range(ranked)]
+        each = [_ranking(self._histograms(model * ranked + at)) for at in range(ranked)]
         details = [one.detail for one in each if one.detail]
         held = np.isfinite([one.scores for one in each]).sum(axis=0)
         weight = ratio(1.0, held * np.maximum(held - 1, 1))
@@ -105,10 +102,9 @@ class GroupTallies:
             if (own := one.strata)
         ]
         strata = Strata.of(len(held), *map(np.concatenate, zip(*cells, strict=True)))
-        scores = ratio(np.nansum([one.scores for one in each], axis=0), held, np.nan)
-        detail = Detail(ratio(1.0, inverse), variances, blind, None, None, [], strata)
-        counts = self._counts[:, BINNED].round().astype(np.int64)
-        return replace(each[0], counts=counts, scores=scores, classes=self._layout.classes, detail=detail)
+        scores = ratio(np.nansum([one.scores for one in each], axis=0) / 100, held, np.nan)
+        scored = Scored(scores, variances, ratio(1.0, inverse), blind, None, strata)
+        return _tally("auc", self._counts[:, BINNED].round(), scored, self._layout.classes)
 
     def _histograms(self, place: int) -> list[Histogram]:
         own = self._sums.histograms[place :: self._layout.histograms]
@@ -120,10 +116,22 @@ def _of_mean(rows: Vector, total: Vector, squares: Vector) -> Vector:
     return ratio(np.maximum(squares - ratio(total**2, rows), 0), rows * (rows - 1))
 
 
-def _ranking(bins: Histogram) -> Tally:
+def _ranking(groups: list[Histogram]) -> Tally:
     """A histogram's rows, ranked by their bins, give its AUC and all that its interval needs."""
-    counts = np.concatenate([bins.negatives, bins.positives])
-    truth = np.repeat(np.arange(len(counts)) >= len(bins.bins), counts).astype(np.int32)
-    ranks = np.repeat(np.tile(np.linspace(0.25, 0.75, len(bins.bins)), 2), counts)
-    said = Predictions(truth, np.column_stack([1 - ranks, ranks]))
-    return tally("auc", truth, said, np.array([0, len(truth)]), classes=2, detail=True)
+    sides = [(one.negatives, one.positives) for one in groups]
+    counts = np.concatenate([side for both in sides for side in both])
+    truth = np.repeat(np.concatenate([np.repeat([0, 1], len(one.bins)) for one in groups]), counts)
+    ranks = np.repeat(np.concatenate([np.tile(np.arange(len(one.bins)), 2) for one in groups]), counts)
+    said = Predictions(truth, np.column_stack([-ranks, ranks]))
+    rows = Rows(np.cumsum([0, *(np.sum(both) for both in sides)]))
+    found = auc_score(truth, said, rows, 2, detail=True)
+    return _tally("auc", rows.counts, found, 2)
+
+
+def _tally(metric: str, counts: np.ndarray, scored: Scored, classes: int) -> Tally:
+    assert scored.sizes is not None and scored.variances is not None and scored.blind is not None
+    detail = Detail(scored.sizes, scored.variances, scored.blind, None, None, [], scored.strata)
+    unknown = np.full(len(counts), np.nan)
+    return Tally(
+        metric, counts.astype(np.int64), from_natural(metric, scored.scores), unknown, classes, detail
+    )

@@ -18,8 +18,6 @@ from evenfed.metrics.uncertainty import discoveries, on_roster, shortfalls
 from evenfed.registry import METRICS
 from evenfed.summary import SubgroupEntry
 
-_CHANCE = 50.0  # an AUC
-
 
 class Column(NamedTuple):
     name: str
@@ -52,9 +50,7 @@ def subgroup_entries(columns: Sequence[Column], risk: tuple[bool, bool] | None) 
 def _figures(column: Column, risk: tuple[bool, bool] | None) -> dict[str, Any]:
     tallies, groups = column.tallies, len(column.values)
     ours, unknown = tallies.models[MODEL], np.full(groups, np.nan)
-    # Joined bins can only have drawn an AUC toward chance.
-    slack = _CHANCE * tallies.lost
-    own_slack = slack * METRICS[ours.metric].ranks
+    slack = tallies.lost * METRICS[ours.metric].ranks
     low, high = _limits(ours)
     found = {
         "column": np.full(groups, column.name, object),
@@ -62,11 +58,11 @@ def _figures(column: Column, risk: tuple[bool, bool] | None) -> dict[str, Any]:
         "rows": ours.counts,
         "score": ours.scores,
         "low": low,
-        "high": np.where(own_slack > 0, np.minimum(high + own_slack, 100), high),
+        "high": np.where(slack > 0, np.minimum(high + slack, 100), high),
         "no_skill": tallies.models[GUESS].scores,
         "evaluation": np.full(groups, None),
         **dict.fromkeys(("baseline", "change_low", "change_high", "gain", "auc_shortfall"), unknown),
-        "shortfall": _shortfalls(ours, own_slack),
+        "shortfall": _shortfalls(ours, slack),
         "miscalibrated": np.zeros(groups, bool),
     }
     if len(tallies.models) > BASELINE:
@@ -76,7 +72,7 @@ def _figures(column: Column, risk: tuple[bool, bool] | None) -> dict[str, Any]:
         found["evaluation"] = np.array(entries, object)
         found["miscalibrated"] = risks.miscalibrated() & (ranking_within(risks.ranking)[0] > 0)
         if risks.ranking and not METRICS[ours.metric].ranks:
-            found["auc_shortfall"] = _shortfalls(risks.ranking, slack)
+            found["auc_shortfall"] = _shortfalls(risks.ranking, tallies.lost)
     return found
 
 

@@ -54,7 +54,7 @@ def subgroups_point(found: Findings) -> str:
     compared = [one for one in scored if column(scored, "column").count(one["column"]) > 1]
     if not compared:
         return f"{opening}, fewer than two groups have a score, so none can be compared."
-    compared.sort(key=lambda one: found.sign * one["high" if found.sign > 0 else "low"])
+    compared.sort(key=lambda one: found.sign * _better_end(found, one))
     sentences = [
         f"{opening}, {_behind(found, compared)}.",
         _by_auc(found, compared),
@@ -67,7 +67,7 @@ def subgroups_point(found: Findings) -> str:
 
 def _behind(found: Findings, groups: Groups) -> str:
     scale, behind = found.scale, _marked(groups, "behind")
-    worst = (behind or groups)[0] if behind else min(groups, key=lambda one: found.sign * one["score"])
+    worst = behind[0] if behind else min(groups, key=lambda one: found.sign * one["score"])
     limits = " to ".join(map(scale.score, (worst["low"], worst["high"])))
     figure = f"{scale.score(worst['score'])} ({INTERVAL} {limits})"
     if not behind:
@@ -78,7 +78,7 @@ def _behind(found: Findings, groups: Groups) -> str:
     many = len(explained) > 1
     its = "their" if many else "its"
     cause = f"{its} base rate{'s' * many}" if found.has_classes else f"the spread of {its} target"
-    whose = f"That gap{'s' * many}" if len(behind) == 1 else f"The gap{'s' * many} of {_names(explained)}"
+    whose = f"The gap{'s' * many}" + f" of {_names(explained)}" * (explained != behind)
     return f"{said}. {whose} {'are' if many else 'is'} only {cause}: guessing is behind there too"
 
 
@@ -100,7 +100,7 @@ def _changes(found: Findings, groups: Groups) -> str:
     )
     if found.fair_over != "subgroup":
         return sentence
-    # The group that q was meant to help, picked as `Findings.worst` picks clients.
+    # The group that q was meant to help: by the better end of its interval, moved to the baseline's score.
     paired = [one for one in groups if one["baseline"] is not None]
     worst = min(
         paired, key=lambda one: found.sign * (one["baseline"] - one["score"] + _better_end(found, one))

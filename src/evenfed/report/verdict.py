@@ -130,9 +130,9 @@ def _alone(found: Findings) -> str:
 
 def _settings(summary: RunSummary) -> str:
     """Where the shared model's objective differs from the baseline's."""
-    over = " over subgroups" * (summary.get("fair_over") == "subgroup")
-    settings = [f"q = {summary['q']:g}{over}"] if summary["q"] else []
-    return " with ".join(settings + ["equal weights for clients"] * (summary["weighting"] == "uniform"))
+    units = "subgroups" if summary.get("fair_over") == "subgroup" else "clients"
+    settings = [f"q = {summary['q']:g}{' over subgroups' * (units != 'clients')}"] if summary["q"] else []
+    return " with ".join(settings + [f"equal weights for {units}"] * (summary["weighting"] == "uniform"))
 
 
 def _tried_q(summary: RunSummary) -> bool:
