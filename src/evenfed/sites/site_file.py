@@ -104,12 +104,17 @@ def _refuse_ids(rows: Federation, shared: set[str | None]) -> None:
     """The names of categories and classes leave the site, and a patient's number reads like one."""
     named = dict(zip(rows.schema.names("category"), rows.features.codes.T, strict=True))
     named |= dict.fromkeys(rows.schema.names("target") if rows.classes else (), rows.target)
+    if groups := rows.subgroups:
+        named |= dict(zip(groups.columns, groups.codes.T, strict=True))
     for column, codes in named.items():
         count = len(np.unique(codes[codes >= 0]))
         most = _FEW_NAMES if names_people(column) else max(_FEW_NAMES, len(codes) / _FEWEST_ROWS_A_NAME)
         if column not in shared and count > most:
             group = f"--group {shown(column)} or " * (names_people(column) and count < len(codes))
+            remedy = f"pass {group}--drop {shown(column)}"
+            if groups and column in groups.columns:
+                remedy = "leave it out of --subgroup"
             raise RefusedError(
-                f"will not send the {count:,} values of column {shown(column)}, which look like ids: pass "
-                f"{group}--drop {shown(column)}, or have the site join with --share-names {shown(column)}"
+                f"will not send the {count:,} values of column {shown(column)}, which look like ids: "
+                f"{remedy}, or have the site join with --share-names {shown(column)}"
             )
