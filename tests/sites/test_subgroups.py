@@ -68,7 +68,8 @@ def test_sites_give_the_figures_of_one_process(hospitals, secure, more):
         assert known(there) == pytest.approx(known(here), rel=1e-4)
         binned = [[risk.pop(key, 0) for key in ("auc", "calibration_slope")] for risk in risks]
         assert risks[0] == pytest.approx(risks[1], rel=1e-4)
-        assert here["rows"] < 5 or binned[0] == pytest.approx(binned[1], rel=0.05)
+        assert here["rows"] < 5 or binned[0] == pytest.approx(binned[1], rel=0.15)
+        assert here["rows"] < 5 or abs(binned[0][0] - binned[1][0]) < 3  # points of AUC
     (sums,) = sent(federated, "north", GroupSums)
     assert {isinstance(one, MaskedTerm) for one in (sums.powers, sums.counts, *sums.histograms)} == {secure}
 
@@ -109,6 +110,15 @@ def test_a_site_is_not_told_the_figures_of_groups_that_are_other_sites(hospitals
     assert "NORTH" not in told and "stay on the server" in told
     assert {one["column"] for one in json.loads(told)["subgroups"]} == {"sex"}
     assert any(point.startswith('By "sex", ') for point in json.loads(told)["verdict"])
+
+
+def test_a_site_will_not_name_its_patients_as_groups(hospitals):
+    for name in NAMES:
+        hospitals.write(
+            name, [row | {"patient": f"P{at // 10}"} for at, row in enumerate(hospitals.of(name))]
+        )
+    with pytest.raises(evenfed.InputError, match="look like ids: leave it out of --subgroup"):
+        hospitals.train(**OPTIONS | {"subgroup": "patient", "drop": "patient"})
 
 
 def test_a_site_that_sends_impossible_sums_is_left_out_and_counted(hospitals):

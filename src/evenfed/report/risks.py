@@ -30,7 +30,7 @@ def risk_heading(found: Findings) -> str:
 def risk_table(found: Findings, clients: Sequence[ClientEntry]) -> Table | None:
     """All rows together, and then each of `clients`."""
     return evaluations_table(
-        found, "client", [(one["client"], one["evaluation"]) for one in clients if one["test"]]
+        found, "client", [(one["client"], one.get("evaluation")) for one in clients if one["test"]]
     )
 
 
