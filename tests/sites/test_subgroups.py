@@ -121,6 +121,15 @@ def test_a_site_will_not_name_its_patients_as_groups(hospitals):
         hospitals.train(**OPTIONS | {"subgroup": "patient", "drop": "patient"})
 
 
+def test_a_column_of_only_small_groups_leaves_the_next_as_it_is(hospitals):
+    hospitals.set_policy("min_rows = 20")
+    for name in NAMES:
+        hospitals.write(name, [row | {"bed": at % 18} for at, row in enumerate(hospitals.of(name))])
+    summary = hospitals.train(**OPTIONS | {"subgroup": "bed,sex"}).summary
+    assert [(one["value"], one["rows"]) for one in summary["subgroups"]] == [("F", 116), ("M", 295)]
+    assert any('by "bed" leave out 446 of 446 test rows' in text for text in summary["warnings"])
+
+
 def test_a_site_that_sends_impossible_sums_is_left_out_and_counted(hospitals):
     def meddle(name, round_, call, reply):
         if name == "north" and (found := records_in(reply, GroupSums)):

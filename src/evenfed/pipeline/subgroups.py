@@ -1,5 +1,6 @@
 """Subgroups' figures, pooled over clients: their names, then each one's guess, then its scores."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -26,23 +27,25 @@ def score_subgroups(
     """The summary's entries, and warnings of the rows that sites kept back."""
     ask, backend = partial(engine.ask, counted=False), clients.backend
     (listed,) = ask([ListSubgroups()])
-    groupings, columns = [one for one in listed if one.values], []
-    if groupings:
-        (targets,) = ask([SumTargets(groupings, ALL_ROWS)])
-        if not all(sums.any(axis=1).all() for sums in targets):  # such a group guesses from its test rows
-            pairs = zip(targets, *ask([SumTargets(groupings, "test")]), strict=True)
-            targets = [np.where(sums.any(axis=1, keepdims=True), sums, tested) for sums, tested in pairs]
-        guesses = [_guesses(clients, np.nan_to_num(sums)) for sums in targets]
-        positive, threshold = (event.index, event.threshold) if event else (None, 0.0)
-        models, unit = (fitted.model, fitted.personalized, fitted.baseline), _unit(backend.metric, overall)
-        (sums,) = ask([ScoreSubgroups(groupings, *models, guesses, positive, threshold, unit)])
-        layout = Layout(backend.metric, backend.classes, fitted.baseline is not None, event is not None)
-        with np.errstate(all="ignore"):
-            for one, own in zip(groupings, sums, strict=True):
-                columns.append(Column(one.column, one.values, GroupTallies(layout, own)))
+    # Sites know a column by its place, so one in which none has named a group is asked about too.
+    groupings = [replace(one, values=one.values or (None,)) for one in listed]
+    (targets,) = ask([SumTargets(groupings, ALL_ROWS)])
+    if not all(sums.any(axis=1).all() for sums in targets):  # such a group guesses from its test rows
+        pairs = zip(targets, *ask([SumTargets(groupings, "test")]), strict=True)
+        targets = [np.where(sums.any(axis=1, keepdims=True), sums, tested) for sums, tested in pairs]
+    guesses = [_guesses(clients, np.nan_to_num(sums)) for sums in targets]
+    positive, threshold = (event.index, event.threshold) if event else (None, 0.0)
+    models, unit = (fitted.model, fitted.personalized, fitted.baseline), _unit(backend.metric, overall)
+    (sums,) = ask([ScoreSubgroups(groupings, *models, guesses, positive, threshold, unit)])
+    layout = Layout(backend.metric, backend.classes, fitted.baseline is not None, event is not None)
+    with np.errstate(all="ignore"):
+        columns = [
+            Column(one.column, one.values, GroupTallies(layout, own))
+            for one, own in zip(listed, sums, strict=True)
+        ]
     rows = int(engine.roster.rows("test").sum())
-    warnings = [_left_out(one.column, rows, rows) for one in listed if not one.values]
-    warnings += [warning for column in columns for warning in _warnings(column, rows, layout)]
+    warnings = [warning for column in columns for warning in _warnings(column, rows, layout)]
+    columns = [column for column in columns if column.values]
     return subgroup_entries(columns, (backend.loss.gives_probabilities, True) if event else None), warnings
 
 
@@ -69,7 +72,11 @@ def _warnings(column: Column, rows: int, layout: Layout) -> list[str]:
     tallies, warnings = column.tallies, []
     scored, by_class = int(tallies.models[MODEL].counts.sum()), int(tallies.by_class.sum())
     if scored < rows:
-        warnings.append(_left_out(column.name, rows - scored, rows))
+        warnings.append(
+            f"The figures by {shown(column.name)} leave out {rows - scored:,} of "
+            f"{counted(rows, 'test row')}, which sites did not report. A site keeps back a group too small "
+            "for its min_rows, and enough others to hide it."
+        )
     if layout.has_risk and by_class < scored:
         warnings.append(
             f"The figures by {shown(column.name)} leave {counted(scored - by_class, 'more test row')} out of "
@@ -82,10 +89,3 @@ def _warnings(column: Column, rows: int, layout: Layout) -> list[str]:
             "only for several rows together, and each has too few of these to rank them."
         )
     return warnings
-
-
-def _left_out(column: str, left: int, rows: int) -> str:
-    return (
-        f"The figures by {shown(column)} leave out {left:,} of {counted(rows, 'test row')}, which sites did "
-        "not report. A site keeps back a group too small for its min_rows, and enough others to hide it."
-    )
