@@ -49,8 +49,9 @@ class Chance:
         self._steps = 0.5 / sides  # counts are whole, and an AUC's steps are finer
         self.variances = of_score(within[kinds], 2)  # of each score, without the real gaps between clients
 
-    def behind(self, shares: Vector) -> Vector:
+    def behind(self, shares: Vector | None = None) -> Vector:
         """By how many standard deviations of a normal each client is worse than the mean under `shares`."""
+        shares = np.full(len(self._values), 1 / len(self._values)) if shares is None else shares
         # The mean is measured too, partly on this client.
         second = self._second * (1 - 2 * shares) + self._second @ shares**2
         third = self._third * ((1 - shares) ** 3 + shares**3) - self._third @ shares**3
