@@ -275,6 +275,11 @@ class ComparisonSummary(Common):
 Summary = RunSummary | AuditSummary
 
 
+def every_client(summary: RunSummary) -> list[ClientEntry]:
+    """Those that trained, and those that were held out."""
+    return [*summary["clients"], *(unseen["clients"] if (unseen := summary.get("unseen")) else ())]
+
+
 def by_name(entry: Any) -> Mapping[str, Any]:
     """Any of these, for a reader whose key is a variable."""
     return entry

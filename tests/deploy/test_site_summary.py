@@ -92,7 +92,12 @@ def test_the_overall_figures_and_the_sites_own_entry_are_the_servers(run):
 
 def test_every_key_of_a_summary_is_either_sent_or_kept_back_on_purpose(run):
     whole = dict.fromkeys(RunSummary.__annotations__) | run.summary | {"new": "Brixton"}
-    assert whole.keys() - summary_for(whole, "Aldgate", ()).keys() == {"job", "contribution", "new"}
+    assert whole.keys() - summary_for(whole, "Aldgate", ()).keys() == {
+        "job",
+        "contribution",
+        "adapted",
+        "new",
+    }
 
 
 def test_a_site_hears_what_was_found_about_itself(run):

@@ -55,13 +55,13 @@ SCORES = {
     ("classes", "options"),
     [
         (2, {}),
-        (2, {"folds": 3}),
+        (2, {"folds": 3, "subgroup": "ward"}),
         (2, {"folds": 3, "metric": "auc", "model": "logistic", "secure": True}),
         (3, {"folds": 2, "metric": "balanced-accuracy", "algorithm": "ditto", "rounds": 20}),
         (0, {"folds": 3, "model": "linear"}),
         (0, {"folds": "clients", "model": "linear"}),
         (2, {"folds": 2, "model": "mlp", "hidden": "4", "rounds": 5}),
-        (2, {"holdout_clients": "s1,s2", "model": "logistic"}),
+        (2, {"holdout_clients": "s1,s2", "subgroup": "ward", "model": "logistic"}),
         (0, {"holdout_clients": "s1", "folds": "clients", "model": "trees"}),
     ],
     ids=str,
@@ -84,6 +84,9 @@ def test_the_figures_can_be_recomputed_from_the_predictions(train, classes, opti
         assert part["test"]["pooled"] == pytest.approx(
             score(both), abs=0.05 * (summary["metric"] == "auc") + 1e-5
         )
+        if "subgroup" in options:
+            groups = {ward: pytest.approx(score(own)) for ward, own in both.groupby(frame.ward)}
+            assert {one["value"]: one["score"] for one in part["subgroups"]} == groups
         if classes == 2:
             brier = metrics.brier_score_loss(both.target == "low", both.p_low)
             assert part["evaluation"]["brier"] == pytest.approx(brier)

@@ -28,7 +28,7 @@ def keeps(call):
     [
         (NAMES, QUICK),
         (NAMES, {"folds": 2, "model": "logistic", "q": 0, "l2": 0.01, "weighting": "size"}),
-        (NAMES, {"folds": "clients", "holdout_clients": "south", **QUICK}),
+        (NAMES, {"folds": "clients", "holdout_clients": "south", "subgroup": "ward", **QUICK}),
         (SEVEN, {"folds": 2, "holdout_clients": "x,y,z", "secure": True, "metric": "auc", **QUICK}),
     ],
     ids=str,
@@ -45,6 +45,9 @@ def test_sites_give_the_figures_and_predictions_of_one_process(tmp_path, names, 
     compared = ["alone", "baseline"] * ("model" in options)
     assert scores(there, *compared) == pytest.approx(scores(here, *compared), abs=1e-3)
     assert there["test"] == pytest.approx(here["test"], abs=0.2)  # secure sums bin the pooled AUC
+    if "subgroup" in options:
+        groups = ([(one["value"], one["rows"]) for one in summary["subgroups"]] for summary in (there, here))
+        assert next(groups) == next(groups)
     if "holdout_clients" in options:
         assert scores(there["unseen"]) == pytest.approx(scores(here["unseen"]), abs=1e-3)
     assert not (tmp_path / "run/predictions.csv").exists()
@@ -78,6 +81,14 @@ def test_no_site_hears_the_name_of_a_held_out_one(tmp_path):
     assert len(evenfed.load(tmp_path / "remote/runs/run").predict(tmp_path / "remote.csv")) == len(
         hospitals.of("remote")
     )
+
+
+def test_the_score_of_a_lone_held_out_site_is_told_to_it_alone(hospitals):
+    hospitals.set_policy("share_scores = false")
+    summary = hospitals.train(holdout_clients="west", report=True, **QUICK).summary
+    east, west = (evenfed.load(hospitals.folder / name / "runs/run").summary for name in ("east", "west"))
+    assert west["unseen"] == summary["unseen"]
+    assert east["unseen"] is None and "never trained" not in " ".join(east["verdict"])
 
 
 def test_a_site_that_misses_a_fold_has_no_score_rather_than_a_partial_one(hospitals):

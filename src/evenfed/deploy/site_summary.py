@@ -10,8 +10,9 @@ from evenfed.pipeline.training import fault_sentences
 from evenfed.report.findings import Findings
 from evenfed.report.subgroups import subgroups_point
 from evenfed.report.unnamed import Reader
+from evenfed.report.validation import unseen_findings, unseen_point
 from evenfed.report.words import INTERVAL, interval, shortened
-from evenfed.summary import FaultEntry, RunSummary, by_name
+from evenfed.summary import FaultEntry, Results, RunSummary, by_name, every_client
 
 # These say nothing of any one site. A key that is neither here nor built below stays on the server.
 _OVERALL = (
@@ -22,6 +23,7 @@ _OVERALL = (
 )
 _OVERALL_DATA = ("source", "task", "clients", "rows", "classes", "split", "columns")
 _OVERALL_UNCERTAINTY = ("test", "change", "noise_share", "unscored", "skill")
+_FEWEST_UNSEEN = 3
 _FINDINGS = ("behind", "worse_off", "better_off", "better_alone", "base_rate")
 # These warnings cover only the first faults, so a site's own are written anew.
 _OF_FAULTS = re.compile(r'".*, and was left out there\.|In all, [\d,]+ replies were left out\..*', re.DOTALL)
@@ -30,32 +32,58 @@ _OF_FAULTS = re.compile(r'".*, and was left out there\.|In all, [\d,]+ replies w
 def summary_for(summary: RunSummary, site: str, open_sites: Collection[str]) -> RunSummary:
     """The summary that may go to `site`. It names no other site, unless that is one of `open_sites`."""
     shown = {site, *open_sites}
-    reader, uncertainty = Reader(summary, site, shown), by_name(summary["uncertainty"])
-    clients = [entry for entry in summary["clients"] if entry["client"] in shown]
+    reader = Reader(summary, site, shown)
     notes = list(filter(None, map(reader.warning, summary["data"].get("notes", ()))))
-    opening = [_standing(summary, site, len(summary["clients"]) - len(clients))]
-    summary = _without_sites_as_groups(summary, shown)
-    told = _only(summary, _OVERALL) | {
-        "data": _only(summary["data"], _OVERALL_DATA) | {"notes": notes},
-        "clients": clients,
-        "uncertainty": _only(uncertainty, _OVERALL_UNCERTAINTY)
-        | {key: [name for name in uncertainty[key] if name in shown] for key in _FINDINGS},
-        "faults": [fault for fault in summary["faults"] if fault["client"] in shown],
-        "warnings": _warnings(summary, reader, shown),
-        "command": None,
-        "verdict": opening * (len(clients) < len(summary["clients"])) + reader.verdict(summary["verdict"]),
-        "site": site,
-    }
+    summary = _without_few_unseen(_without_sites_as_groups(summary, shown), site, shown)
+    results, unseen = _results(summary, shown), summary.get("unseen")
+    withheld = len(summary["clients"]) - len(results["clients"])
+    is_listed = any(entry["client"] == site for entry in summary["clients"]) or not unseen
+    opening = [_standing(summary, site, withheld)] if withheld or not is_listed else []
+    told = (
+        _only(summary, _OVERALL)
+        | results
+        | {
+            "data": _only(summary["data"], _OVERALL_DATA) | {"notes": notes},
+            "unseen": unseen and _only(unseen, ("count", *_OVERALL)) | _results(unseen, shown),
+            "faults": [fault for fault in summary["faults"] if fault["client"] in shown],
+            "warnings": _warnings(summary, reader, shown),
+            "command": None,
+            "verdict": opening + reader.verdict(summary["verdict"]),
+            "site": site,
+        }
+    )
     return cast(RunSummary, told)
+
+
+def _results(results: Results, shown: Collection[str]) -> dict[str, Any]:
+    """The parts that list clients."""
+    uncertainty = by_name(results["uncertainty"])
+    named = {key: [name for name in uncertainty[key] if name in shown] for key in _FINDINGS}
+    return {
+        "clients": [entry for entry in results["clients"] if entry["client"] in shown],
+        "uncertainty": _only(uncertainty, _OVERALL_UNCERTAINTY) | named,
+    }
+
+
+def _without_few_unseen(summary: RunSummary, site: str, shown: Collection[str]) -> RunSummary:
+    """The overall figures of one or two held-out sites are their own."""
+    names = {entry["client"] for entry in every_client(summary)[len(summary["clients"]) :]}
+    if len(names) >= _FEWEST_UNSEEN or site in names or names.issubset(shown):
+        return summary
+    point = unseen_point(summary)
+    return {**summary, "unseen": None, "verdict": [one for one in summary["verdict"] if one != point]}
 
 
 def _without_sites_as_groups(summary: RunSummary, shown: Collection[str]) -> RunSummary:
     """A column whose groups have the names of sites would give those sites' scores."""
-    groups = summary.get("subgroups") or []
-    hidden = {folded(entry["client"]) for entry in summary["clients"] if entry["client"] not in shown}
-    if not (telling := {one["column"] for one in groups if folded(one["value"] or "") in hidden}):
+    unseen = summary.get("unseen")
+    groups, of_unseen = summary.get("subgroups") or [], (unseen and unseen["subgroups"]) or []
+    hidden = {folded(entry["client"]) for entry in every_client(summary) if entry["client"] not in shown}
+    if not (telling := {one["column"] for one in groups + of_unseen if folded(one["value"] or "") in hidden}):
         return summary
     kept: RunSummary = {**summary, "subgroups": [one for one in groups if one["column"] not in telling]}
+    if unseen:
+        kept["unseen"] = {**unseen, "subgroups": [one for one in of_unseen if one["column"] not in telling]}
     whole, part = (subgroups_point(Findings(one)) for one in (summary, kept))
     points = (part if point == whole else point for point in summary["verdict"])
     starts = tuple(f"The figures by {quoted(column)} " for column in sorted(telling))
@@ -71,15 +99,14 @@ def _only(entry: Any, keys: Collection[str]) -> dict[str, Any]:
 def _standing(summary: RunSummary, site: str, withheld: int) -> str:
     """What was found about the site, and why it sees no more."""
     found, total = Findings(summary), len(summary["clients"])
-    said = "has no score"
-    if own := next((entry for entry in found.scored if entry["client"] == site), None):
-        said = f"scores {found.scale.score(own['score'])}"
-        if limits := interval([own["low"], own["high"]], found.scale.like):
-            said += f" ({INTERVAL} {limits})"
-        if site not in found.marked["behind"]:
-            said += ", and is not clearly behind"
-        if notes := found.notes(own):
-            said += f". It is {notes}"
+    if (unseen := unseen_findings(summary)) and any(
+        one["client"] == site for one in unseen.summary["clients"]
+    ):
+        return (
+            f'This site, "{shortened(site, 60)}", never trained, and {_score(unseen, site)}. '
+            f"The overall figures are those of the {counted(total, 'site')} that did."
+        )
+    said = _score(found, site)
     scored = "" if not summary["uncertainty"]["unscored"] else " that have a score"
     it_has = "it has" if withheld == 1 else "they have"
     return (
@@ -87,6 +114,17 @@ def _standing(summary: RunSummary, site: str, withheld: int) -> str:
         f"not listed, as {it_has} not allowed others to see them. "
         f"The overall figures count all {found.counted if scored else total:,}{scored}."
     )
+
+
+def _score(found: Findings, site: str) -> str:
+    if not (own := next((entry for entry in found.scored if entry["client"] == site), None)):
+        return "has no score"
+    said = f"scores {found.scale.score(own['score'])}"
+    if limits := interval([own["low"], own["high"]], found.scale.like):
+        said += f" ({INTERVAL} {limits})"
+    if site not in found.marked["behind"] and found.counted > 1:
+        said += ", and is not clearly behind"
+    return f"{said}. It is {notes}" if (notes := found.notes(own)) else said
 
 
 def _warnings(summary: RunSummary, reader: Reader, shown: Collection[str]) -> list[str]:

@@ -97,7 +97,10 @@ class _Tester:
     def unseen(self, fitted: Fitted) -> Scores:
         with self._resampler.tested(self._clients, self._resampler.unseen) as tested:
             kept = keep_unseen(tested, fitted, self._options.seed)
-            return self._score_kept(tested, [kept], True, fitted.baseline is not None, False)
+            scores = self._score_kept(tested, [kept], True, fitted.baseline is not None, False)
+        remarks = scores.judgement.warnings(target_of(tested.data))
+        self.warnings += [f"Among the clients that never trained: {text}" for text in remarks]
+        return scores
 
     def _score_kept(
         self, tested: Clients, kept: Sequence[Kept | None], unseen: bool, has_baseline: bool, has_alone: bool

@@ -14,7 +14,7 @@ from evenfed.report.coefficients import coefficients_view
 from evenfed.report.findings import Findings
 from evenfed.report.private import spending
 from evenfed.report.risks import calibration, risk_heading, risk_table
-from evenfed.report.subgroups import subgroups_view
+from evenfed.report.subgroups import subgroups_table, subgroups_view
 from evenfed.report.tables import candidates_table, clients_rows, importance_table, metrics_table
 from evenfed.report.validation import forest, tested_on, unseen_findings
 from evenfed.report.words import INTERVAL, columns_by_role, data_line, interval, printable, requirement_line
@@ -80,6 +80,7 @@ def render(summary: Summary, history: History = (), most_clients: int = MOST_CLI
         forest=None if are_few else drawn,
         unseen=unseen,
         unseen_forest=unseen and forest(unseen, "Forest plot of the clients that never trained"),
+        unseen_subgroups=unseen and subgroups_table(unseen),
         unseen_figures=unseen and metrics_table(unseen, full=True),
         unseen_clients=unseen and clients_rows(unseen, _listed(unseen, most_clients), full=True),
         scores=drawn if drawn and are_few else charts.scores(found),

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from evenfed.errors import counted, some_names
 from evenfed.report.words import class_label, shortened, target_of
-from evenfed.summary import RunSummary
+from evenfed.summary import RunSummary, every_client
 from evenfed.tasks.classification import ONLY_IN_TEST
 
 # A warning that has none of these forms is withheld, so a new one must be added here to reach sites.
@@ -53,7 +53,7 @@ class Reader:
 
     def __init__(self, summary: RunSummary, own: str, shown: Collection[str]) -> None:
         self._own = own
-        roster = [entry["client"] for entry in summary["clients"]]
+        roster = [entry["client"] for entry in every_client(summary)]
         hidden = {spelt for name in roster if name not in shown for spelt in (name, shortened(name, 60))}
         self._open = {*shown} | ({shortened(name, 60) for name in shown} - hidden)
         known = sorted(hidden | self._open, key=len, reverse=True)

@@ -70,9 +70,7 @@ def validated_verdict(
     points = verdict(told, judgement, model_reason)
     if folds:
         points.append(_folds(folds, sum(choice != saved for choice in choices), len(choices)))
-    if (unseen := unseen_findings(summary)) is not None:
-        points.append(_unseen(unseen, summary))
-    return points
+    return list(filter(None, [*points, unseen_point(summary)]))
 
 
 def _folds(folds: int | str, differing: int, count: int) -> str:
@@ -86,7 +84,9 @@ def _folds(folds: int | str, differing: int, count: int) -> str:
     )
 
 
-def _unseen(found: Findings, summary: RunSummary) -> str:
+def unseen_point(summary: RunSummary) -> str:
+    if (found := unseen_findings(summary)) is None:
+        return ""
     scale, who = found.scale, f"{counted(found.clients, 'client')} that never trained"
     if found.test["mean"] is None:
         return f"The shared model has no score at the {who}."

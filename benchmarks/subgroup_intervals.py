@@ -1,6 +1,6 @@
 """Subgroups on generated data: how often intervals cover, and how often a finding is false.
 
-python benchmarks/subgroups.py [--runs N] [--seed N]
+python benchmarks/subgroup_intervals.py [--runs N] [--seed N]
 
 A cell has the mean over several sets of groups, and in brackets the worst of them. All are in percent.
 """
