@@ -11,6 +11,8 @@ from evenfed.engine.learner import Learner
 from evenfed.engine.log import Log
 from evenfed.exchange import Request, Vector
 from evenfed.exchange.backend import Backend
+from evenfed.exchange.by_group import GroupScores
+from evenfed.exchange.groups import Groups
 from evenfed.progress import QUIET, Progress
 
 Found = TypeVar("Found")
@@ -22,6 +24,8 @@ class Engine:
     Code that reaches clients only through `run` and `ask`, and that decides by their results alone, can be
     resumed: it is simply called again, and the calls that had finished return what they returned before.
     """
+
+    groups: Groups | None = None  # what q weighs, if not clients
 
     def __init__(
         self, backend: Backend, seed: int, checkpoint: Checkpoint | None = None, progress: Progress = QUIET
@@ -83,7 +87,8 @@ class Engine:
         with np.errstate(all="ignore"):
             replies = self._exchange(requests, counted)
         if stage:
-            self.log.record_validation(stage, replies[0])
+            first = replies[0]
+            self.log.record_validation(stage, first.by_client if isinstance(first, GroupScores) else first)
         if checkpoint:
             checkpoint.finish(replies)
             if checkpoint.due():

@@ -7,7 +7,7 @@ from evenfed.exchange import Indexes, Vector
 _FEWEST_ROUNDS_AN_ORDER = 64
 
 
-def client_weights(rows: Indexes, weighting: str) -> Vector:
+def client_weights(rows: Indexes | Vector, weighting: str) -> Vector:
     """p_k: a client's share of the rows, or an equal share. A client without rows has none."""
     sizes = (rows > 0 if weighting == "uniform" else rows).astype(np.float64)
     return sizes / sizes.sum()

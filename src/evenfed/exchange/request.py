@@ -77,6 +77,18 @@ class Request(ABC):
         """The log weights of clients' checked replies, if it takes a weighted mean."""
         return None
 
+    def added(self, terms: list[Any], log_weights: Vector, part: Summed, setup: Setup) -> Vector:
+        """The sum of clients' encoded terms."""
+        try:
+            return setup.aggregator.add(terms, log_weights, part)
+        except OverflowError:
+            if self.may_diverge:
+                return np.full(part.shape, np.nan)
+            raise TrainingError(
+                f"A site's {self.sends} would overflow the fixed-point numbers of a secure sum. "
+                "Leave standardisation on, or scale the data."
+            ) from None
+
     def question(self) -> str:
         """The same for requests that differ only in whom they ask, and in how they weigh the answers."""
         return digest([getattr(self, name, None) for name in ("model", "part", "work", "round")])
@@ -170,15 +182,7 @@ class CohortRequest(Request):
         mass = np.exp(log_weights - log_weights.max(initial=-np.inf)).sum()
         for name, part in self._summed(setup).items():
             terms = [getattr(reply, name) for reply in replies.values()]
-            try:
-                summed = setup.aggregator.add(terms, log_weights if part.mean else np.zeros(len(terms)), part)
-            except OverflowError:
-                if not self.may_diverge:
-                    raise TrainingError(
-                        f"A site's {self.sends} would overflow the fixed-point numbers of a secure sum. "
-                        "Leave standardisation on, or scale the data."
-                    ) from None
-                summed = np.full(part.shape, np.nan)
+            summed = self.added(terms, log_weights if part.mean else np.zeros(len(terms)), part, setup)
             merged[name] = summed / mass if part.mean else summed
         return self.reply(clients, **merged)
 

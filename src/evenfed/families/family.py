@@ -48,6 +48,7 @@ class Family(ABC):
     tables_only: ClassVar[bool] = False
     has_large_replies: ClassVar[bool] = False  # of megabytes, however few rows a client has
     has_settings: ClassVar[bool] = False  # its `auto` reads --set
+    weighs_subgroups: ClassVar[bool] = False  # its `auto` honours --fair-over subgroup
     scores_in_bulk: ClassVar[bool] = False  # its own threads find many models' losses in one pass
 
     @property
@@ -122,6 +123,12 @@ def plan_model(
         if family.serves(name, task, options):
             if family.tables_only and not is_table:
                 raise _not_a_table(name, schema, shape, simplest)
+            if is_over_subgroups(options) and not family.weighs_subgroups:
+                raise InputError(
+                    "--fair-over subgroup is for a table's linear models and trees, and not for PyTorch. "
+                    f"Leave it out, or use --model {next(iter(task.losses))} or trees"
+                    f"{f' without {option}' if (option := options.for_torch()) else ''}."
+                )
             return Plan(model, family, family.form(name))
     known = [built_in for family in FAMILIES.values() for built_in in family.models]
     raise unknown_model(name, known)
@@ -129,6 +136,10 @@ def plan_model(
 
 def is_searched(options: LearningOptions) -> bool:
     return isinstance(options, TrainOptions) and options.algorithm == "auto"
+
+
+def is_over_subgroups(options: LearningOptions) -> bool:
+    return isinstance(options, TrainOptions) and options.fair_over == "subgroup"
 
 
 def _not_a_table(name: str, schema: Schema, shape: tuple[int, ...], simplest: str) -> InputError:

@@ -25,7 +25,7 @@ class Linear(Family):
         rounds=500, valued_rounds=100, reward_rounds=640, reward_batch_size=0,
         round_work=3e6, process_work=2.5e10, process_megabytes=240,
     )  # fmt: skip
-    has_solver = has_curvature = solves_personal = scores_in_bulk = True
+    has_solver = has_curvature = solves_personal = scores_in_bulk = weighs_subgroups = True
 
     @property
     def models(self) -> Sequence[str]:

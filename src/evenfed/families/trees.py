@@ -19,7 +19,7 @@ from evenfed.tasks.task import Task
 class Trees(Family):
     name, backend = "trees", "compiled"
     has_solver = solves_personal = tables_only = has_settings = True
-    has_large_replies = True
+    has_large_replies = weighs_subgroups = True
 
     @property
     def models(self) -> Sequence[str]:

@@ -3,6 +3,7 @@
 Every round starts a tree, and takes each growing tree one level further, all on the current gradients. So T
 trees of depth D take T + D rounds, and not T · D. A tree's leaves are Newton steps on its last round's sums.
 q-FFL's objective is a weight on each row, p_k F_k^q / n_k, which its client works out afresh in every round.
+Over subgroups the server does, from the round before.
 """
 
 from dataclasses import dataclass, replace
@@ -17,7 +18,8 @@ from evenfed.engine.learner import Learner
 from evenfed.engine.log import Log
 from evenfed.engine.loop import Engine
 from evenfed.exchange import LOSS_FLOOR, Indexes, Part, Request, Vector
-from evenfed.exchange.boosting import Grow, Histograms
+from evenfed.exchange.boosting import Grow
+from evenfed.exchange.by_group import GroupGrow
 from evenfed.exchange.forest import (
     CHILD,
     COLUMN,
@@ -29,6 +31,7 @@ from evenfed.exchange.forest import (
     lanes_for,
     leaves_of,
 )
+from evenfed.learners.group_weights import GroupFigures
 from evenfed.learners.lbfgs import Objective
 from evenfed.packing import digest
 
@@ -59,6 +62,7 @@ class Booster(Learner):
         "forest", "growing", "columns", "salts", "gains", "importances", "usual_loss", "keys",
         "validation", "round", "done",
     )  # fmt: skip
+    by_group: GroupFigures | None = None  # where q weighs subgroups
 
     def __init__(
         self, engine: Engine, objective: Objective, growth: Growth, part: Part, stage: str | None
@@ -81,15 +85,19 @@ class Booster(Learner):
         self.keys = "", digest((objective, part, growth, engine.seed))
         # A client that misses a round keeps its last figures, or its absence could pass for progress.
         self.validation = np.zeros((len(self._rows), 2))
+        if engine.groups is not None:
+            self.by_group, self.saved = GroupFigures.before(engine.groups), (*self.saved, "by_group")
         self._start_tree()
 
     def requests(self) -> list[Request]:
         return [self._request()]
 
-    def receive(self, replies: list[Histograms], log: Log) -> None:
+    def receive(self, replies: list[Any], log: Log) -> None:
         (reply,), spans = replies, self._request().spans()
         rows, q = self._rows[reply.clients], self.objective.q
-        if q and rows.any():  # the loss at which the mean row has a weight of 1
+        if self.by_group:
+            self.by_group = self.by_group.after(reply, self.objective, self._part)
+        elif q and rows.any():  # the loss at which the mean row has a weight of 1
             weights = (rows > 0) if self.objective.weighting == "uniform" else rows
             losses = reply.losses + LOSS_FLOOR
             mean = np.average((losses / losses.max()) ** q, weights=weights)
@@ -114,6 +122,10 @@ class Booster(Learner):
         usual_rows = float(rows.sum() / np.count_nonzero(rows)) if uniform else None
         q = self.objective.q if self.usual_loss else 0.0  # the first round finds the usual loss
         trees = self.growth.bins, self.forest, self.growing, self.columns
+        if known := self.by_group:
+            return GroupGrow(
+                self._clients, *trees, self._part, 0.0, 1.0, None, self.keys, known.groups, known.weights
+            )
         return Grow(self._clients, *trees, self._part, q, self.usual_loss or 1.0, usual_rows, self.keys)
 
     def _grow(self, histograms: list[Vector]) -> None:

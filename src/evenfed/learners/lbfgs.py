@@ -31,6 +31,11 @@ class Objective:
     weighting: str = "size"
     l2: float = 0.0
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether all rows count alike, whatever q weighs."""
+        return not self.q and self.weighting == "size"
+
 
 class Preconditioner:
     """The inverse of the inputs' second moments: it undoes their scales and correlations."""
@@ -153,10 +158,13 @@ class LBFGS(Learner):
     def _root(self, model: Vector, clients: Indexes, losses: Vector) -> tuple[float, float]:
         """The objective, and the factor that turns the clients' mean gradient into that of its root."""
         q, top = self.objective.q, losses.max()
-        weights = client_weights(self._rows[clients], self.objective.weighting)
-        tilted = weights * (losses / top) ** q
+        tilted = self._weights(clients) * (losses / top) ** q
         root = (tilted @ losses / top) ** (1 / (q + 1))
         return top * root + 0.5 * (self._penalty * model) @ model, tilted.sum() / root**q
+
+    def _weights(self, clients: Indexes) -> Vector:
+        """The p of each loss that these clients reported."""
+        return client_weights(self._rows[clients], self.objective.weighting)
 
     def _remember(self, step: Vector, change: Vector) -> None:
         if step @ change > 1e-12 * self.value:

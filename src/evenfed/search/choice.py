@@ -3,7 +3,8 @@
 The criterion is the *stressed loss*: the eighth-power mean of clients' validation losses, which is smooth
 and is ruled by the worst served. Each loss is first shrunk toward the mean by its share of noise, so that a
 small client does not count as badly served by chance. A step that should help everyone alike, such as a
-personal model, is judged by the plain mean.
+personal model, is judged by the plain mean. Where q weighs subgroups, the stressed loss is over those, and
+the mean stays that of clients.
 """
 
 from collections.abc import Sequence
@@ -20,6 +21,7 @@ from evenfed.learners.lbfgs import Objective
 from evenfed.metrics.fairness import plain
 from evenfed.metrics.tallies import Tally, fairness_metrics
 from evenfed.registry import METRICS
+from evenfed.search.scoring import ALIKE, Scored, Weights
 from evenfed.summary import CandidateEntry
 
 FEWEST_VALIDATION_ROWS = 30
@@ -40,11 +42,21 @@ class Candidate:
     strength: float | None = None  # of personal models on top of `model`
     anchor: float | None = None  # the share of `model` that they are shrunk toward
     fit: LocalFit = LocalFit()  # noqa: RUF009 (frozen)
+    groups: Tally | None = None  # the same rows by subgroup, where q weighs those
+    weights: Weights = ALIKE  # of subgroups, in its personal models
+
+    def judged(self, power: int = STRESSED) -> Tally:
+        """The losses that the mean of this power is over."""
+        return self.tally if power == EVEN or self.groups is None else self.groups
+
+    def scored(self, scored: Scored, **changes: Any) -> "Candidate":
+        """The same shared model, with personal ones that scored so."""
+        return replace(self, tally=scored.tally, groups=scored.groups, **changes)
 
     @cached_property
     def _variances(self) -> tuple[float, float, float]:
         """The variance of the loss within a client and between clients, and the latter's standard error."""
-        tally, seen = self.tally, self.tally.counts > 0
+        tally, seen = self.judged(), self.judged().counts > 0
         rows, losses = tally.counts[seen], tally.losses[seen]
         if tally.loss_squares is None or len(rows) < 2 or rows.max() < 2:
             return 1.0, 0.0, 0.0
@@ -58,30 +70,40 @@ class Candidate:
 
     @property
     def uneven(self) -> bool:
-        """Whether clients' losses differ by more than noise would make them."""
+        """Whether clients' losses differ by more than noise would make them.
+
+        Subgroups need no such test: they are few and were named, so a gain for them is evidence enough.
+        """
         _, between, error = self._variances
-        return between > _SURE * error
+        return self.groups is not None or between > _SURE * error
 
     @cached_property
     def reliabilities(self) -> Vector:
         """For each client, the share of its loss's distance from the mean that is not sampling noise."""
         within, between, _ = self._variances
         with np.errstate(all="ignore"):
-            return np.nan_to_num(between / (between + within / np.maximum(self.tally.counts, 1)))
+            return np.nan_to_num(between / (between + within / np.maximum(self.judged().counts, 1)))
 
     def criterion(self, power: int = STRESSED) -> float:
-        seen = self.tally.counts > 0
+        seen = self.judged(power).counts > 0
         if not seen.any():
             return np.inf
-        found, _ = _power_mean(self.tally.losses[seen], self.reliabilities[seen], power)
+        found, _ = _power_mean(self.judged(power).losses[seen], self.trust(seen, power), power)
         return found if np.isfinite(found) else np.inf
+
+    def trust(self, which: NDArray[np.bool_], power: int) -> Vector:
+        """The reliabilities of some losses. The plain mean shrinks none."""
+        return np.ones(which.sum()) if power == EVEN else self.reliabilities[which]
 
     def objective_value(self) -> float:
         """Its own q-FFL objective. Where that leans on single clients, their losses are shrunk."""
-        rows, losses, power = self.tally.counts, self.tally.losses, self.objective.q + 1
+        rows, power = self.judged().counts, self.objective.q + 1
+        losses = np.where(rows > 0, self.judged().losses, 0)
         pooled, by_size = float(rows @ losses / max(rows.sum(), 1)), self.objective.weighting == "size"
         if (power == 1 and by_size) or not 0 < pooled < np.inf:
             return pooled
+        if self.groups is not None and not by_size:
+            pooled = float(losses[rows > 0].mean())
         shrunk = (pooled + self.reliabilities * (losses - pooled))[rows > 0]
         mean = np.average((shrunk / shrunk.max()) ** power, weights=rows[rows > 0] if by_size else None)
         return float(shrunk.max() * mean ** (1 / power))
@@ -128,14 +150,14 @@ def gain(candidate: Candidate, simpler: Candidate, power: int = STRESSED) -> tup
 
     A client's change is a mean over paired rows. The fewer they are, the more of it counts as noise.
     """
-    ours, theirs = candidate.tally, simpler.tally
+    ours, theirs = candidate.judged(power), simpler.judged(power)
     both = (ours.counts > 0) & (theirs.counts > 0)
     usual = both & ~(_has_outliers(ours) | _has_outliers(theirs))
     both = usual if 2 * usual.sum() > both.sum() else both
     if ours.loss_shifts is None or not both.any():
         return 0.0, 0.0
-    before, gradient_before = _power_mean(theirs.losses[both], simpler.reliabilities[both], power)
-    after, gradient_after = _power_mean(ours.losses[both], simpler.reliabilities[both], power)
+    before, gradient_before = _power_mean(theirs.losses[both], simpler.trust(both, power), power)
+    after, gradient_after = _power_mean(ours.losses[both], simpler.trust(both, power), power)
     rows, changes = ours.counts[both], theirs.losses[both] - ours.losses[both]
     variances = np.maximum(ours.loss_shifts[both] - changes**2 * (1 - 1 / rows), 0) / rows
     variance = ((gradient_before + gradient_after) / 2) ** 2 @ variances

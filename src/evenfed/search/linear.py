@@ -14,7 +14,9 @@ from evenfed.options.fields import flag
 from evenfed.search import choice
 from evenfed.search.alone import by_solver
 from evenfed.search.choice import EVEN, STRESSED, Candidate
+from evenfed.search.groups import narrow
 from evenfed.search.reasons import ONE_CLIENT, explain_personal, explain_shared, too_costly
+from evenfed.search.scoring import Weights, score, weighed, weights_at
 from evenfed.search.solver import Solver
 
 Q_VALUES = (0.0, 0.5, 1.0, 2.0, 3.0, 5.0)
@@ -43,10 +45,22 @@ class LinearChoice:
 
 
 def panel_of(engine: Engine, size: int) -> Indexes | None:
-    """The clients that try out personal models, if not all."""
-    if (everyone := len(engine.roster.names)) <= size:
+    """The clients that try out personal models, if not all. A few clients may hold all of a subgroup."""
+    if (everyone := len(engine.roster.names)) <= size or engine.groups is not None:
         return None
     return np.sort(np.random.default_rng(engine.seed).choice(everyone, size, replace=False))
+
+
+def weightings(engine: Engine, options: TrainOptions) -> tuple[str, ...]:
+    """Those to try. Clients of one size are alike under both."""
+    rows = engine.roster.rows("train")
+    unequal = engine.groups is not None or len(np.unique(rows[rows > 0])) > 1
+    return ("size", "uniform") if options.weighting is None and unequal else (options.weighting or "size",)
+
+
+def is_single(engine: Engine) -> bool:
+    """Whether q has nothing to weigh but one client."""
+    return engine.groups is None and int(np.count_nonzero(engine.roster.rows("train"))) == 1
 
 
 def unused_options(options: TrainOptions) -> list[str]:
@@ -67,7 +81,7 @@ class LinearSearch:
         self.clients = int(np.count_nonzero(engine.roster.rows("train")))
         self.tried: list[Candidate] = []
         self.reasons: list[str] = []
-        if self.clients == 1:
+        if is_single(engine):
             self.reasons.append(ONE_CLIENT)
         self._usual = Objective(l2=1 / self.solver.moments.rows if options.l2 is None else options.l2)
         self._given = replace(self._usual, q=options.q or 0.0, weighting=options.weighting or "size")
@@ -105,20 +119,24 @@ class LinearSearch:
     def _choose_shared(self, baseline: Candidate, given: Objective) -> Candidate:
         options = self.options
         qs = Q_VALUES if options.q is None else (given.q,)
-        rows = self.engine.roster.rows("train")
-        unequal = options.weighting is None and len(np.unique(rows[rows > 0])) > 1
         paths = [
             [objective for q in qs if (objective := replace(given, q=q, weighting=weighting)) != given]
-            for weighting in (("size", "uniform") if unequal else (given.weighting,))
+            for weighting in weightings(self.engine, options)
         ]
         tilted = [objective for objective in paths[-1] if objective.q]
-        if self.clients == 1:
+        if is_single(self.engine):
             paths = []
         elif options.l2 is None and self.clients > FEW_CLIENTS and tilted:
             paths.append([replace(objective, l2=PENALTY_FACTOR * given.l2) for objective in tilted])
         simplest, others = self._explore(given, baseline, paths, "Choosing q", STRESSED)
+        others = narrow(
+            simplest,
+            others,
+            options,
+            lambda more: self._try([(one, simplest) for one in more], simplest, "Choosing q"),
+        )
         chosen = choice.choose(simplest, others, options.max_drop)
-        if self.clients > 1:
+        if not is_single(self.engine):
             self.reasons.append(explain_shared(chosen, simplest, others, options.max_drop, not others))
         return chosen
 
@@ -159,8 +177,11 @@ class LinearSearch:
         starts = [(objective, start.model if start else None) for objective, start in problems]
         models = self.solver.solve(starts, label)
         against = simplest.model if simplest else models[0]
-        tallies = self.engine.ask([Evaluate(model, against=against) for model in models], stage=label)
-        found = list(map(Candidate, (objective for objective, _ in problems), models, tallies))
+        scores = score(self.engine, [Evaluate(model, against=against) for model in models], stage=label)
+        found = [
+            Candidate(objective, model, tally, groups=groups)
+            for (objective, _), model, (tally, groups) in zip(problems, models, scores, strict=True)
+        ]
         self.tried += found
         return found
 
@@ -171,11 +192,11 @@ class LinearSearch:
             for anchor, terms in PROXIMAL_TERMS.items()
         ]
         self.engine.progress.begin("Trying personal models")
-        replies = self.engine.ask(requests)
+        weights = Weights(linear=weights_at(self.engine, shared.objective, shared.model))
+        tried = [(strength, request.anchor) for request in requests for strength in request.strengths]
         others = [
-            replace(shared, tally=tally, strength=strength, anchor=request.anchor)
-            for request, tallies in zip(requests, replies, strict=True)
-            for strength, tally in zip(request.strengths, tallies, strict=True)
+            shared.scored(scored, strength=strength, anchor=anchor, weights=weights)
+            for (strength, anchor), scored in zip(tried, score(self.engine, requests, weights), strict=True)
         ]
         sampled = shared.among(panel)
         chosen = choice.choose_personal(sampled, others, baseline.among(panel), self.options.max_drop)
@@ -203,7 +224,8 @@ class LinearSearch:
             return
         requests: list[Request] = [by_solver(self.engine)]
         if (strength := chosen.strength) and (anchor := chosen.anchor):
-            requests.append(Personalize(fitted.model, (strength,), None, ALL_ROWS, keep=True, anchor=anchor))
+            final = Personalize(fitted.model, (strength,), None, ALL_ROWS, keep=True, anchor=anchor)
+            requests.append(weighed(self.engine, final, chosen.weights))
             fitted.personalized = True
             fitted.settings = {"personal_pull": strength, "personal_anchor": anchor}
         self.engine.progress.begin("Fitting at each client")

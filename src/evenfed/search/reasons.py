@@ -14,15 +14,19 @@ def explain_shared(
     """Why the shared model has its q and weighting."""
     if given:
         return f"{_named(chosen)} was given, so nothing else was tried."
+    whose = "clients" if simpler.groups is None else "subgroups"
     if chosen is not simpler:
         evidence = _evidence(chosen, simpler, STRESSED)
-        return f"Chose {_named(chosen)} over {_named(simpler)}: the worst served clients' {evidence}."
+        further = chosen.groups and any(gain(one, simpler)[0] > gain(chosen, simpler)[0] for one in others)
+        return f"Chose {_named(chosen)} over {_named(simpler)}: the worst served {whose}' {evidence}." + (
+            f" A --max-drop above {max_drop:g} would let it go further." if further else ""
+        )
     if not simpler.uneven:
         why = "clients' validation losses differ no more than chance would make them"
     elif any(helps_the_worst(other, simpler) for other in others):
-        why = f"whatever served the worst clients better cost more of the mean than --max-drop {max_drop:g}"
+        why = f"whatever served the worst {whose} better cost more of the mean than --max-drop {max_drop:g}"
     else:
-        why = "on validation rows, nothing else served the worst clients clearly better"
+        why = f"on validation rows, nothing else served the worst {whose} clearly better"
     return f"Kept {_named(simpler)}: {why}."
 
 

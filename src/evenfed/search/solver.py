@@ -8,6 +8,7 @@ from evenfed.engine.learner import Learner
 from evenfed.engine.loop import Engine
 from evenfed.exchange import Curvature, Part, SecondMoments, Vector, Work
 from evenfed.learners.by_rule import RuleLearner, Schedule
+from evenfed.learners.group_weights import GroupLBFGS
 from evenfed.learners.lbfgs import LBFGS, Objective
 from evenfed.learners.optimisers import Adam
 from evenfed.options import TrainOptions
@@ -46,7 +47,7 @@ class Solver:
         return (self._adaptive if self.sampled else self._lbfgs)(objective, start, part, stage)
 
     def _lbfgs(self, objective: Objective, start: Vector | None, part: Part, stage: str | None) -> Learner:
-        return LBFGS(
+        return (LBFGS if self._engine.groups is None or objective.is_plain else GroupLBFGS)(
             self._engine,
             objective,
             self.moments,

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from evenfed.exchange.by_group import tally_of
 from evenfed.learners.boosting import Booster
 from evenfed.metrics.tallies import Tally
 from evenfed.search.choice import Candidate
@@ -50,9 +51,9 @@ class Stopped(Booster):
 
     def on_validation(self) -> None:
         (losses, squares), trees = self.validation.T, len(self.forest)
-        seen = Candidate(
-            self.objective, losses, Tally("loss", self.held_out, losses, losses, loss_squares=squares)
-        )
+        by_client = Tally("loss", self.held_out, losses, losses, loss_squares=squares)
+        groups = tally_of(self.by_group.validation) if self.by_group else None
+        seen = Candidate(self.objective, losses, by_client, groups=groups)
         self.curve[trees:] = [seen.objective_value()]
         if trees and trees % _LOOKS_APART == 0:
             self.looks[trees] = seen.criterion(), bool(seen.uneven)

@@ -15,8 +15,9 @@ from evenfed.search import choice
 from evenfed.search.alone import by_solver
 from evenfed.search.choice import Candidate
 from evenfed.search.growth import MOST_ROUNDS, Sizes
-from evenfed.search.linear import LinearChoice, LinearSearch, unused_options
+from evenfed.search.linear import LinearChoice, LinearSearch, is_single, unused_options
 from evenfed.search.reasons import ONE_CLIENT, explain_model, too_costly
+from evenfed.search.scoring import Weights, weighed
 from evenfed.search.solver import Solver
 from evenfed.search.trees import TreeSearch
 
@@ -36,17 +37,19 @@ def choose_model(engine: Engine, options: TrainOptions) -> Fitted:
     trees = TreeSearch(engine, options, sizes, together=False)
     baseline, shared = cast(tuple[Candidate, Candidate], trees.boost())
     personal = trees.follow(shared, baseline)
-    simplest, blends, chosen = _mix(trees, own, personal)
+    simplest, blends, chosen = _mix(trees, own, personal, baseline)
     if chosen is not simplest:  # trees pay, so the rest of their choices are worth the time
         shared, earlier = trees.choose_shared(), personal
         personal = trees.choose_personal(shared, baseline)
         if personal is not earlier:
-            simplest, blends, chosen = _mix(trees, own, personal)
+            simplest, blends, chosen = _mix(trees, own, personal, baseline)
     if not (share := chosen.fit.share):
         fitted = linear.finish(own)
     else:
         fitted = _with_trees(linear.refit(own), trees, shared.objective, share)
-        _finish_at_clients(trees, fitted, chosen.fit)
+        _finish_at_clients(
+            trees, fitted, chosen.fit, Weights(own.personal.weights.linear, personal.weights.trees)
+        )
         parts = [(shared, baseline), *[(own.shared, own.baseline)] * (share < 1)]
         if not all(choice.affordable(*part, options.max_drop) for part in parts):
             fitted.warnings.append(too_costly(options.max_drop))
@@ -72,7 +75,7 @@ def fit_trees(engine: Engine, options: TrainOptions) -> Fitted:
     fitted = Fitted(linear.model, l2=l2, warnings=unused_options(options))
     if options.clients_per_round:
         fitted.warnings.append("Trees need every client in every round, so --clients-per-round was not used.")
-    fitted.reasons = [ONE_CLIENT] * (trees.clients == 1) + ([obstacle] if obstacle else [])
+    fitted.reasons = [ONE_CLIENT] * is_single(engine) + ([obstacle] if obstacle else [])
     is_open = (
         not sizes.given.trees
         or trees.challengers()
@@ -84,7 +87,7 @@ def fit_trees(engine: Engine, options: TrainOptions) -> Fitted:
     baseline, shared = found[0], trees.choose_shared()
     personal = trees.choose_personal(shared, baseline)
     fitted = _with_trees(replace(fitted, model=linear.model), trees, shared.objective, 1.0)
-    _finish_at_clients(trees, fitted, personal.fit)
+    _finish_at_clients(trees, fitted, personal.fit, personal.weights)
     fitted.candidates = [one.entry("trees", one in (shared, personal)) for one in trees.tried]
     fitted.warnings += trees.warnings()
     if not choice.affordable(shared, baseline, options.max_drop):
@@ -103,12 +106,15 @@ def _obstacle(engine: Engine, linear: LinearSearch, sizes: Sizes) -> str | None:
 
 
 def _mix(
-    trees: TreeSearch, own: LinearChoice, of_trees: Candidate
+    trees: TreeSearch, own: LinearChoice, of_trees: Candidate, baseline: Candidate
 ) -> tuple[Candidate, list[Candidate], Candidate]:
     """The linear model, its mixes with the trees, and the choice among them. Each has its personal models."""
     start = replace(of_trees.fit, proximal=own.personal.strength, anchor=own.personal.anchor or 1.0)
     fits = [replace(start, share=share) for share in (0.0, *SHARES)]
-    both = np.concatenate([own.shared.model, of_trees.model[len(own.shared.model) :]])
+    # For subgroups q gives up some of the mean, by which mixes are judged. So they are judged without it, or
+    # the less fair part would win.
+    linear, of_trees = (own.shared, of_trees) if trees.engine.groups is None else (own.baseline, baseline)
+    both = np.concatenate([linear.model, of_trees.model[len(linear.model) :]])
     trees.engine.progress.begin("Trying blends")
     (tallies,) = trees.engine.ask([PersonalizeTrees(both, tuple(fits), panel=trees.panel)])
     simplest, *blends = (
@@ -152,14 +158,15 @@ def _with_trees(linear: Fitted, trees: TreeSearch, objective: Objective, share: 
     )
 
 
-def _finish_at_clients(trees: TreeSearch, fitted: Fitted, fit: LocalFit) -> None:
+def _finish_at_clients(trees: TreeSearch, fitted: Fitted, fit: LocalFit, weights: Weights) -> None:
     """Fit the personal models for good, and score what each client would get alone."""
     if trees.clients == 1:
         return
     requests: list[Request] = [by_solver(trees.engine)]
     fit = fit if fit.share < 1 else replace(fit, proximal=None)
     if fit.is_personal:
-        requests.append(PersonalizeTrees(fitted.model, (fit,), ALL_ROWS, keep=True))
+        final = PersonalizeTrees(fitted.model, (fit,), ALL_ROWS, keep=True)
+        requests.append(weighed(trees.engine, final, weights))
         fitted.personalized = True
         fitted.settings |= fit.settings()
     trees.engine.progress.begin("Fitting at each client")

@@ -18,12 +18,15 @@ from evenfed.learners.lbfgs import Objective
 from evenfed.options import TrainOptions
 from evenfed.search import choice
 from evenfed.search.choice import EVEN, Candidate
+from evenfed.search.groups import narrow
 from evenfed.search.growth import Sizes
-from evenfed.search.linear import PANEL, panel_of
+from evenfed.search.linear import PANEL, is_single, panel_of, weightings
 from evenfed.search.reasons import explain_own, explain_shared
+from evenfed.search.scoring import Weights, score, weights_at
 from evenfed.search.stopping import Follower, Stopped
 
 Q_VALUE = 1.0  # a larger one gained nothing on real tables
+GROUP_Q_VALUES = {"size": (1.0, 3.0), "uniform": (0.0, 1.0)}
 # Each path has the fits that are always tried, and bolder ones for when the last of those did best.
 INTERCEPTS = (LocalFit(intercept_l2=300.0), LocalFit(intercept_l2=30.0)), (LocalFit(intercept_l2=3.0),)
 LEAF_L2S = (300.0, 30.0), (3.0, 0.3)
@@ -61,6 +64,7 @@ class TreeSearch:
         self._boosters: dict[Objective, Stopped] = {}
         self._found: dict[Objective, Candidate] = {}
         self._followed: dict[Candidate, list[Candidate]] = {}
+        self._weights: dict[Candidate, Weights] = {}
         self._refits: dict[Objective, Booster] = {}
         model: Any = engine.model
         clients = np.flatnonzero(engine.roster.rows("train"))
@@ -70,11 +74,11 @@ class TreeSearch:
         self.growth = Growth(edges.bins, sizes.depth, sizes.trees, panel=panel)
 
     def challengers(self) -> list[Objective]:
-        options, rows = self.options, self.engine.roster.rows("train")
-        unequal = options.weighting is None and len(np.unique(rows[rows > 0])) > 1
-        weightings = ("size", "uniform") if unequal else (self.given.weighting,)
-        found = [Objective(Q_VALUE if options.q is None else options.q, one) for one in weightings]
-        return [objective for objective in found if objective != self.given and self.clients > 1]
+        engine, given, found = self.engine, self.options.q, []
+        for weighting in weightings(engine, self.options):
+            usual = (Q_VALUE,) if engine.groups is None else GROUP_Q_VALUES[weighting]
+            found += [Objective(q, weighting) for q in (usual if given is None else (given,))]
+        return [objective for objective in found if objective != self.given and not is_single(engine)]
 
     def boost(self, beside: Sequence[Learner] = ()) -> tuple[Candidate, Candidate] | None:
         """The baseline's forest and the given objective's, on training rows. Other learners run `beside`.
@@ -89,9 +93,9 @@ class TreeSearch:
         simplest, challengers = self._found[self.given], self.challengers()
         if challengers and simplest.uneven and not self._together:
             self._boost(challengers)
-        others = [self._found[objective] for objective in challengers if objective in self._found]
+        others = narrow(simplest, self._found_of(challengers), self.options, self._boost)
         chosen = choice.choose(simplest, others, self.options.max_drop)
-        if self.clients > 1:
+        if not is_single(self.engine):
             self.reasons.append(
                 explain_shared(chosen, simplest, others, self.options.max_drop, not challengers)
             )
@@ -149,37 +153,41 @@ class TreeSearch:
             return [f"--rounds ended boosting at {counted(trees, 'tree')}, while it still gained. Raise it."]
         return []
 
-    def _boost(self, objectives: Sequence[Objective], beside: Sequence[Learner] = ()) -> None:
+    def _found_of(self, objectives: Sequence[Objective]) -> list[Candidate]:
+        return [self._found[objective] for objective in objectives if objective in self._found]
+
+    def _boost(self, objectives: Sequence[Objective], beside: Sequence[Learner] = ()) -> list[Candidate]:
         engine, growth, fixed = self.engine, self.growth, self.sizes.given.trees is not None
         label, boosters = "Choosing q for trees" if self._found else "Boosting", list[Stopped]()
         for objective in dict.fromkeys(objectives):
-            rival = self._boosters[self.given] if objective in self.challengers() else None
+            rival = None if objective in (self.given, Objective()) else self._boosters[self.given]
             stage = None if boosters else label
             boosters.append(Stopped(engine, objective, growth, "train", stage, fixed=fixed, rival=rival))
             self._boosters[objective] = boosters[-1]
-        if self._together and fixed and self.options.personalize is False:
+        if self._together and fixed and self.options.personalize is False and not self._found:
             challengers = [self._boosters[objective] for objective in self.challengers()]
             for booster in set(boosters).difference(challengers):
                 booster.only_for = challengers
-        if self._together:
-            self._refits = {
-                one.objective: Follower(engine, one.objective, growth, ALL_ROWS, None, leader=one)
-                for one in boosters
-            }
-        engine.run([*boosters, *self._refits.values(), *beside], label)
+        refits = {
+            one.objective: Follower(engine, one.objective, growth, ALL_ROWS, None, leader=one)
+            for one in boosters * self._together
+        }
+        self._refits |= refits
+        engine.run([*boosters, *refits.values(), *beside], label)
         if not (
             boosters := [
                 one for one in boosters if not fixed or (one.trees == growth.trees and not one.has_lost)
             ]
         ):
-            return
+            return []
         forests = (Trees(1.0, growth.bins, one.forest.first(one.trees)) for one in boosters)
         models = [self.model.join(engine.initial(), trees) for trees in forests]
         against = self._found[self.given].model if self._found else models[0]
-        tallies = engine.ask([Evaluate(model, against=against) for model in models], stage=label)
-        for booster, model, tally in zip(boosters, models, tallies, strict=True):
-            self._found[booster.objective] = Candidate(booster.objective, model, tally)
+        scores = score(engine, [Evaluate(model, against=against) for model in models], stage=label)
+        for booster, model, (tally, groups) in zip(boosters, models, scores, strict=True):
+            self._found[booster.objective] = Candidate(booster.objective, model, tally, groups=groups)
             self.tried.append(self._found[booster.objective])
+        return self._found_of(objectives)
 
     def _clients_can_grow(self) -> bool:
         rows = self.engine.roster.rows(ALL_ROWS)
@@ -219,16 +227,19 @@ class TreeSearch:
         if not fits:
             return []
         self.engine.progress.begin("Trying personal trees")
-        (tallies,) = self.engine.ask([PersonalizeTrees(shared.model, (LocalFit(), *fits), panel=self.panel)])
+        if shared not in self._weights:
+            self._weights[shared] = Weights(trees=weights_at(self.engine, shared.objective, shared.model))
+        request = PersonalizeTrees(shared.model, (LocalFit(), *fits), panel=self.panel)
+        scores = score(self.engine, [request], self._weights[shared])
         return [
-            replace(
-                shared,
-                tally=tally,
+            shared.scored(
+                scored,
+                weights=self._weights[shared],
                 fit=fit,
                 anchor=float(not fit.alone),
                 strength=fit.leaf_l2 or fit.intercept_l2,
             )
-            for fit, tally in zip(fits, tallies[1:], strict=True)
+            for fit, scored in zip(fits, scores[1:], strict=True)
         ]
 
 

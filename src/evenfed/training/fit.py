@@ -1,12 +1,15 @@
 """From options to the way of training that they ask for."""
 
+from dataclasses import replace
+
 from evenfed.engine.fitted import Fitted
 from evenfed.engine.loop import Engine
 from evenfed.errors import InputError
 from evenfed.exchange.aggregator import FEWEST_MEMBERS, NEEDS_THREE
-from evenfed.families.family import family_of
+from evenfed.families.family import Family, family_of, is_over_subgroups
 from evenfed.learners.secure_rule import refuse_single_updates
 from evenfed.options import TrainOptions
+from evenfed.search.groups import find_groups
 from evenfed.search.growth import tree_settings
 from evenfed.training.named import chosen_rule, fit_named, method_name, runs_pilots
 
@@ -17,6 +20,11 @@ def check_method(options: TrainOptions) -> None:
         options.refuse_without_epsilon()
     if options.algorithm != "auto":
         rule = chosen_rule(options)
+        if is_over_subgroups(options):
+            raise InputError(
+                f"{method_name(options)} weighs clients, so it cannot honour --fair-over subgroup. Leave out "
+                "--algorithm; --q then fixes q."
+            )
         if options.secure:
             refuse_single_updates(rule)
     else:
@@ -45,4 +53,21 @@ def fit(engine: Engine, options: TrainOptions) -> Fitted:
             f"--set {next(iter(options.set))} is for trees, and the model is {engine.model.spec['name']}. "
             "Pass --model trees, or leave --set out."
         )
-    return family.auto(engine, options)
+    return (
+        _over_subgroups(family, engine, options)
+        if is_over_subgroups(options)
+        else family.auto(engine, options)
+    )
+
+
+def _over_subgroups(family: Family, engine: Engine, options: TrainOptions) -> Fitted:
+    found = find_groups(engine)
+    engine.groups = found.groups
+    fitted = family.auto(engine, replace(options, clients_per_round=None))
+    unused = ["A subgroup's loss needs every client in every round, so --clients-per-round was not used."]
+    return replace(
+        fitted,
+        fair_over="subgroup",
+        reasons=[found.reason, *fitted.reasons],
+        warnings=found.warnings + unused * bool(options.clients_per_round) + fitted.warnings,
+    )

@@ -16,8 +16,9 @@ from evenfed.backends.compiled.personal_solver import HISTORY, VECTORS, Problem,
 from evenfed.backends.compiled.scoring import fill_mean_losses, fill_row_losses, score_spans
 from evenfed.backends.compiled.sgd import Cohort, steps_of, train_clients
 from evenfed.backends.compiled.simd import LANES
+from evenfed.backends.compiled.subgroups import SubgroupBackend
 from evenfed.backends.compiled.workspace import KINDS, PIECE_OF_WORK, WorkerPool, Workspace, cut
-from evenfed.backends.local import LocalBackend, Outputs
+from evenfed.backends.local import Outputs
 from evenfed.data.prepared import Prepared, rows_in
 from evenfed.exchange import ALL_ROWS, Indexes, Part, Personalize, ScoreModels, TrainAlone, Vector
 from evenfed.exchange.model import Personal
@@ -29,7 +30,7 @@ _NO_STARTS = np.empty((0, 0), np.float32)
 _MOST_PERSONAL_LEVELS = 200
 
 
-class CompiledBackend(LocalBackend):
+class CompiledBackend(SubgroupBackend):
     """Linear models on rows in this process."""
 
     model: LinearModel
@@ -192,10 +193,11 @@ class CompiledBackend(LocalBackend):
 
     def _solve(self, personal: Personal, model: Vector, proximal: float, part: Part) -> None:
         spans, entries = self.spans[part][personal.clients], len(personal.entries)
+        weights = self.row_weights(self.grouping.linear_weights if self.grouping else None)
 
         def job(workspace: Workspace, piece: slice) -> None:
             room = np.zeros((VECTORS, entries), np.float32), np.zeros((2, HISTORY))
-            problem = Problem(np.arange(entries // self.model.width), proximal, *room)
+            problem = Problem(np.arange(entries // self.model.width), proximal, *room, weights)
             workspace.run(solve_clients, problem, model, spans[piece], personal.values[piece])
 
         self._workers.map(job, cut((spans[:, 1] - spans[:, 0]) * (20 * self._row_cost)))

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from evenfed.backends.compiled.layout import Array, Buffers, LossCode, Rows, clear_matrix, fill_matrix
-from evenfed.backends.compiled.passes import add_gradient
+from evenfed.backends.compiled.passes import add_chunk_gradient, add_gradient
 from evenfed.backends.jit import kernel, routine, section
 from evenfed.exchange import LOSS_FLOOR
 
@@ -59,6 +59,25 @@ def sum_gradients(
                     if codes[row, category] >= 0:
                         _move(gradient, dense + codes[row, category], outputs, weight, summed)
     return unit
+
+
+@kernel
+def sum_rows(
+    loss: LossCode, rows: Rows, buffers: Buffers, model: Array, index: Array, summed: Array
+) -> float:
+    """The summed loss of the rows in `index`. Their gradient is added to `summed`."""
+    shared, gradient, picks = buffers.shared, buffers.gradient, buffers.picks
+    fill_matrix(shared, model, loss.outputs)
+    clear_matrix(gradient)
+    value = 0.0
+    for start in range(0, len(index), len(picks)):
+        chunk = picks[: min(len(picks), len(index) - start)]
+        for place in range(len(chunk)):
+            chunk[place] = index[start + place]
+        value += add_chunk_gradient(loss, shared, rows, chunk, buffers.scores, gradient, 1.0)
+    for row in range(len(gradient)):
+        _move(gradient, row, loss.outputs, 1.0, summed)
+    return value
 
 
 @routine

@@ -164,14 +164,14 @@ def _softmax_gradients(scores: Array, target: Array, picks: Array, vectors: int)
 
 @section
 def add_chunk_gradient(
-    loss: LossCode, weights: Array, rows: Rows, picks: Array, scores: Array, gradient: Array
+    loss: LossCode, weights: Array, rows: Rows, picks: Array, scores: Array, gradient: Array, scale: float
 ) -> float:
-    """The picked rows' summed loss at `weights`. Their gradient is added to any `gradient`."""
+    """The picked rows' summed loss at `weights`. `scale` times their gradient goes into any `gradient`."""
     numbers, codes, target = rows
     forward(weights, numbers, codes, picks, scores)
     plain, logged = output_gradients(loss, scores, target, picks)
     if len(gradient):
-        backward(gradient, numbers, codes, picks, scores, np.float64(1))
+        backward(gradient, numbers, codes, picks, scores, np.float64(scale))
     return plain + math.log(logged)
 
 
@@ -184,5 +184,22 @@ def add_gradient(
     summed = 0.0
     for start in range(first, stop, len(picks)):
         chunk = picks[: pick_chunk(picks, start, stop)]
-        summed += add_chunk_gradient(loss, weights, rows, chunk, scores, gradient)
+        summed += add_chunk_gradient(loss, weights, rows, chunk, scores, gradient, 1.0)
+    return summed
+
+
+@routine
+def add_weighted_gradient(
+    loss: LossCode, weights: Array, rows: Rows, first: int, scales: Array, buffers: Buffers, gradient: Array
+) -> float:
+    """`add_gradient` of the rows from `first`, each times its scale. A chunk is a run of equal scales."""
+    scores, picks = buffers.scores, buffers.picks
+    summed, start = 0.0, 0
+    while start < len(scales):
+        stop, scale = start + 1, scales[start]
+        while stop < min(len(scales), start + len(picks)) and scales[stop] == scale:
+            stop += 1
+        chunk = picks[: pick_chunk(picks, first + start, first + stop)]
+        summed += scale * add_chunk_gradient(loss, weights, rows, chunk, scores, gradient, scale)
+        start = stop
     return summed

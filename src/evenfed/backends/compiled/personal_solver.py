@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from evenfed.backends.compiled.layout import Array, Buffers, LossCode, Rows, copy_matrix, fill_matrix
-from evenfed.backends.compiled.passes import add_gradient
+from evenfed.backends.compiled.passes import add_gradient, add_weighted_gradient
 from evenfed.backends.jit import kernel, reduction, routine, section
 
 HISTORY = 8
@@ -27,6 +27,7 @@ class Problem(NamedTuple):
     proximal: float
     vectors: Array  # `HISTORY` steps, as many changes of gradient, then six working vectors
     scalars: Array  # each pair's s · y, and its coefficient
+    row_weights: Array = np.empty(0)  # of all rows, unless they count alike
 
 
 @kernel
@@ -35,7 +36,7 @@ def solve_clients(
 ) -> None:
     """Move each span's row of `values` to the minimum of its summed loss + (proximal / 2) ‖v − model‖²."""
     shared, local, outputs = buffers.shared, buffers.local, loss.outputs
-    personal_rows, proximal, vectors, _ = problem
+    personal_rows, proximal, vectors, _, _ = problem
     fill_matrix(shared, model, outputs)
     copy_matrix(local, shared)
     for client in range(len(spans)):
@@ -68,7 +69,7 @@ def _sum_of_squares(numbers: Array, first: int, stop: int, column: int) -> float
 
 @section
 def _minimise(loss: LossCode, rows: Rows, buffers: Buffers, problem: Problem, first: int, stop: int) -> None:
-    _, _, vectors, scalars = problem
+    _, _, vectors, scalars, _ = problem
     offset, gradient, direction = vectors[_OFFSET], vectors[_GRADIENT], vectors[_DIRECTION]
     trial, trial_gradient = vectors[_TRIAL], vectors[_TRIAL_GRADIENT]
     _combine(trial, offset, 0.0, offset)
@@ -123,14 +124,17 @@ def _objective(
 ) -> float:
     """Its value at the trial offset, whose gradient is written too."""
     shared, local, summed, outputs = buffers.shared, buffers.local, buffers.gradient, loss.outputs
-    personal_rows, proximal, vectors, _ = problem
+    personal_rows, proximal, vectors, _, row_weights = problem
     offset, gradient = vectors[_TRIAL], vectors[_TRIAL_GRADIENT]
     for place in range(len(personal_rows)):
         row = personal_rows[place]
         for output in range(outputs):
             local[row, output] = shared[row, output] + offset[place * outputs + output]
             summed[row, output] = 0
-    value = add_gradient(loss, local, rows, first, stop, buffers, summed)
+    if len(row_weights):
+        value = add_weighted_gradient(loss, local, rows, first, row_weights[first:stop], buffers, summed)
+    else:
+        value = add_gradient(loss, local, rows, first, stop, buffers, summed)
     for place in range(len(personal_rows)):
         row = personal_rows[place]
         strength = np.float32(proximal if place else proximal * INTERCEPT_SHRINKAGE)

@@ -19,6 +19,7 @@ from evenfed.backends.trees.personal import Tables, fit_tables
 from evenfed.data.prepared import Prepared, rows_in
 from evenfed.exchange import Indexes, Part, Request, TrainAlone, Vector
 from evenfed.exchange.boosting import CountCells, Counts, Grow, Histograms, LocalFit, PersonalizeTrees
+from evenfed.exchange.by_group import GroupGrow
 from evenfed.exchange.forest import Bins, Trees
 from evenfed.exchange.model import Personal
 from evenfed.metrics.tallies import Tally
@@ -70,9 +71,12 @@ class TreesBackend(CompiledBackend):
         bins, clients = request.bins, request.clients
         known = self._boosters.get(name := clients.tobytes())
         if known is None or (known[0] is not bins and digest(known[0]) != digest(bins)):
-            rows = np.concatenate([rows_in(self.spans[part][clients]) for part in ("train", "validation")])
+            rows = self._boosted_rows(clients)
             data = self._bin(bins, rows), self.data.target[rows], self.roster.counts[clients, :2]
             self._boosters[name] = bins, Boosters(*data, self.loss, self.model.tree_width, self._workers)
+        if isinstance(request, GroupGrow):
+            codes = self.cells(request.min_rows).codes(request.groups)[self._boosted_rows(clients)]
+            return self._boosters[name][1].grow_by_group(request, codes)
         return self._boosters[name][1].grow(request)
 
     def personalize_trees(self, request: PersonalizeTrees) -> list[Tally]:
@@ -121,6 +125,9 @@ class TreesBackend(CompiledBackend):
             self.model.check_personal(model, personal)
         return self.model.mixed(trees.share, linear, self._margins(trees, part, personal))
 
+    def _boosted_rows(self, clients: Indexes) -> Indexes:
+        return np.concatenate([rows_in(self.spans[part][clients]) for part in ("train", "validation")])
+
     def _own_linear(self, linear: Vector, fit: LocalFit, part: Part, clients: Indexes) -> Personal:
         if fit.proximal is None:
             return Personal(np.zeros(0, np.int64), clients, np.zeros((len(clients), 0), np.float32))
@@ -131,12 +138,10 @@ class TreesBackend(CompiledBackend):
     def _own_trees(self, trees: Trees, fit: LocalFit, part: Part, clients: Indexes) -> Tables:
         if not (fit.changes_trees and len(clients)):
             return {}
-        rows = (
-            self._binned(trees.bins, part),
-            self.data.target[self.data.index(part)],
-            self.roster.rows(part)[clients],
-        )
-        return fit_tables(self._workers, *rows, self.loss, trees.bins, trees.forest, fit, self.seed)
+        index = self.data.index(part)
+        rows = self._binned(trees.bins, part), self.data.target[index], self.roster.rows(part)[clients]
+        weights = self.row_weights(self.grouping.tree_weights if self.grouping else None, index)
+        return fit_tables(self._workers, *rows, self.loss, trees.bins, trees.forest, fit, self.seed, weights)
 
     def _margins(self, trees: Trees, part: Part, personal: Personal | None) -> Outputs:
         key = None if personal is not None and personal.tables else digest((part, trees.bins, trees.forest))

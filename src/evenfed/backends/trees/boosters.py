@@ -5,11 +5,13 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from evenfed.backends.compiled.subgroups import sums_by_group
 from evenfed.backends.compiled.workspace import WorkerPool
 from evenfed.backends.trees import histograms, routing
 from evenfed.backends.trees.gradients import fill_terms, weigh_terms
 from evenfed.exchange import LOSS_FLOOR, Indexes, Vector
 from evenfed.exchange.boosting import Grow, Histograms
+from evenfed.exchange.by_group import GroupGrow, GroupHistograms
 from evenfed.exchange.forest import MOST_DEPTH, Nodes, lanes_for
 from evenfed.metrics.scoring import Rows
 from evenfed.tasks.losses import Loss
@@ -51,18 +53,31 @@ class Boosters:
         self._known = {key: progress for key, progress in self._known.items() if key in keys}
         return bool(self._known)
 
-    def grow(self, request: Grow) -> Histograms:
-        """The reply's cells are overwritten by the same booster's next round."""
+    def grow(self, request: Grow, weighing: tuple[Vector, Array] | None = None) -> Histograms:
+        """The reply's cells are overwritten by the same booster's next round.
+
+        `weighing` is some weights and each row's place among them. By default a row has its client's.
+        """
         progress, (training, held_out) = self._advance(request), self._counts.T
         sums, with_validation = self._parts.sums(self._losses).reshape(2, -1), request.part != "train"
         rows = training + with_validation * held_out
         losses, count = (sums[0] + with_validation * sums[1]) / np.maximum(rows, 1), int(rows.sum())
         squares = self._held_out.sums(np.square(self._losses[training.sum() :], dtype=np.float64))
         if request.q or request.usual_rows:
-            weights = _weights(request, losses, rows)
-            self._in_pieces(count, lambda span: weigh_terms(weights, self._owners[span], self._terms[span]))
+            weighing = _weights(request, losses, rows), self._owners
+        if weighing:
+            weights, places = weighing
+            self._in_pieces(count, lambda span: weigh_terms(weights, places[span], self._terms[span]))
         validation = np.column_stack([sums[1], squares]) / np.maximum(held_out, 1)[:, None]
         return Histograms(request.clients, losses, validation, self._histograms(request, progress, count))
+
+    def grow_by_group(self, request: GroupGrow, codes: Array) -> GroupHistograms:
+        found, training = self.grow(request, (request.weights, codes)), self._counts[:, 0].sum()
+        sums = [
+            sums_by_group(codes[part], len(request.groups), self._losses[part])
+            for part in (slice(training), slice(training, None))
+        ]
+        return GroupHistograms(found.clients, found.losses, found.validation, found.cells, np.array(sums))
 
     def _advance(self, request: Grow) -> _Progress:
         """Bring rows to the request's trees, and work out their terms and losses."""

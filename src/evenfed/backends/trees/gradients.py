@@ -107,7 +107,7 @@ def _softmax_terms(intercept: Array, margins: Array, target: Array, terms: Array
 
 @kernel
 def weigh_terms(weights: Array, owners: Array, terms: Array) -> None:
-    """Scale each row's derivatives by its client's weight."""
+    """Scale each row's derivatives by the weight of its client or subgroup."""
     for row in range(len(owners)):
         weight = weights[owners[row]]
         for lane in range(1, terms.shape[1]):

@@ -14,7 +14,7 @@ from evenfed.backends.compiled.workspace import WorkerPool, cut
 from evenfed.backends.jit import kernel
 from evenfed.backends.splitting import Splitter, split_leaves, splitter
 from evenfed.backends.trees import histograms
-from evenfed.backends.trees.gradients import fill_terms
+from evenfed.backends.trees.gradients import fill_terms, weigh_terms
 from evenfed.backends.trees.routing import add_values, descend
 from evenfed.data.prepared import rows_in
 from evenfed.exchange import Indexes
@@ -37,12 +37,14 @@ Tables = dict[str, Array]
 OWN_STEP, OWN_L2, OWN_FEWEST_ROWS = 0.15, 1.0, 3
 _MOST_OWN_COLUMNS = 14  # a tree's: a small client's time goes on empty cells, and not on rows
 _NEWTON_STEPS = 8
+_ALIKE = np.empty(0)
 
 
 class OwnRows:
     """Some clients' binned rows, contiguous by client, and their outputs so far. One thread works on them.
 
-    A client's last `held_out` rows get outputs from its own trees, but have no say in them.
+    A client's last `held_out` rows get outputs from its own trees, but have no say in them. Rows count alike,
+    unless each has one of `weights`.
     """
 
     def __init__(
@@ -54,8 +56,10 @@ class OwnRows:
         loss: Loss,
         width: int,
         held_out: Indexes | int = 0,
+        weights: Array = _ALIKE,
     ) -> None:
         self._binned, self._first, self._target, self._loss = binned, first, target, loss
+        self._weights, self._own = weights, np.arange(len(weights), dtype=np.int32)
         self._bounds = np.concatenate([[0], np.cumsum(counts)])
         self._spans = np.column_stack([self._bounds[:-1], self._bounds[1:] - held_out, self._bounds[1:]])
         self._clients, self._width, self._counts = len(counts), width, counts
@@ -115,6 +119,8 @@ class OwnRows:
 
     def _fill_terms(self, intercept: Array) -> None:
         fill_terms(self._loss, intercept, self.margins, self._target, self._terms, self._losses)
+        if len(self._weights):
+            weigh_terms(self._weights, self._own, self._terms)
 
 
 class _Room(NamedTuple):
@@ -207,13 +213,15 @@ def fit_tables(
     forest: Forest,
     fit: LocalFit,
     seed: int,
+    weights: Array,
 ) -> Tables:
     """The fit at clients that each have rows, which are contiguous by client."""
     edges = np.concatenate([[0], np.cumsum(counts)])
 
     def job(_: object, piece: slice) -> Tables:
         span = slice(int(edges[piece.start]), int(edges[piece.stop]))
-        rows = OwnRows(binned, span.start, target[span], counts[piece], loss, len(forest.intercept))
+        width = len(forest.intercept)
+        rows = OwnRows(binned, span.start, target[span], counts[piece], loss, width, weights=weights[span])
         tables = rows.start_alone() if fit.alone else rows.follow(forest, fit.intercept_l2, fit.leaf_l2)
         return tables | (
             rows.boost(bins.sizes, len(bins.edges), range(fit.own_trees), seed) if fit.own_trees else {}
