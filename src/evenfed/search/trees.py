@@ -160,7 +160,7 @@ class TreeSearch:
         engine, growth, fixed = self.engine, self.growth, self.sizes.given.trees is not None
         label, boosters = "Choosing q for trees" if self._found else "Boosting", list[Stopped]()
         for objective in dict.fromkeys(objectives):
-            rival = None if objective in (self.given, Objective()) else self._boosters[self.given]
+            rival = self._boosters[self.given] if objective in self.challengers() else None
             stage = None if boosters else label
             boosters.append(Stopped(engine, objective, growth, "train", stage, fixed=fixed, rival=rival))
             self._boosters[objective] = boosters[-1]
