@@ -24,7 +24,7 @@ class Groups:
 
 
 class OverGroups(Request):
-    """A request that tells subgroups apart. A site raises `min_rows` to its own."""
+    """A request that tells subgroups apart. A site sets `min_rows` to its own."""
 
     __slots__ = ()
 
