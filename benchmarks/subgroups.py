@@ -1,6 +1,7 @@
 """--fair-over subgroup on a generated small group, and on Adult beside Fairlearn's reductions.
 
-python benchmarks/subgroups.py generated|adult [--seeds N] [--first-seed N] [--by COLUMN ...] [--data-dir DIR]
+python benchmarks/subgroups.py generated|adult [--seeds N] [--first-seed N] [--data-dir DIR]
+    [--by COLUMN ...] [--models NAME ...]
 
 Adult's rows are split 60/20/20 and dealt to eight clients at random, and Fairlearn gets them pooled. Each
 side tunes on the validation rows, may give up one point of accuracy there, and refits on both parts.
@@ -31,6 +32,13 @@ ROWS, NEW_ROWS, SMALL_SHARE, CLIENTS = 4000, 40_000, 0.1, 8
 BOUNDS = 0.95, 0.99  # of the worst group's training error without a constraint
 DIFFERENCES = 0.01, 0.04
 Said = tuple[np.ndarray, np.ndarray]  # each row's probability, and its chance of being flagged
+
+
+class Boosted(LGBMClassifier):
+    """For Adult's five numbers, and then the codes of its categories."""
+
+    def fit(self, X: np.ndarray, y: np.ndarray, sample_weight: Any = None) -> Any:
+        return super().fit(X, y, sample_weight, categorical_feature=list(range(5, X.shape[1])))
 
 
 def log_losses(chances: np.ndarray, truth: np.ndarray) -> np.ndarray:
@@ -109,7 +117,7 @@ def rivals(
     else:
         name, tried = (
             "LightGBM",
-            [LGBMClassifier(n_estimators=n, n_jobs=1, verbose=-1) for n in (60, 100, 160)],
+            [Boosted(learning_rate=0.2, n_estimators=n, n_jobs=1, verbose=-1) for n in (25, 40, 60)],
         )
     plain = min(
         (one.fit(x[train], y[train]) for one in tried),
@@ -127,17 +135,19 @@ def rivals(
         yield f"Fairlearn, {name}", (chances if aim == 1 else chances * np.nan, flags)
 
 
-def adult(seeds: range, columns: list[str], folder: Path) -> None:
+def adult(seeds: range, columns: list[str], models: list[str], folder: Path) -> None:
     numbers = [name for name in _ADULT_NUMBERS if name != "fnlwgt"]
     table = pl.concat(_cells(folder / "adult" / file, _ADULT) for file in ("adult.data", "adult.test"))
     table = table.drop("fnlwgt").with_columns(
         pl.col(numbers).cast(pl.Float64), income=pl.col("income").str.starts_with(">").cast(pl.Int64)
     )
     y, cells = table["income"].to_numpy(), table.select(numbers).to_numpy()
-    levels = table.drop("income", *numbers).to_dummies().to_numpy()
+    categories = table.drop("income", *numbers)
+    codes = categories.select(pl.all().rank("dense").fill_null(0))
+    levels = {"logistic": categories.to_dummies().to_numpy(), "trees": codes.to_numpy()}
     titles = "accuracy", "worst group's loss", "worst group's accuracy", "equalised odds difference"
     header("groups", "model", "method", *titles)
-    for column, model in product(columns, ("logistic", "trees")):
+    for column, model in product(columns, models):
         groups, found = table[column].to_numpy(), defaultdict(list)
         for seed in seeds:
             random = np.random.default_rng(seed)
@@ -155,7 +165,9 @@ def adult(seeds: range, columns: list[str], folder: Path) -> None:
                 chances = run.predict_proba(dealt.filter(test))[:, 1]
                 said[name] = chances, 1.0 * (chances > 0.5)
             known = cells[parts == "train"]
-            x = np.hstack([(cells - known.mean(axis=0)) / known.std(axis=0), levels]).astype(np.float32)
+            x = np.hstack([(cells - known.mean(axis=0)) / known.std(axis=0), levels[model]]).astype(
+                np.float32
+            )
             for name, one in (said | dict(rivals(model, x, y, groups, parts))).items():
                 found[name].append(figures(one, y[test], groups[test]))
         for name, each in found.items():
@@ -169,12 +181,15 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--first-seed", type=int, default=100)
     parser.add_argument("--by", nargs="+", default=["sex", "race"])
+    parser.add_argument("--models", nargs="+", default=["logistic", "trees"])
     parser.add_argument("--data-dir", type=Path, default=Path("../shared/data"))
     arguments = parser.parse_args()
     logging.disable(logging.WARNING)
     seeds = range(arguments.first_seed, arguments.first_seed + arguments.seeds)
     return (
-        generated(seeds) if arguments.data == "generated" else adult(seeds, arguments.by, arguments.data_dir)
+        generated(seeds)
+        if arguments.data == "generated"
+        else adult(seeds, arguments.by, arguments.models, arguments.data_dir)
     )
 
 

@@ -51,7 +51,7 @@ class ListGroups(OverGroups):
     sends = "names of subgroups"
 
     def answer(self, backend: Any) -> list[GroupNames]:
-        return [backend.cells(self.min_rows).listed()]
+        return [backend.membership(self.min_rows).listed()]
 
     def check(self, reply: Any, setup: Setup, client: int) -> bool:
         expect(reply, list)

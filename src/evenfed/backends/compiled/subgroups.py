@@ -3,7 +3,7 @@
 import numpy as np
 
 from evenfed.backends.compiled.gradients import sum_rows
-from evenfed.backends.compiled.group_cells import Cells
+from evenfed.backends.compiled.membership import Membership
 from evenfed.backends.compiled.workspace import WorkerPool, Workspace, cut
 from evenfed.backends.local import LocalBackend, Outputs
 from evenfed.exchange import Indexes, Part, Vector
@@ -15,20 +15,18 @@ class SubgroupBackend(LocalBackend):
     """What `CompiledBackend` needs where q weighs subgroups."""
 
     grouping: ByGroup | None = None  # the request that is being answered, if it is one
-    _cells: tuple[int, Cells] | None = None
+    _membership: tuple[int, Membership] | None = None
     _workers: WorkerPool
     _row_cost: int
 
-    def cells(self, min_rows: int) -> Cells:
-        if self._cells is None or self._cells[0] != min_rows:
-            self._cells = min_rows, Cells(self.data, min_rows)
-        return self._cells[1]
+    def membership(self, min_rows: int) -> Membership:
+        if self._membership is None or self._membership[0] != min_rows:
+            self._membership = min_rows, Membership(self.data, min_rows)
+        return self._membership[1]
 
     def group_gradient(self, request: GroupGradient) -> GroupGradients:
-        runs, count = (
-            self.cells(request.min_rows).pieces(request.groups, request.part, request.clients),
-            len(request.groups),
-        )
+        runs = self.membership(request.min_rows).pieces(request.groups, request.part, request.clients)
+        count = len(request.groups)
         losses, each = np.zeros(len(runs)), np.zeros((len(runs), len(request.model)))
 
         def job(workspace: Workspace, piece: slice) -> None:
@@ -56,7 +54,7 @@ class SubgroupBackend(LocalBackend):
             index = self.data.index(part)
             losses = self.row_losses(outputs, self.data.target[index])
             others = losses if against is None else self.row_losses(against, self.data.target[index])
-            codes = self.cells(request.min_rows).codes(request.groups)[index]
+            codes = self.membership(request.min_rows).codes(request.groups)[index]
             self._sums.append(sums_by_group(codes, len(request.groups), losses, np.square(losses - others)))
         return super().score(outputs, part, against=against, detail=detail)
 
@@ -64,7 +62,7 @@ class SubgroupBackend(LocalBackend):
         """For a personal fit. It is empty where rows count alike."""
         if self.grouping is None or of_groups is None:
             return np.empty(0)
-        return of_groups[self.cells(self.grouping.min_rows).codes(self.grouping.groups)[rows]]
+        return of_groups[self.membership(self.grouping.min_rows).codes(self.grouping.groups)[rows]]
 
 
 def sums_by_group(codes: np.ndarray, count: int, losses: np.ndarray, *more: Vector) -> Vector:

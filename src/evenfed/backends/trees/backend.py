@@ -75,7 +75,7 @@ class TreesBackend(CompiledBackend):
             data = self._bin(bins, rows), self.data.target[rows], self.roster.counts[clients, :2]
             self._boosters[name] = bins, Boosters(*data, self.loss, self.model.tree_width, self._workers)
         if isinstance(request, GroupGrow):
-            codes = self.cells(request.min_rows).codes(request.groups)[self._boosted_rows(clients)]
+            codes = self.membership(request.min_rows).codes(request.groups)[self._boosted_rows(clients)]
             return self._boosters[name][1].grow_by_group(request, codes)
         return self._boosters[name][1].grow(request)
 

@@ -10,11 +10,11 @@ from evenfed.labels import folded, positions
 _PIECE = 8192  # rows whose gradients are added in single precision
 
 
-class Cells:
-    """The rows of each combination of --subgroup's values. The first cell has those with a missing one.
+class Membership:
+    """Each row's combination of --subgroup's values. Number 0 has the rows with a missing cell.
 
-    Where training or validation rows have under `min_rows` of a cell, those count with the largest. To leave
-    them out would not hide them: they would be the client's figures less those of its other cells.
+    Where training or validation rows have under `min_rows` of one, those count with the largest. To leave
+    them out would not hide them: they would be the client's figures less those of its other subgroups.
     """
 
     def __init__(self, data: Prepared, min_rows: int) -> None:
@@ -57,16 +57,16 @@ class Cells:
 
 
 def _combinations(data: Prepared) -> tuple[list[tuple[str, ...]], Indexes]:
-    cells = np.zeros(len(data.target), np.int64)
+    of_row = np.zeros(len(data.target), np.int64)
     if (subgroups := data.subgroups) is None:
-        return [()], cells
+        return [()], of_row
     filled = np.flatnonzero((subgroups.codes >= 0).all(axis=1))
-    keys = cells[filled]
+    keys = of_row[filled]
     for values, codes in zip(subgroups.values, subgroups.codes[filled].T, strict=True):
         _, firsts, keys = np.unique(keys * len(values) + codes, return_index=True, return_inverse=True)
-    cells[filled] = keys + 1
+    of_row[filled] = keys + 1
     names = [
         tuple(folded(values[code]) for values, code in zip(subgroups.values, codes, strict=True))
         for codes in subgroups.codes[filled[firsts]].tolist()
     ]
-    return [(), *names], cells
+    return [(), *names], of_row
