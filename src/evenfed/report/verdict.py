@@ -125,7 +125,10 @@ def _alone(found: Findings) -> str:
 def _settings(summary: RunSummary) -> str:
     """Where the shared model's objective differs from the baseline's."""
     settings = [f"q = {summary['q']:g}"] if summary["q"] else []
-    return " with ".join(settings + ["equal weights for clients"] * (summary["weighting"] == "uniform"))
+    weighed = f"{summary.get('fair_over') or 'client'}s"
+    if summary["weighting"] == "uniform":
+        return " with ".join([*settings, f"equal weights for {weighed}"])
+    return "".join(settings) + " over subgroups" * bool(settings and weighed == "subgroups")
 
 
 def _tried_q(summary: RunSummary) -> bool:

@@ -16,6 +16,7 @@ from evenfed.data.sums import Sums, aligned
 from evenfed.errors import InputError, some_names
 from evenfed.exchange import Request, Train
 from evenfed.exchange.boosting import CountCells, Grow
+from evenfed.exchange.groups import OverGroups
 from evenfed.exchange.request import Setup
 from evenfed.privacy.accountant import budget, epsilon_of
 from evenfed.privacy.release import Release
@@ -166,6 +167,8 @@ class Gate:
             self._admit_trees(job)
         if 0 < request.rows_behind(setup.roster) < fewest:
             raise self._forbids("min_rows", f"sending its {request.sends} over so few rows")
+        if isinstance(request, OverGroups):
+            return replace(request, min_rows=fewest)  # type: ignore[type-var]
         if isinstance(request, Train) and 0 < request.work.loss_rows < fewest:
             return replace(request, work=replace(request.work, loss_rows=fewest))
         return request
