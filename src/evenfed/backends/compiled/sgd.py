@@ -147,7 +147,8 @@ def _batch_gradient(loss: LossCode, rows: Rows, buffers: Buffers, batch: Array) 
     clear_matrix(gradient)
     summed = 0.0
     for first in range(0, len(batch), len(scores)):
-        summed += add_chunk_gradient(loss, local, rows, batch[first : first + len(scores)], scores, gradient)
+        chunk = batch[first : first + len(scores)]
+        summed += add_chunk_gradient(loss, local, rows, chunk, scores, gradient, 1.0)
     return summed / len(batch)
 
 
