@@ -56,6 +56,7 @@ SCORES = {
     [
         (2, {}),
         (2, {"folds": 3, "subgroup": "ward"}),
+        (2, {"folds": 2, "subgroup": "ward", "fair_over": "subgroup", "q": 2, "model": "logistic"}),
         (2, {"folds": 3, "metric": "auc", "model": "logistic", "secure": True}),
         (3, {"folds": 2, "metric": "balanced-accuracy", "algorithm": "ditto", "rounds": 20}),
         (0, {"folds": 3, "model": "linear"}),

@@ -7,7 +7,7 @@ import numpy as np
 from evenfed.engine.fitted import Fitted
 from evenfed.engine.loop import Engine
 from evenfed.errors import InputError
-from evenfed.exchange import Evaluate, Part, Personalize, Work
+from evenfed.exchange import ALL_ROWS, Evaluate, Part, Personalize, Work
 from evenfed.families.family import local_steps, step_size
 from evenfed.learners.by_rule import RuleLearner, Schedule
 from evenfed.options import TrainOptions
@@ -53,7 +53,9 @@ def fit_named(engine: Engine, options: TrainOptions) -> Fitted:
         )
     if runs_pilots(options):
         alpha, reason = choose_alpha(engine, learner, options.max_drop)
-        learner = RuleLearner(engine, AlphaFedAvg(alpha=alpha), learner.work, learner.schedule)
+        # Folds have no split of the user's: the pilots only borrowed their validation rows.
+        work = replace(learner.work, part=ALL_ROWS) if options.folds else learner.work
+        learner = RuleLearner(engine, AlphaFedAvg(alpha=alpha), work, learner.schedule)
         reasons.append(reason)
     engine.run([learner], rounds=learner.schedule.rounds)
     fitted = replace(named_result(learner), reasons=reasons, warnings=_unused(learner, options))
