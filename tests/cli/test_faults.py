@@ -6,7 +6,7 @@ from pathlib import Path
 import polars as pl
 import pytest
 
-from tests.runs.helpers import CLINICS, FILES, ROLES, TRAIN, bits, listing, refused
+from tests.runs.helpers import CLINICS, FILES, LINEAR_FILES, ROLES, TRAIN, bits, listing, refused
 
 TABLE = pl.read_csv(CLINICS)
 
@@ -50,7 +50,7 @@ def test_a_model_that_diverges_stops_and_the_last_good_one_is_kept(cli, options)
         pytest.importorskip("torch")
     command = [*TRAIN, "--target", "age", "--out", "run", "--no-report", "--algorithm", *options.split()]
     refused(cli(*command), "diverged in round", "--lr", "last good model is in run", status=1)
-    assert listing("run") == FILES
+    assert listing("run") == (FILES if "mlp" in options else LINEAR_FILES)
     assert bits("run")["run.json"]["test"]["pooled"] < 1.5 * TABLE["age"].std()
     result = cli("predict", "run", CLINICS)
     assert pl.read_csv(result.out.encode())["prediction"].is_between(0, 120).all()

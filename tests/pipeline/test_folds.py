@@ -151,6 +151,29 @@ def test_held_out_clients_change_nothing_of_the_run(train):
     assert (rows.target == "odd").sum() == 3
 
 
+def test_a_held_out_clients_odd_units_and_categories_are_named():
+    def warnings(rows):
+        run = evenfed.train(rows, **ROLES, holdout_clients="s1,s2", algorithm="fedavg", rounds=1)
+        return " ".join(run.summary["warnings"])
+
+    frame = table(classes=0)
+    frame["a"], held = 70 + 8 * frame.a, frame.site == "s1"
+    assert warnings(frame) == ""
+    frame.loc[held, "a"] *= 2.2
+    frame.loc[held, "ward"] = frame.ward[held].str[0]
+    assert 'At "s1", column "a" is about 2.2 times as large' in warnings(frame)
+    assert 'Column "ward" has values that no training row had' in warnings(frame)
+
+
+def test_the_verdict_sets_shared_models_side_by_side_and_says_what_it_did_not_test():
+    frame, options = table(sizes=(150, 70, 150, 150)), {"model": "logistic", "holdout_clients": "s1"}
+    summary = evenfed.train(frame, **ROLES, **options).summary
+    assert summary["shared"]["mean"] < summary["test"]["mean"] - 1
+    assert f"{summary['shared']['mean']:.1f}% for those that trained" in summary["verdict"][-1]
+    verdict = evenfed.train(frame, **ROLES, folds="clients", **options).summary["verdict"]
+    assert "has personal models, which --folds 5 would test" in verdict[-2]
+
+
 def test_a_class_that_a_fold_never_saw_counts_as_wrong(train):
     frame = table()
     frame.loc[5, "y"] = "lone"
@@ -243,9 +266,11 @@ def test_with_ids_a_group_stays_on_its_side_as_it_grows():
     assert grown.tolist() == first.tolist() * 3 and first.nunique() == 3
 
 
-def test_predictions_stay_with_their_run_and_a_users_own_file_is_left(train, tmp_path):
+def test_predictions_stay_with_their_run_and_a_users_own_file_is_left(train, cli, tmp_path):
     quick, file = {"algorithm": "fedavg", "rounds": 1}, tmp_path / "run/predictions.csv"
     train(table(), **quick)
+    table().to_csv(tmp_path / "rows.csv", index=False)
+    assert cli("predict", file.parent, "rows.csv", "--out", file).status == 2
     evenfed.load(tmp_path / "run").save(tmp_path / "copy")
     assert (tmp_path / "copy/predictions.csv").read_bytes() == file.read_bytes()
     evenfed.train(table(), **ROLES, **quick, out=file.parent, overwrite=True)
@@ -253,6 +278,24 @@ def test_predictions_stay_with_their_run_and_a_users_own_file_is_left(train, tmp
     file.write_text("prediction\nlow\n")
     evenfed.train(table(), **ROLES, **quick, out=file.parent, overwrite=True)
     assert file.read_text() == "prediction\nlow\n"
+
+
+def test_a_held_out_client_is_exported_with_the_shared_model(train, tmp_path):
+    run, _ = train(table(), holdout_clients="s1", algorithm="ditto", rounds=2)
+    own, shared = (
+        evenfed.export(run, tmp_path / "a.onnx", client="s1"),
+        evenfed.export(run, tmp_path / "b.onnx"),
+    )
+    assert own.read_bytes() == shared.read_bytes()
+
+
+def test_adapting_says_that_it_can_undo_fairness_over_subgroups():
+    frame = table(sizes=(150, 150, 150, 150))
+    new, fair = frame.site == "s1", {"subgroup": "ward", "fair_over": "subgroup"}
+    run = evenfed.train(frame[frame.site.isin(["s0", "s2"])], **ROLES, **fair, **PLAIN | {"q": 1})
+    summary = evenfed.adapt(run, frame[new]).summary
+    assert "a personal model can undo that" in summary["verdict"][1]
+    assert "the shared model's" in summary["coefficients"]["notes"][-1]
 
 
 def test_the_page_draws_forest_plots(cli, tmp_path):

@@ -18,7 +18,17 @@ from evenfed.pipeline import scoring
 from evenfed.rules.registry import RULES
 from evenfed.search import linear, solver
 from evenfed.training import named
-from tests.runs.helpers import CLINICS, FILES, QUICK, ROLES, TRAIN, bits, interrupted_after, listing, refused
+from tests.runs.helpers import (
+    CLINICS,
+    LINEAR_FILES,
+    QUICK,
+    ROLES,
+    TRAIN,
+    bits,
+    interrupted_after,
+    listing,
+    refused,
+)
 
 
 @pytest.fixture(scope="module")
@@ -184,7 +194,7 @@ def test_an_unfinished_run_is_neither_replaced_unasked_nor_used(cli, unfinished)
     refused(cli("predict", "run", CLINICS), "unfinished", "--resume")
     assert contents(unfinished) == before
     assert cli(*QUICK, "--rounds", "3", "--out", "run", "--overwrite").status == 0
-    assert listing("run") == FILES
+    assert listing("run") == LINEAR_FILES
 
 
 def test_a_run_that_overwrites_keeps_the_old_one_until_its_command_is_resumed(cli):
@@ -209,7 +219,7 @@ def test_without_out_the_unfinished_run_of_the_same_job_is_found(cli):
         with interrupted_after(3):
             cli(*QUICK, "--seed", seed)
     assert "runs/clinics-1" in cli(*QUICK, "--seed", "0", "--resume").err
-    assert listing("runs/clinics-1") == FILES
+    assert listing("runs/clinics-1") == LINEAR_FILES
     assert listing("runs/clinics-2") == ["checkpoint"]
 
 

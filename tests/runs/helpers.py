@@ -14,6 +14,7 @@ ROLES = ["--client", "clinic", "--target", "readmitted", "--drop", "patient"]
 TRAIN = ["train", CLINICS, *ROLES, "--threads", "1"]
 QUICK = [*TRAIN, "--algorithm", "qfedavg", "--rounds", "8", "--no-report"]
 FILES = ["clients.csv", "history.csv", "model.safetensors", "run.json"]
+LINEAR_FILES = sorted([*FILES, "coefficients.csv"])
 
 
 @contextmanager

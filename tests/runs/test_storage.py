@@ -12,7 +12,7 @@ from safetensors.numpy import load_file, save_file
 
 import evenfed
 from evenfed.runs.storage import summary_text
-from tests.runs.helpers import CLINICS, FILES, QUICK, bits, listing, refused
+from tests.runs.helpers import CLINICS, LINEAR_FILES, QUICK, bits, listing, refused
 
 
 @pytest.fixture(scope="module")
@@ -50,7 +50,7 @@ def test_a_loaded_run_is_the_saved_one(folder, trained):
     loaded.save("again")
     trained.save("first")
     assert bits("again") == bits("first")
-    assert listing("again") == sorted([*FILES, "coefficients.csv", "report.html"])
+    assert listing("again") == sorted([*LINEAR_FILES, "report.html"])
 
 
 def test_save_replaces_a_run_only_when_asked(folder, trained):
@@ -58,7 +58,7 @@ def test_save_replaces_a_run_only_when_asked(folder, trained):
     with pytest.raises(evenfed.InputError, match="already holds"):
         trained.save(folder)
     trained.save(folder, overwrite=True, report=False)
-    assert listing(folder) == sorted([*FILES, "coefficients.csv"])  # no page of an earlier run is left
+    assert listing(folder) == LINEAR_FILES  # no page of an earlier run is left
 
 
 @pytest.mark.parametrize("name", ["run.json", "model.safetensors", "history.csv"])

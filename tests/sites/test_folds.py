@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 
 import evenfed
+from evenfed.exchange.checks import Refusal
 from evenfed.exchange.keeping import Keep
 from evenfed.sites import approvals
 from evenfed.sites.messages import Ask, read_message
@@ -91,6 +92,25 @@ def test_the_score_of_a_lone_held_out_site_is_told_to_it_alone(hospitals):
     assert east["unseen"] is None and "never trained" not in " ".join(east["verdict"])
 
 
+def test_nor_is_that_of_the_only_one_of_three_that_has_a_score(tmp_path):
+    def meddle(name, round_, call, reply):
+        return Refusal("is busy") if name in "xy" and isinstance(call, Ask) else None
+
+    hospitals = Hospitals(tmp_path, SEVEN)
+    hospitals.set_policy("share_scores = false")
+    summary = hospitals.train(hospitals.connect(meddle), holdout_clients="x,y,z", quorum=2, **QUICK).summary
+    assert "3 clients that never trained (1 with a score)" in summary["verdict"][-1]
+    assert evenfed.load(tmp_path / "east/runs/run").summary["unseen"] is None
+
+
+def test_a_held_out_site_hears_of_its_odd_units_and_the_server_only_that_there_are_some(hospitals):
+    hospitals.write("west", [row | {"age": 12 * float(row["age"])} for row in hospitals.of("west")])
+    warnings = hospitals.train(holdout_clients="west", **QUICK).summary["warnings"]
+    assert any('At "west", column "age" is about 13 times as large' in line for line in hospitals.said)
+    assert any(one.startswith('"west" has categories or units unlike') for one in warnings)
+    assert not any("times as large" in one for one in warnings)
+
+
 def test_a_site_that_misses_a_fold_has_no_score_rather_than_a_partial_one(hospitals):
     def meddle(name, round_, call, reply):
         if name == "east" and [one.number for one in keeps(call)] == [1]:
@@ -98,7 +118,7 @@ def test_a_site_that_misses_a_fold_has_no_score_rather_than_a_partial_one(hospit
 
     summary = hospitals.train(hospitals.connect(meddle), folds=2, **QUICK).summary
     assert [one["score"] is None for one in summary["clients"]] == [True, False, False, False]
-    assert any('"east" has no predictions for some of its rows' in one for one in summary["warnings"])
+    assert any('"east" missed a fold' in one for one in summary["warnings"])
 
 
 def test_one_approval_covers_all_folds_and_no_other_number_of_them(hospitals):

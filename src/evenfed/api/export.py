@@ -11,11 +11,12 @@ from evenfed.data.encoder import Encoder
 from evenfed.errors import InputError, counted, did_you_mean, shown, some_names
 from evenfed.families.family import family_of
 from evenfed.files import write_whole
-from evenfed.labels import as_text
+from evenfed.labels import as_text, folded
 from evenfed.options.export import ExportOptions
 from evenfed.progress import QUIET
 from evenfed.runs import storage
 from evenfed.runs.run import Run, load
+from evenfed.summary import every_client
 from evenfed.tasks.regression import Regression
 
 MOST_CATEGORIES = 50_000  # over all columns: each is a pattern that a runtime compiles as it loads the file
@@ -114,6 +115,9 @@ def _personal_model(run: Run, client: Any, note: Note) -> tuple[str | None, int]
         raise InputError(f"client must be one client's name, not {type(client).__name__}.")
     names, personal = [entry["client"] for entry in run.summary["clients"]], run._stored.personal
     if (index := run._owners(client, 1)[0]) < 0:
+        if folded(as_text(client)) in {folded(entry["client"]) for entry in every_client(run.summary)}:
+            note(f"{shown(as_text(client))} never trained, so it gets the shared model. See evenfed adapt.")
+            return None, -1
         advice = did_you_mean(as_text(client), names) or f" It lists {some_names(names) or 'none'}."
         raise InputError(f"--for {shown(as_text(client))} is not a client of this run.{advice}")
     if personal is not None and index in personal.clients:

@@ -10,12 +10,14 @@ import numpy as np
 import polars as pl
 
 from evenfed.data.checks.cells import new_cell_warnings
-from evenfed.data.new_rows import Rows, load_new_rows, unseen_categories
+from evenfed.data.checks.unseen import unseen_categories
+from evenfed.data.new_rows import Rows, load_new_rows
 from evenfed.errors import InputError, some_names
 from evenfed.files import write_whole
 from evenfed.options.data import FileOptions
 from evenfed.options.predict import PredictOptions
 from evenfed.runs import storage
+from evenfed.runs.predictions import is_a_runs
 from evenfed.runs.run import Run, load
 from evenfed.spreadsheet import csv_text
 
@@ -25,7 +27,8 @@ def predict_file(
 ) -> str | None:
     """The CSV; or nothing, once it is written to `options.out`."""
     if options.out:
-        _check_out(options.out, [Path(source), *(folder / name for name in storage.FILES)])
+        names = storage.files_of(is_a_runs(folder / storage.PREDICTIONS))
+        _check_out(options.out, [Path(source), *(folder / name for name in names)])
     run = load(folder, options.model, device=options.device)
     encoder, seed = run._stored.encoder, run.summary["seed"]
     rows = load_new_rows(source, encoder.schema, reading, seed=seed, data_dir=options.data_dir)

@@ -9,9 +9,10 @@ import polars as pl
 
 from evenfed.data.checks.cells import new_cell_warnings
 from evenfed.data.checks.targets import target_warnings
+from evenfed.data.checks.unseen import unseen_categories
 from evenfed.data.encoder import Encoder
 from evenfed.data.federation import Federation
-from evenfed.data.new_rows import load_new_rows, unseen_categories
+from evenfed.data.new_rows import load_new_rows
 from evenfed.data.schema import Schema
 from evenfed.data.tables.labels import Labels, label_keys, read_clients
 from evenfed.data.tables.new_rows import own_names

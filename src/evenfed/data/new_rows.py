@@ -1,7 +1,7 @@
 """Rows to predict for, from any source, read as the training rows were."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -16,7 +16,7 @@ from evenfed.data.sets import TABLES, built_in_name, load_frame, load_set
 from evenfed.data.sums import aligned
 from evenfed.data.text import MOST_CHARACTERS, character_features, word_features
 from evenfed.errors import InputError, some_names
-from evenfed.labels import as_array, as_text, folded, is_missing, positions
+from evenfed.labels import as_array, as_text, folded, is_missing
 from evenfed.options.data import FileOptions
 
 if TYPE_CHECKING:
@@ -67,18 +67,6 @@ def load_new_rows(
     if is_file or (hasattr(source, "columns") and (schema.kind != "array" or "client" in source.columns)):
         return _unnamed_table_rows(source, schema, options)
     return Rows(_features(source, schema, options))
-
-
-def unseen_categories(features: Features, schema: Schema, known: Sequence[Sequence[str]]) -> Iterator[str]:
-    """A warning for each category column that has values beyond the `known`, folded ones of training."""
-    for column, (name, levels) in enumerate(zip(schema.names("category"), known, strict=True)):
-        unseen = np.flatnonzero(positions(map(folded, features.levels[column]), levels) < 0)
-        if count := np.count_nonzero(np.isin(features.codes[:, column], unseen)):
-            values = some_names(features.levels[column][code] for code in unseen)
-            yield (
-                f'Column "{name}" has values that no training row had, which count as missing '
-                f"in {count:,} of {len(features.codes):,} rows: {values}."
-            )
 
 
 def _frame(source: Any) -> "pl.DataFrame":

@@ -70,8 +70,8 @@ class SiteResampler(Resampler):
     def _tested(self, trained: Clients, names: tuple[str, ...]) -> Clients:
         """A site that has trained keeps its place in the roster, though it be away now."""
         known, saved = _backend_of(trained), self._clients.backend
-        sites, job = self._sites.only(names), replace(known.agreement.job.whole, tested_only=True)
-        is_unseen, warnings = names == self.unseen, []
+        sites, is_unseen, warnings = self._sites.only(names), names == self.unseen, []
+        job = replace(known.agreement.job.whole, tested_only=True, held_out=is_unseen)
         if len(names) == 1 and not is_unseen:  # the other folds go on without it
             sites.quorum = 0
         calls = dict.fromkeys(names, Describe(sites.run, job, trained.encoder.schema.features))

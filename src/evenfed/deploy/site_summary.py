@@ -66,9 +66,10 @@ def _results(results: Results, shown: Collection[str]) -> dict[str, Any]:
 
 
 def _without_few_unseen(summary: RunSummary, site: str, shown: Collection[str]) -> RunSummary:
-    """The overall figures of one or two held-out sites are their own."""
+    """The overall figures of one or two held-out sites that have a score are their own."""
     names = {entry["client"] for entry in every_client(summary)[len(summary["clients"]) :]}
-    if len(names) >= _FEWEST_UNSEEN or site in names or names.issubset(shown):
+    unscored = unseen["uncertainty"]["unscored"] if (unseen := summary.get("unseen")) else 0
+    if len(names) - unscored >= _FEWEST_UNSEEN or site in names or names.issubset(shown):
         return summary
     point = unseen_point(summary)
     return {**summary, "unseen": None, "verdict": [one for one in summary["verdict"] if one != point]}

@@ -10,6 +10,7 @@ from evenfed.data.terms import Category, Term, categories_of, terms_of
 from evenfed.engine.fitted import Fitted
 from evenfed.engine.loop import Engine
 from evenfed.exchange import ALL_ROWS, Vector
+from evenfed.families.family import family_of
 from evenfed.labels import as_text
 from evenfed.metrics.fairness import plain
 from evenfed.options import TrainOptions
@@ -43,6 +44,7 @@ def with_covariance(clients: Clients, engine: Engine, fitted: Fitted, options: T
     inference = Inference(event.index if event else 1)
     is_sampled = 0 < (options.clients_per_round or 0) < np.count_nonzero(engine.roster.rows("train"))
     is_solved = options.algorithm == "auto" and fitted.q is not None and not is_sampled
+    is_solved &= family_of(backend.model.delivered(fitted.model).spec).has_solver
     if not is_solved or fitted.l2 or type(backend.loss) not in LIKELIHOODS:
         return replace(fitted, inference=inference)
     if (weights := free_weights(backend.model)) > MOST_WEIGHTS:
@@ -75,7 +77,7 @@ def coefficients_of(clients: Clients, fitted: Fitted) -> Coefficients | None:
     if not _has_terms(clients, fitted):
         return None
     encoder, inference = clients.encoder, fitted.inference or Inference()
-    if (count := free_weights(clients.backend.model)) > MOST_TERMS:
+    if (count := _by_class(clients, fitted.model, inference.positive)[1].size) > MOST_TERMS:
         return {"terms": [], "notes": [words.too_many(count, MOST_TERMS)]}
     categories = _categories(clients, inference.likelihood)
     terms = terms_of(encoder, categories)
@@ -116,7 +118,7 @@ def _table(clients: Clients, fitted: Fitted, terms: list[Term]) -> list[dict[str
     inference, task = fitted.inference or Inference(), clients.encoder.task
     labels, weights = _by_class(clients, fitted.model, inference.positive)
     unit = getattr(task, "target_scale", 1.0)
-    with np.errstate(all="ignore"):  # a run that stopped may have diverged
+    with np.errstate(all="ignore"):
         estimates = unit * np.array([term.of(weights) for term in terms]).T
     estimates[:, 0] += getattr(task, "target_mean", 0.0)
     margins, reasons = np.full(estimates.size, np.nan), list[str | None]([None] * estimates.size)
@@ -134,11 +136,12 @@ def _table(clients: Clients, fitted: Fitted, terms: list[Term]) -> list[dict[str
 
 def _by_class(clients: Clients, model: Vector, positive: int) -> tuple[list[str | None], Vector]:
     """The classes that have coefficients, and their weights against the reference class."""
-    encoder = clients.encoder
-    weights = model.reshape(1 + encoder.shape[0] + encoder.levels, -1)
-    if not (classes := encoder.task.classes):
+    tensors = clients.backend.model.delivered(model).to_tensors(model)
+    weights = np.vstack([tensors["bias"], tensors["weight"].T], dtype=np.float64)
+    if not (classes := clients.encoder.task.classes):
         return [None] * weights.shape[1], weights
-    weights = weights[:, 1:] - weights[:, :1] if weights.shape[1] > 1 else weights
+    with np.errstate(invalid="ignore"):  # a run that stopped may have diverged
+        weights = weights[:, 1:] - weights[:, :1] if weights.shape[1] > 1 else weights
     if len(classes) == 2:
         return [as_text(classes[positive])], weights if positive else -weights
     return [as_text(label) for label in classes[1:]], weights

@@ -9,6 +9,8 @@ import numpy as np
 
 from evenfed.backends.local import LocalBackend
 from evenfed.backends.out_of_fold import OutOfFold
+from evenfed.data.checks.cells import new_cell_warnings
+from evenfed.data.checks.unseen import unseen_warnings
 from evenfed.data.federation import Federation
 from evenfed.data.holdout import held_out, without_clients
 from evenfed.data.lazy import fixed_torch_seed
@@ -25,6 +27,7 @@ from evenfed.pipeline.clients import Clients, local_clients, mask_sums
 from evenfed.progress import QUIET, Progress
 from evenfed.training.fit import needs_validation
 
+AMONG_UNSEEN = "Among the clients that never trained: "
 Opened = AbstractContextManager[Clients]
 
 
@@ -92,11 +95,18 @@ class LocalResampler(Resampler):
         rows, backend = replace(rows, warnings=())._in(ALL_TESTED), trained.backend
         with fixed_torch_seed():
             data = arrange(rows, np.full(len(rows.owners), TEST, np.int8), trained.encoder)
+        warnings = list(data.warnings)
+        if tuple(names) == self.unseen:
+            odd = [
+                *unseen_warnings(rows, data.encoder),
+                *new_cell_warnings(rows.features, data.encoder, rows._place),
+            ]
+            warnings = [AMONG_UNSEEN + text for text in (*warnings, *odd)]
         kind = family_of(backend.model.spec).backend_class(QUIET)
         with closing(
             kind(data, backend.model, backend.metric, self.options.seed, self.options.threads)
         ) as own:
-            yield replace(trained, backend=own, warnings=data.warnings)
+            yield replace(trained, backend=own, warnings=tuple(warnings))
 
     def out_of_fold(self, tested: Clients, kept: Sequence[Kept | None], unseen: bool) -> Clients:
         assert isinstance(tested.backend, LocalBackend)

@@ -14,7 +14,7 @@ from evenfed.options import TrainOptions
 from evenfed.pipeline.clients import Clients
 from evenfed.pipeline.coefficients import with_covariance
 from evenfed.pipeline.folds import FoldEngine, FoldResult, fit_folds, keep_unseen
-from evenfed.pipeline.resampling import Resampler
+from evenfed.pipeline.resampling import AMONG_UNSEEN, Resampler
 from evenfed.pipeline.scoring import Scores, event_of, score
 from evenfed.pipeline.training import facts_of, fault_warnings, run_of, train_clients
 from evenfed.progress import Progress
@@ -99,7 +99,7 @@ class _Tester:
             kept = keep_unseen(tested, fitted, self._options.seed)
             scores = self._score_kept(tested, [kept], True, fitted.baseline is not None, False)
         remarks = scores.judgement.warnings(target_of(tested.data))
-        self.warnings += [f"Among the clients that never trained: {text}" for text in remarks]
+        self.warnings += [AMONG_UNSEEN + text for text in remarks]
         return scores
 
     def _score_kept(

@@ -14,6 +14,10 @@ from evenfed.summary import RunSummary
 
 Settings = Mapping[str, Any]
 _KINDS_SHOWN = 3
+_NOT_FAIR = (
+    "The shared model was made fairer over subgroups, and a personal model can undo that, as it weighs all "
+    "rows alike. Before you use it, compare the two with evenfed audit --subgroup."
+)
 _NOT_PRIVATE = (
     "The shared model was trained with differential privacy, but this folder is not private: its figures "
     "and personal models come from these rows without noise. Keep it with the rows."
@@ -24,6 +28,7 @@ def verdict(summary: RunSummary, judgement: Judgement, was_private: bool) -> lis
     """Whether adapting helps, that it gives no privacy, and the skill of the result."""
     found = Findings(summary)
     points = [_one(found, summary) if found.clients == 1 else _many(found, summary)]
+    points += [_NOT_FAIR] * (summary["fair_over"] == "subgroup" and summary["personalized"])
     return points + [_NOT_PRIVATE] * was_private + ([skill(found, judgement)] if found.scored else [])
 
 

@@ -67,20 +67,33 @@ def validated_verdict(
         told = {**told, "q": None, "weighting": "size", "personalized": False}
     if any(choice.model != summary["model"] for choice in choices):
         told = {**told, "model": "folds' chosen"}
+        # Its second sentence is of the baseline, and the folds had their own.
+        model_reason = model_reason and model_reason.partition(" The baseline")[0].replace(
+            "model", "saved model", 1
+        )
     points = verdict(told, judgement, model_reason)
-    if folds:
-        points.append(_folds(folds, sum(choice != saved for choice in choices), len(choices)))
+    if folds == BY_CLIENT:
+        points.append(_left_out(summary["personalized"]))
+    elif folds:
+        points.append(_folds(len(choices), sum(choice != saved for choice in choices)))
     return list(filter(None, [*points, unseen_point(summary)]))
 
 
-def _folds(folds: int | str, differing: int, count: int) -> str:
-    tested = f"Every row was scored once, by the one of {folds} folds' models that never saw it."
-    if folds == BY_CLIENT:
-        tested = "Each client was scored by a shared model that never saw it, as a new client would be."
-    otherwise = f" and chose otherwise than {differing:,} of {count:,} folds" * bool(differing)
+def _folds(count: int, differing: int) -> str:
+    otherwise = f" and chose otherwise than {differing:,} of the folds" * bool(differing)
     return (
-        f"{tested} The intervals are for those models. The saved one was fitted on all rows{otherwise}, "
-        f"so its own scores may differ{' a little' * (not differing)}."
+        f"Every row was scored once, by the one of {count} folds' models that never saw it. The intervals "
+        f"are for those models. The saved one was fitted on all rows{otherwise}, so its own scores may "
+        f"differ{' a little' * (not differing)}."
+    )
+
+
+def _left_out(personalized: bool) -> str:
+    personal = ", and has personal models, which --folds 5 would test" * personalized
+    return (
+        "Each client was scored by a shared model that never saw it. The mean's interval is for these "
+        "clients: for the next to join, look at how they spread. "
+        f"The saved model was fitted on all rows{personal}."
     )
 
 
@@ -90,8 +103,15 @@ def unseen_point(summary: RunSummary) -> str:
     scale, who = found.scale, f"{counted(found.clients, 'client')} that never trained"
     if found.test["mean"] is None:
         return f"The shared model has no score at the {who}."
+    who += f" ({found.counted:,} with a score)" * (found.counted < found.clients)
     limits = " to ".join(map(scale.score, found.uncertainty["test"]["mean"]))
-    others = {"guessing there": found.no_skill["mean"], "those that trained": summary["test"]["mean"]}
+    trained = "those that trained" + ", with personal models" * (
+        summary["personalized"] and not summary["shared"]
+    )
+    others = {
+        "guessing there": found.no_skill["mean"],
+        trained: (summary["shared"] or summary["test"])["mean"],
+    }
     against = " and ".join(
         f"{scale.score(mean)} for {name}" for name, mean in others.items() if mean is not None
     )

@@ -54,6 +54,7 @@ def described(job: Job) -> str:
     given = {**job.reading, "model": job.model, "folds": job.folds, **job.learning}
     shown = {name: ",".join(value) if isinstance(value, tuple) else value for name, value in given.items()}
     words = [f"{flag(name)} {value}" for name, value in shown.items() if value not in (None, "")]
+    words += ["with this site held out, and all its rows scored;"] * job.held_out
     if guarantee := job.guarantee:
         words.append(f"--epsilon {guarantee.epsilon:g} --delta {guarantee.delta:g}")
         words.append(

@@ -6,11 +6,16 @@ from typing import Any
 
 import numpy as np
 
+from evenfed.data.checks.cells import cell_warnings
 from evenfed.data.checks.codings import Tally
 from evenfed.data.checks.repeats import repeat_warnings
 from evenfed.data.checks.targets import target_warnings
+from evenfed.data.checks.unseen import unseen_warnings
+from evenfed.data.encoder import Encoder
 from evenfed.data.federation import Federation
 from evenfed.data.parts import TEST, TRAIN, VALIDATION
+from evenfed.data.prepare import arrange
+from evenfed.data.prepared import Prepared
 from evenfed.data.schema import NUMBER_ROLES
 from evenfed.data.split import assign_parts, has_validation_share
 from evenfed.data.sums import Sums, measure, own_bounds, training_rows
@@ -77,6 +82,24 @@ class OwnRows:
         told = replace(told, schema=replace(told.schema, columns=columns))
         policy = self.gate.policy
         return Description(counts, packed_sums(told), notes, coded, policy.share_scores, policy.min_rows, key)
+
+    def encoded(self, encoder: Encoder, say: Callable[[str], None]) -> Prepared:
+        """What is odd about them is said here. The server hears only that there is something."""
+        (name,), remarks = self.kept.clients, []
+        far = cell_warnings(self.kept, training_rows(self.kept, self.parts), encoder)
+        unlike = unseen_warnings(self.kept, encoder) if self.job.held_out else []
+        for warning in (*far, *unlike):
+            say(f"Warning: {warning}")
+        if far:
+            remarks.append(
+                f'"{name}" has cells far from all others. Its own terminal says how they were read.'
+            )
+        if unlike:
+            remarks.append(
+                f'"{name}" has categories or units unlike those of training. Its terminal says which.'
+            )
+        prepared = arrange(replace(self.kept, warnings=tuple(remarks)), self.parts, encoder)
+        return self.gate.encoded(prepared, self.held, name)
 
     def addend(self, call: AddUp) -> tuple[Words, np.ndarray]:
         """Its term of the set-up sums, and its bounds in the agreed order."""

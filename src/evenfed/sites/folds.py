@@ -17,7 +17,7 @@ _CELLS = "columns that few rows of a fold have filled"
 
 
 def in_fold(rows: Federation, job: Job, gate: Gate) -> tuple[Federation, Held]:
-    if job.tested_only:
+    if job.tested_only or job.held_out:
         return rows._in(ALL_TESTED), {}
     if (fold := fold_of(ValidationOptions(folds=job.folds).folds, job.fold)) is None:
         return rows, {}

@@ -33,6 +33,7 @@ class Job:
     version: str = __version__
     guarantee: Guarantee | None = None  # of a run with --epsilon
     folds: int | str | None = None
+    held_out: bool = False  # this site never trains
     # These two change within a run, and need no approval of their own.
     fold: int | None = None  # the one that is tested
     tested_only: bool = False  # every row is a test row

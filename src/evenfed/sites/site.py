@@ -1,7 +1,7 @@
 """A site's end: its own rows behind an ordinary back end. Whatever leaves a site is returned by `reply`."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from hashlib import sha256
 from pathlib import Path
 from typing import Any
@@ -10,12 +10,9 @@ import numpy as np
 
 from evenfed.backends.local import LocalBackend
 from evenfed.backends.out_of_fold import MissingFoldError, OutOfFold
-from evenfed.data.checks.cells import cell_warnings
 from evenfed.data.encoder import Encoder
 from evenfed.data.federation import Federation
-from evenfed.data.prepare import arrange
 from evenfed.data.prepared import Prepared
-from evenfed.data.sums import training_rows
 from evenfed.errors import InputError
 from evenfed.exchange.aggregator import Encoding
 from evenfed.exchange.backend import Backend
@@ -258,13 +255,7 @@ class Site:
 
     def _arrange(self, agreement: Agreement, gate: Gate) -> Prepared:
         encoder = Encoder.from_json(agreement.encoder)
-        rows = self._rows(agreement.job, gate, encoder.schema.features)
-        warnings = cell_warnings(rows.kept, training_rows(rows.kept, rows.parts), encoder)
-        for warning in warnings:
-            self.say(f"Warning: {warning}")
-        remark = f'"{self.name}" has cells far from all others. Its own terminal says how they were read.'
-        prepared = arrange(replace(rows.kept, warnings=(remark,) if warnings else ()), rows.parts, encoder)
-        return gate.encoded(prepared, rows.held, self.name)
+        return self._rows(agreement.job, gate, encoder.schema.features).encoded(encoder, self.say)
 
     def _close(self) -> None:
         if self._open is not None:
@@ -276,7 +267,7 @@ def _out_of_fold(tested: LocalBackend, kept: KeptOutputs, agreement: Agreement) 
     try:
         return OutOfFold(tested, kept.folds(), agreement.unseen)
     except MissingFoldError:
-        raise RefusedError("has no predictions for some of its rows, as it missed a fold") from None
+        raise RefusedError("missed a fold, so it could not be scored") from None
 
 
 def _read_call(payload: bytes) -> Any:

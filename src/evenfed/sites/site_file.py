@@ -16,6 +16,7 @@ from evenfed.data.sources import load_source
 from evenfed.data.tables import read_table
 from evenfed.data.tables.loading import load_table
 from evenfed.data.tables.people import names_people
+from evenfed.data.tables.subgroups import MOST_VALUES
 from evenfed.data.tables.table import Table
 from evenfed.errors import InputError, shown
 from evenfed.labels import folded
@@ -63,6 +64,9 @@ def read_site_file(
         raise
     except InputError as error:
         named = re.search(r'[Cc]olumn ("[^"]*")', str(error))
+        if named and "--subgroup takes" in str(error):
+            reason = f"has over {MOST_VALUES} values in column {named[1]}, too many for --subgroup"
+            raise RefusedError(reason, str(error)) from error
         if named and named[1] in map(shown, columns):
             raise RefusedError(f"cannot use its column {named[1]}, and {_SEE_THERE}", str(error)) from error
         raise RefusedError(f"cannot read its file, and {_SEE_THERE}", str(error)) from error

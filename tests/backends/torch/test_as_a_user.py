@@ -40,6 +40,8 @@ def test_linear_models_give_the_compiled_back_ends_probabilities_on_full_batches
     assert (ours.summary["backend"], theirs.summary["backend"]) == ("torch", "compiled")
     assert np.ptp(theirs.predict_proba(CLINICS)[:, 0]) > 0.5
     np.testing.assert_allclose(ours.predict_proba(CLINICS), theirs.predict_proba(CLINICS), atol=1e-4)
+    terms = ([one["estimate"] for one in run.summary["coefficients"]["terms"]] for run in (ours, theirs))
+    np.testing.assert_allclose(*terms, atol=1e-3)
 
 
 @pytest.mark.parametrize(("model", "classes"), [("svm", 2), ("svm", 3), ("logistic", 3), ("linear", 0)])

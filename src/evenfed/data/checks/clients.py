@@ -63,16 +63,18 @@ def client_differences(federation: Federation, prepared: Prepared, bounds: Bound
     }
     target: Tally | Moments | None = None
     if not federation.classes:
-        target = _by_client(federation.target[rows, None], taken).column(0)
+        target = moments_by_client(federation.target[rows, None], taken).column(0)
     elif len(federation.classes) <= MOST_IN_ALL:
         target = tally(federation.target[rows], [class_key(one, schema.kind) for one in federation.classes])
-    numbers = _by_client(without_wild(gather(features.values, rows), bounds), taken) if bounds.size else None
+    numbers = (
+        moments_by_client(without_wild(gather(features.values, rows), bounds), taken) if bounds.size else None
+    )
     return _differences(
         [federation.clients[client] for client in chosen], schema, numbers, categories, target
     )
 
 
-def _by_client(cells: np.ndarray, sizes: NDArray[np.int64]) -> Moments:
+def moments_by_client(cells: np.ndarray, sizes: NDArray[np.int64]) -> Moments:
     starts, known = np.cumsum(sizes) - sizes, ~np.isnan(cells)
     count = np.add.reduceat(known, starts, dtype=np.int64)
     with np.errstate(over="ignore", invalid="ignore"):

@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from evenfed.data.checks.unseen import unseen_categories
 from evenfed.data.encoder import Encoder
 from evenfed.data.federation import Federation
 from evenfed.data.labelled import read_labelled
 from evenfed.data.leaf import leaf_path
-from evenfed.data.new_rows import load_new_rows, unseen_categories
+from evenfed.data.new_rows import load_new_rows
 from evenfed.data.schema import Column, Role
 from evenfed.data.sets import built_in_name
 from evenfed.data.sources import load_source

@@ -16,6 +16,7 @@ from evenfed.errors import counted, shown, some_names
 from evenfed.labels import as_text
 from evenfed.options.evaluation import THRESHOLD, EvaluationOptions
 from evenfed.pipeline.clients import Clients
+from evenfed.pipeline.coefficient_notes import SHARED
 from evenfed.pipeline.scoring import event_of, score
 from evenfed.pipeline.training import facts_of
 from evenfed.progress import Progress
@@ -73,6 +74,8 @@ def adapt_run(
             {"client": name, "settings": own} for name, own in zip(rows.clients, settings, strict=True)
         ],
     }
+    if any(chosen) and (table := summary["coefficients"]) and SHARED not in table["notes"]:
+        summary["coefficients"] = {**table, "notes": [*table["notes"], SHARED]}
     if len(rows.clients) == 1:  # so that rows which name no client are its rows
         summary["site"] = rows.clients[0]
     summary["verdict"] = words.verdict(summary, scores.judgement, bool(trained.get("privacy")))
