@@ -106,7 +106,7 @@ def rivals(
         return figures(said_by(fitted, x[rows]), y[rows], groups[rows])
 
     def reduced(constraint: Callable[[], Any], rows: np.ndarray) -> Any:
-        reduction = ExponentiatedGradient(clone(plain), constraint(), max_iter=10)
+        reduction = ExponentiatedGradient(clone(plain), constraint())
         return reduction.fit(x[rows], y[rows], sensitive_features=groups[rows])
 
     if model == "logistic":

@@ -1,4 +1,4 @@
-"""Rows that never trained, whose categories or units are not those of training, as far as its encoder tells."""
+"""Rows that never trained, with categories or units unlike those that the encoder has of training."""
 
 from collections.abc import Iterator, Sequence
 
