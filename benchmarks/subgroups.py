@@ -165,9 +165,7 @@ def adult(seeds: range, columns: list[str], models: list[str], folder: Path) -> 
                 chances = run.predict_proba(dealt.filter(test))[:, 1]
                 said[name] = chances, 1.0 * (chances > 0.5)
             known = cells[parts == "train"]
-            x = np.hstack([(cells - known.mean(axis=0)) / known.std(axis=0), levels[model]]).astype(
-                np.float32
-            )
+            x = np.hstack([(cells - known.mean(axis=0)) / known.std(axis=0), levels[model]])
             for name, one in (said | dict(rivals(model, x, y, groups, parts))).items():
                 found[name].append(figures(one, y[test], groups[test]))
         for name, each in found.items():

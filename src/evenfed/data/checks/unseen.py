@@ -6,7 +6,7 @@ import numpy as np
 
 from evenfed.data.checks.clients import moments_by_client
 from evenfed.data.checks.targets import target_subject
-from evenfed.data.checks.units import origin_warning, unit_warning
+from evenfed.data.checks.units import FEWEST_CELLS, origin_warning, unit_warning
 from evenfed.data.encoder import Encoder
 from evenfed.data.federation import Federation
 from evenfed.data.schema import Features, Schema
@@ -23,7 +23,7 @@ def unseen_warnings(rows: Federation, encoder: Encoder) -> list[str]:
     if rows.schema.kind != "table":
         return []
     features = aligned(rows.features, rows.schema, encoder.schema)
-    warnings = list(unseen_categories(features, encoder.schema, encoder.categories))
+    warnings = list(unseen_categories(features, encoder.schema, encoder.categories, FEWEST_CELLS))
     order, sizes = stable_order(rows.owners), np.bincount(rows.owners)
     # The checks trust the majority, so training stands for more clients than are held out.
     others = len(sizes) + 2
@@ -43,12 +43,15 @@ def unseen_warnings(rows: Federation, encoder: Encoder) -> list[str]:
     return warnings
 
 
-def unseen_categories(features: Features, schema: Schema, known: Sequence[Sequence[str]]) -> Iterator[str]:
-    """A warning for each category column that has values beyond the `known`, folded ones of training."""
+def unseen_categories(
+    features: Features, schema: Schema, known: Sequence[Sequence[str]], fewest: int = 1
+) -> Iterator[str]:
+    """A warning for each category column with `fewest` cells beyond the `known`, folded values of training."""
     for column, (name, levels) in enumerate(zip(schema.names("category"), known, strict=True)):
         unseen = np.flatnonzero(positions(map(folded, features.levels[column]), levels) < 0)
-        if count := np.count_nonzero(np.isin(features.codes[:, column], unseen)):
-            values = some_names(features.levels[column][code] for code in unseen)
+        cells = features.codes[np.isin(features.codes[:, column], unseen), column]
+        if (count := len(cells)) >= fewest:
+            values = some_names(features.levels[column][code] for code in np.unique(cells))
             yield (
                 f'Column "{name}" has values that no training row had, which count as missing '
                 f"in {count:,} of {len(features.codes):,} rows: {values}."
