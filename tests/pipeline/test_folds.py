@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from hypothesis import given, strategies as st
 from sklearn import metrics
+from statsmodels.stats.proportion import proportion_confint
 
 import evenfed
 from evenfed.data.parts import TEST, Fold
@@ -181,6 +182,13 @@ def test_a_class_that_a_fold_never_saw_counts_as_wrong(train):
     assert run.classes.tolist() == ["high", "lone", "low"]
     assert rows.p_lone[5] < 1e-8 and rows.prediction[5] != "lone"
     assert np.mean(rows.target == rows.prediction) > 0.8  # the other classes kept their columns
+
+
+def test_a_clients_interval_is_that_of_four_fifths_of_its_rows(train):
+    for one in train(table(), folds=2, **PLAIN)[0].summary["clients"]:
+        rows = 0.8 * one["test"]
+        limits = proportion_confint(rows * one["score"] / 100, rows, method="agresti_coull")
+        assert [one["low"], one["high"]] == pytest.approx(100 * np.array(limits), abs=0.25)
 
 
 def test_guessing_ranks_no_rows_though_the_folds_base_rates_differ(train):

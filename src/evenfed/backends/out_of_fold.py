@@ -9,10 +9,14 @@ from evenfed.backends.local import LocalBackend, Outputs
 from evenfed.exchange import Part, Vector
 from evenfed.exchange.keeping import ALONE, BASELINE, GUESS, PERSONAL, SHARED, Kept
 from evenfed.exchange.model import Model, Personal
+from evenfed.metrics.tallies import Tally
 from evenfed.registry import METRICS
 from evenfed.tasks.task import stored_task
 
 _MODELS = (SHARED, BASELINE, ALONE)
+# Each fold's test rows train the other folds, so the folds' errors move together. On generated clients
+# that adds 10 to 25% to the variance of their mean.
+OVERLAP = 1.25
 
 
 class MissingFoldError(Exception):
@@ -73,6 +77,14 @@ class OutOfFold(LocalBackend):
             return self._outputs(GUESS), for_all
         rows = self._rows_of("test")
         return self.task.guesses(self.data.target, rows).astype(np.float32)[rows.owners], for_all
+
+    def score(
+        self, outputs: Outputs, part: Part, *, against: Outputs | None = None, detail: bool = False
+    ) -> Tally:
+        tally = super().score(outputs, part, against=against, detail=detail)
+        if tally.detail and not self._unseen:
+            tally.detail.widen(OVERLAP)
+        return tally
 
     def row_losses(self, outputs: Outputs, target: np.ndarray) -> Vector:
         return self._tested.row_losses(outputs, target)

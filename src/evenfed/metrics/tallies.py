@@ -30,6 +30,12 @@ class Detail:
     strata: Strata | None = None  # a stored tally may be older than these
     same: bool = False  # the other model said the same of every row
 
+    def widen(self, factors: Vector | float) -> None:
+        """In place, for rows that are not independent. No client is left with under two of them."""
+        factors = np.minimum(factors, np.maximum(self.sizes / 2, 1))
+        self.sizes, self.variances = self.sizes / factors, self.variances * factors
+        self.paired = None if self.paired is None else self.paired * factors
+
 
 @message
 @dataclass(eq=False)

@@ -46,7 +46,7 @@ def unseen_warnings(rows: Federation, encoder: Encoder) -> list[str]:
 def unseen_categories(
     features: Features, schema: Schema, known: Sequence[Sequence[str]], fewest: int = 1
 ) -> Iterator[str]:
-    """A warning for each category column with `fewest` cells beyond the `known`, folded values of training."""
+    """A warning for each category column with `fewest` cells beyond the `known`, folded ones of training."""
     for column, (name, levels) in enumerate(zip(schema.names("category"), known, strict=True)):
         unseen = np.flatnonzero(positions(map(folded, features.levels[column]), levels) < 0)
         cells = features.codes[np.isin(features.codes[:, column], unseen), column]

@@ -39,10 +39,8 @@ class HeldOutBackend(LocalBackend):
     ) -> Tally:
         """Rows in groups count for as many as would be as informative apart."""
         tally = super().score(outputs, part, against=against, detail=detail)
-        if found := tally.detail:
-            effects = self._design_effects.clip(max=np.maximum(found.sizes / 2, 1))
-            found.sizes, found.variances = found.sizes / effects, found.variances * effects
-            found.paired = None if found.paired is None else found.paired * effects
+        if tally.detail:
+            tally.detail.widen(self._design_effects)
         return tally
 
     def evaluate(self, request: Evaluate) -> Tally:
