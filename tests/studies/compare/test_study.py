@@ -202,6 +202,7 @@ def test_a_metric_that_no_client_has_is_refused_before_any_run():
 
 def test_a_generated_set_is_generated_anew_for_each_seed():
     given = {"q": 0, "l2": 1, "weighting": "size", "personalize": False, "rounds": 10, "threads": 1}
+    given["model"] = "logistic"
     summary = evenfed.compare("synthetic", algorithms="auto", seeds=3, trials=1, **given).summary
     assert summary["noise"] == "fresh data"
     for run in summary["methods"][0]["runs"][1:]:
