@@ -44,6 +44,15 @@ def write_whole(path: Path, content: bytes | str) -> None:
         partial.unlink(missing_ok=True)
 
 
+def write_out(path: Path, content: bytes | str) -> None:
+    """`write_whole` for the file that --out names, whose folder need not exist."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_whole(path, content)
+    except OSError as error:
+        raise InputError(f"{path} cannot be written ({error.strerror}). Choose another --out.") from error
+
+
 def write_durably(path: Path, content: bytes | str) -> None:
     """Return only once the bytes are on the disk, so that a power cut cannot leave a renamed, empty file."""
     with path.open("wb") as file:

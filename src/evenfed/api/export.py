@@ -10,7 +10,7 @@ import numpy as np
 from evenfed.data.encoder import Encoder
 from evenfed.errors import InputError, counted, did_you_mean, shown, some_names
 from evenfed.families.family import family_of
-from evenfed.files import write_whole
+from evenfed.files import write_out
 from evenfed.labels import as_text, folded
 from evenfed.options.export import ExportOptions
 from evenfed.progress import QUIET
@@ -133,8 +133,4 @@ def _personal_model(run: Run, client: Any, note: Note) -> tuple[str | None, int]
 def _write(model: Any, out: Path) -> None:
     if model.ByteSize() > _MOST_BYTES:
         raise InputError("The model is over 2 GB, the limit of an ONNX file. Train a smaller one.")
-    try:
-        out.parent.mkdir(parents=True, exist_ok=True)
-        write_whole(out, model.SerializeToString())
-    except OSError as error:
-        raise InputError(f"{out} cannot be written ({error.strerror}). Choose another --out.") from error
+    write_out(out, model.SerializeToString())

@@ -13,7 +13,7 @@ from evenfed.data.checks.cells import new_cell_warnings
 from evenfed.data.checks.unseen import unseen_categories
 from evenfed.data.new_rows import Rows, load_new_rows
 from evenfed.errors import InputError, some_names
-from evenfed.files import write_whole
+from evenfed.files import write_out
 from evenfed.options.data import FileOptions
 from evenfed.options.predict import PredictOptions
 from evenfed.runs import storage
@@ -95,8 +95,4 @@ def _write(table: pl.DataFrame, out: Path) -> None:
         content = buffer.getvalue()
     else:
         content = csv_text(table)
-    try:
-        out.parent.mkdir(parents=True, exist_ok=True)
-        write_whole(out, content)
-    except OSError as error:
-        raise InputError(f"{out} cannot be written ({error.strerror}). Choose another --out.") from error
+    write_out(out, content)

@@ -19,7 +19,7 @@ from evenfed.exchange.model import Model, Personal
 from evenfed.exchange.request import CohortRequest
 from evenfed.metrics.appraisal import Appraisal
 from evenfed.metrics.reversal import correlations
-from evenfed.metrics.risk import risks
+from evenfed.metrics.risk import risks, said_of
 from evenfed.metrics.scoring import Predictions, Rows
 from evenfed.metrics.tallies import Tally, tally
 from evenfed.tasks.losses import softmax
@@ -98,9 +98,7 @@ class LocalBackend(Backend):
         if request.positive is not None:
             chances = softmax(outputs)[:, request.positive]
             happened = self.data.truth[self.data.index("test")] == request.positive
-            are_chances = self.loss.gives_probabilities
-            flagged = chances >= (request.threshold if are_chances else 0.5)
-            found = risks(happened, chances, flagged, rows, are_chances)
+            found = risks(said_of(happened, chances, request.threshold, self.loss.gives_probabilities), rows)
         part = request.correlate_on
         expected = self.task.expected(self.part_outputs(request.against, part, None))
         trends = correlations(expected, self.data.target[self.data.index(part)], self._rows_of(part))

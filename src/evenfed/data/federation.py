@@ -150,6 +150,9 @@ class Federation:
         target = self.target if self.fold is None else np.zeros(len(self.owners), np.int8)
         return find_copies(self.features, target, self.owners) if self._has_columns else None
 
+    def _split_seed(self, of_run: int) -> int:
+        return of_run if self.seed is None else self.seed
+
     def _in(self, fold: Fold) -> "Federation":
         return replace(self, fold=fold, parts=None, split=None)
 

@@ -17,7 +17,7 @@ from evenfed.data.schema import Schema
 from evenfed.data.tables.labels import Labels, label_keys, read_clients
 from evenfed.data.tables.new_rows import own_names
 from evenfed.data.tables.numbers import read_numbers
-from evenfed.data.tables.reading import _read_groups
+from evenfed.data.tables.reading import read_groups
 from evenfed.data.tables.table import Table
 from evenfed.data.tables.targets import TableTarget
 from evenfed.errors import InputError, counted, did_you_mean, shown, some_names
@@ -68,16 +68,14 @@ def read_labelled(source: Any, encoder: Encoder, reading: FileOptions, options: 
         learning_task=encoder.task,
         schema=replace(schema, columns=present),
         source=table.name,
-        groups=_read_groups(cells, group)[kept] if group else None,
+        groups=read_groups(cells, group)[kept] if group else None,
         warnings=(
             *table.warnings,
             *unseen_categories(features, schema, encoder.categories),
             *new_cell_warnings(rows.features, encoder, rows.place),
         ),
         lines=table.line_numbers()[kept],
-        files=tuple(
-            f"{file}, {'line' if table.delimiter else 'row'}" for file in table.files or [table.name]
-        ),
+        files=table.file_labels(),
         file_of_row=None if table.file_of_row is None else table.file_of_row[kept],
     )
     # As of arrays, whose remedies name no flag of training. The classes are the run's, so they need no check.

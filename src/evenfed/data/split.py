@@ -21,7 +21,7 @@ def assign_parts(federation: Federation, seed: int, *, need_validation: bool = F
 
     With `need_validation`, a split that has no validation rows takes a quarter of the training rows.
     """
-    seed = seed if federation.seed is None else federation.seed
+    seed = federation._split_seed(seed)
     parts = np.zeros(len(federation.owners), np.int8)
     if fold := federation.fold:
         if fold.tested is not None:
@@ -38,7 +38,7 @@ def assign_parts(federation: Federation, seed: int, *, need_validation: bool = F
 def assign_folds(federation: Federation, seed: int) -> NDArray[np.int8]:
     """Each row's fold. A client's rows or groups are shuffled and dealt in turn, whatever their targets."""
     assert federation.fold is not None
-    count, seed = federation.fold.count, seed if federation.seed is None else federation.seed
+    count, seed = federation.fold.count, federation._split_seed(seed)
     folds = np.zeros(len(federation.owners), np.int8)
     if count == 1:
         return folds

@@ -12,6 +12,11 @@ from evenfed.exchange.roster import Indexes, Vector
 from evenfed.packing import message
 
 
+def linear_weights(tensors: Mapping[str, np.ndarray]) -> NDArray[np.float64]:
+    """A linear layer's tensors as one matrix, with a row for the intercept and then one for each input."""
+    return np.vstack([tensors["bias"], tensors["weight"].T], dtype=np.float64)
+
+
 @message
 @dataclass(eq=False)
 class Personal:

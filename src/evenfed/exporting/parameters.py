@@ -7,7 +7,7 @@ import numpy as np
 from evenfed.backends.trees.model import TreesModel
 from evenfed.exchange import Vector
 from evenfed.exchange.forest import Bins, Forest
-from evenfed.exchange.model import Model, Personal
+from evenfed.exchange.model import Model, Personal, linear_weights
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,7 +29,7 @@ def parameters_of(
         vector[personal.entries] = personal.values[slot]
         own = {name: table[slot] for name, table in personal.tables.items()}
     tensors = layout.to_tensors(vector)
-    weights = np.vstack([tensors["bias"], tensors["weight"].T], dtype=float)
+    weights = linear_weights(tensors)
     if weights.shape[1] < outputs:  # two classes share one score
         weights = np.hstack([-weights, weights])
     if not isinstance(layout, TreesModel) or (trees := layout.trees(vector)) is None:

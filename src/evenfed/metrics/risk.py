@@ -108,18 +108,15 @@ def said_of(happened: np.ndarray, chances: Vector, threshold: float, are_chances
     return Said(happened, chances, chances >= (threshold if are_chances else 0.5), are_chances)
 
 
-def risks(
-    happened: np.ndarray, scores: Vector | None, flagged: np.ndarray | None, rows: Rows, are_chances: bool
-) -> Risks:
-    """From the parts of a `Said`."""
+def risks(said: Said, rows: Rows) -> Risks:
     found, ranking = np.full(len(rows.counts), np.nan), None
-    if scores is not None:
-        truth = happened.astype(np.int32)
-        said = Predictions(truth, np.column_stack([1 - scores, scores]))
-        ranking = tally("auc", truth, said, rows.bounds, classes=2, detail=True)
-        if are_chances:
+    if (scores := said.scores) is not None:
+        truth = said.happened.astype(np.int32)
+        predictions = Predictions(truth, np.column_stack([1 - scores, scores]))
+        ranking = tally("auc", truth, predictions, rows.bounds, classes=2, detail=True)
+        if said.are_chances:
             found = slopes(log_odds(scores), truth, np.ones(len(truth), np.int8), rows)
-    return Risks(Said(happened, scores, flagged, are_chances).sums(rows), found, ranking)
+    return Risks(said.sums(rows), found, ranking)
 
 
 def join_risks(parts: Sequence[Risks | None]) -> Risks:

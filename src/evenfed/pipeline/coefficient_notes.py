@@ -6,7 +6,7 @@ from typing import Any
 from evenfed.data.encoder import Encoder
 from evenfed.data.terms import Category, number_names
 from evenfed.errors import counted, some_names
-from evenfed.report.words import class_label, shortened, target_of
+from evenfed.report.words import capitalised, class_label, shortened, target_of
 from evenfed.summary import DataEntry
 from evenfed.tasks.losses import Loss
 from evenfed.tasks.task import Task
@@ -84,7 +84,7 @@ def coding(encoder: Encoder, categories: Sequence[Category]) -> Iterator[str]:
 
 def empty(table: Table) -> list[str]:
     """For each reason, the estimates that are left empty."""
-    return [sentence[0].upper() + sentence[1:] for sentence in _empty(table)]
+    return [capitalised(sentence) for sentence in _empty(table)]
 
 
 def warnings(table: Table, data: DataEntry, has_intervals: bool) -> list[str]:

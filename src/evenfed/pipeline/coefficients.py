@@ -10,6 +10,7 @@ from evenfed.data.terms import Category, Term, categories_of, terms_of
 from evenfed.engine.fitted import Fitted
 from evenfed.engine.loop import Engine
 from evenfed.exchange import ALL_ROWS, Vector
+from evenfed.exchange.model import linear_weights
 from evenfed.families.family import family_of
 from evenfed.labels import as_text
 from evenfed.metrics.fairness import plain
@@ -136,8 +137,7 @@ def _table(clients: Clients, fitted: Fitted, terms: list[Term]) -> list[dict[str
 
 def _by_class(clients: Clients, model: Vector, positive: int) -> tuple[list[str | None], Vector]:
     """The classes that have coefficients, and their weights against the reference class."""
-    tensors = clients.backend.model.delivered(model).to_tensors(model)
-    weights = np.vstack([tensors["bias"], tensors["weight"].T], dtype=np.float64)
+    weights = linear_weights(clients.backend.model.delivered(model).to_tensors(model))
     if not (classes := clients.encoder.task.classes):
         return [None] * weights.shape[1], weights
     with np.errstate(invalid="ignore"):  # a run that stopped may have diverged

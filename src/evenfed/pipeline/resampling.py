@@ -70,7 +70,7 @@ class LocalResampler(Resampler):
     def __init__(self, federation: Federation, options: TrainOptions) -> None:
         self.everyone, self.options = federation, options
         self.usual: str | None = None
-        seed = options.seed if federation.seed is None else federation.seed
+        seed = federation._split_seed(options.seed)
         self.unseen = held_out(options.holdout_clients, federation.clients, seed)
         self.rows = without_clients(federation, self.unseen)
         if fold := fold_of(options.folds):

@@ -14,7 +14,7 @@ from evenfed.options import TrainOptions
 from evenfed.options.evaluation import EvaluationOptions
 from evenfed.pipeline.clients import Clients
 from evenfed.pipeline.coefficients import coefficients_of, with_covariance
-from evenfed.pipeline.scoring import event_of, score
+from evenfed.pipeline.scoring import Scores, event_of, score
 from evenfed.progress import QUIET, Progress
 from evenfed.report.verdict import verdict
 from evenfed.report.words import target_of
@@ -55,12 +55,28 @@ def finish_run(
     """Score the test rows, which nothing has seen until now, and build the summary."""
     engine.progress.begin("Scoring")
     scores = score(clients, engine, fitted, event_of(clients, evaluation or EvaluationOptions()))
-    remarks = scores.judgement.warnings(target_of(clients.data))
-    facts = facts_of(clients, engine, fitted, algorithm, scores.results, remarks)
-    facts = {**facts, "seconds": round(perf_counter() - started, 4)}
-    facts = {**facts, "shared": scores.others.get("shared"), "alone": scores.others.get("alone")}
+    facts = scored_facts(clients, engine, fitted, algorithm, scores, started)
     said = verdict(facts, scores.judgement, fitted.model_reason)
     return run_of({**facts, "verdict": said}, clients, engine, fitted, command, origin)
+
+
+def scored_facts(
+    clients: Clients,
+    engine: Engine,
+    fitted: Fitted,
+    algorithm: str,
+    scores: Scores,
+    started: float,
+    warnings: Iterable[str] = (),
+) -> RunSummary:
+    """`facts_of` a run whose test rows were scored without noise."""
+    remarks = [*scores.judgement.warnings(target_of(clients.data)), *warnings]
+    return {
+        **facts_of(clients, engine, fitted, algorithm, scores.results, remarks),
+        "seconds": round(perf_counter() - started, 4),
+        "shared": scores.others.get("shared"),
+        "alone": scores.others.get("alone"),
+    }
 
 
 def facts_of(

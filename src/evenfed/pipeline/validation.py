@@ -16,7 +16,7 @@ from evenfed.pipeline.coefficients import with_covariance
 from evenfed.pipeline.folds import FoldEngine, FoldResult, fit_folds, keep_unseen
 from evenfed.pipeline.resampling import AMONG_UNSEEN, Resampler
 from evenfed.pipeline.scoring import Scores, event_of, score
-from evenfed.pipeline.training import facts_of, fault_warnings, run_of, train_clients
+from evenfed.pipeline.training import fault_warnings, run_of, scored_facts, train_clients
 from evenfed.progress import Progress
 from evenfed.report.validation import Choice, folds_reason, validated_verdict
 from evenfed.report.words import target_of
@@ -47,19 +47,14 @@ def train_validated(
     progress.begin("Scoring")
     scores = tester.out_of_fold(folds) if folds else tester.score(clients, engine, fitted)
     unseen = tester.unseen(fitted).results if resampler.unseen else None
-    remarks = [*scores.judgement.warnings(target_of(clients.data)), *tester.warnings]
     choices = [_choice(fold.fitted, fold.model) for fold in folds]
     logs = [engine.log, *(fold.log for fold in folds)]
-    facts = facts_of(
-        clients, engine, _with_folds(fitted, folds, choices), method_name(options), scores.results, remarks
-    )
+    told = _with_folds(fitted, folds, choices)
+    facts = scored_facts(clients, engine, told, method_name(options), scores, started, tester.warnings)
     facts = {
         **facts,
         "rounds": sum(log.rounds for log in logs),
         "client_updates": sum(log.client_updates for log in logs),
-        "seconds": round(perf_counter() - started, 4),
-        "shared": scores.others.get("shared"),
-        "alone": scores.others.get("alone"),
         "warnings": list(dict.fromkeys(facts["warnings"])),
         "folds": options.folds,
         "unseen": {"count": len(unseen["clients"]), **unseen} if unseen else None,

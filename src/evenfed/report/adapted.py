@@ -8,8 +8,7 @@ from evenfed.errors import counted, some_names
 from evenfed.metrics.appraisal import Judgement
 from evenfed.report.findings import Findings
 from evenfed.report.skill import skill
-from evenfed.report.verdict import _are
-from evenfed.report.words import INTERVAL, NAMED, capitalised, interval, shortened
+from evenfed.report.words import INTERVAL, NAMED, capitalised, clients_are, interval, shortened
 from evenfed.summary import RunSummary
 
 Settings = Mapping[str, Any]
@@ -84,7 +83,9 @@ def _many(found: Findings, summary: RunSummary) -> str:
             f"{count:,} of {found.clients:,} clients {'have' if count > 1 else 'has'} a personal model; "
             f"{some_names(kept, NAMED)} {'keep' if len(kept) > 1 else 'keeps'} the shared one"
         )
-    better, worse = (_are(found, key, found.worst(NAMED, key)) for key in ("better_off", "worse_off"))
+    better, worse = (
+        clients_are(found.worst(NAMED, key), len(found.marked[key])) for key in ("better_off", "worse_off")
+    )
     change = _change(found, "for the mean client, on rows held out in turn")
     return f"{who}. {change} {capitalised(better)} clearly better off, and {worse} clearly worse off."
 

@@ -20,7 +20,6 @@ class View(NamedTuple):
     charts: list[Chart]
     table: Table
     risks: Table | None
-    is_changed: bool
 
 
 def subgroups_table(found: Findings) -> Table | None:
@@ -41,7 +40,7 @@ def subgroups_view(found: Findings) -> View | None:
     risks = evaluations_table(
         found, "group", [(_label(one), one["evaluation"]) for one in groups if one["rows"]]
     )
-    return View(list(filter(None, charts)), _table(found, groups, full=True), risks, _is_changed(groups))
+    return View(list(filter(None, charts)), _table(found, groups, full=True), risks)
 
 
 def subgroups_point(found: Findings) -> str:

@@ -11,7 +11,15 @@ from evenfed.report.chart import Chart, Series, Ticks
 from evenfed.report.charts import column
 from evenfed.report.findings import Findings
 from evenfed.report.verdict import verdict
-from evenfed.report.words import INTERVAL, NAMED, capitalised, interval, named_clients, printable, shortened
+from evenfed.report.words import (
+    INTERVAL,
+    NAMED,
+    capitalised,
+    clients_are,
+    interval,
+    printable,
+    shortened,
+)
 from evenfed.summary import RunSummary, Summary, by_name
 
 MOST_DRAWN = 60
@@ -121,10 +129,7 @@ def unseen_point(summary: RunSummary) -> str:
     )
     if behind := found.marked["behind"] - found.marked["base_rate"]:
         first = [one for one in found.worst(len(found.scored), "behind") if one["client"] in behind][:NAMED]
-        verb = "are" if len(behind) > 1 else "is"
-        sentence += (
-            f" {capitalised(named_clients(first, len(behind)))} {verb} clearly behind the rest of them."
-        )
+        sentence += f" {capitalised(clients_are(first, len(behind)))} clearly behind the rest of them."
     return sentence
 
 

@@ -9,7 +9,7 @@ from evenfed.metrics.appraisal import Judgement
 from evenfed.report.findings import Findings
 from evenfed.report.skill import base_rate, skill, subject
 from evenfed.report.subgroups import subgroups_point
-from evenfed.report.words import NAMED, capitalised, named_clients
+from evenfed.report.words import NAMED, capitalised, clients_are, named_clients
 from evenfed.summary import ClientEntry, RunSummary, Summary
 
 
@@ -57,7 +57,7 @@ def _behind(found: Findings, judgement: Judgement) -> str:
         sentence += f", but {base_rate(found)}"
     if found.is_rare and (names := set(judgement.behind_by_auc)) and not found.scale.metric.ranks:
         ranked = [client for client in found.summary["clients"] if client["client"] in names]
-        by_auc = _is(ranked[:NAMED], len(ranked))
+        by_auc = clients_are(ranked[:NAMED], len(ranked))
         sentence = f"by AUC, {by_auc} clearly behind; by {found.scale.label}, {sentence}"
     return f"{capitalised(sentence)}."
 
@@ -150,11 +150,7 @@ def _moved(found: Findings, key: str) -> str:
 
 
 def _are(found: Findings, finding: str, first: Sequence[ClientEntry]) -> str:
-    return _is(first, len(found.marked[finding]))
-
-
-def _is(first: Sequence[ClientEntry], count: int) -> str:
-    return f"{named_clients(first, count)} {'are' if count > 1 else 'is'}"
+    return clients_are(first, len(found.marked[finding]))
 
 
 def _unscored_reason(found: Findings) -> str:

@@ -100,6 +100,11 @@ def named_clients(first: Sequence[ClientEntry], count: int) -> str:
     return f"client{'s' * (count > 1)} {some_names(names + [''] * (count - len(names)), NAMED)}"
 
 
+def clients_are(first: Sequence[ClientEntry], count: int) -> str:
+    """`named_clients`, as the subject of a sentence, with its verb."""
+    return f"{named_clients(first, count)} {'are' if count > 1 else 'is'}"
+
+
 def class_label(label: object) -> str:
     return f'"{shortened(label, 60)}"' if isinstance(label, str) else as_text(label)
 

@@ -60,7 +60,7 @@ def audit_summary(source: Any, options: AuditOptions) -> AuditSummary:
     risk = read.risk and read.risk.only(order)
     appraisal = Appraisal(
         [score(guess, against=ours) for guess in guesses],
-        risks(risk.happened, risk.scores, risk.flagged, rows, risk.are_chances) if risk else None,
+        risks(risk, rows) if risk else None,
         correlations(read.expected[order], read.truth[order], rows),
         rows.counts,
     )

@@ -13,7 +13,7 @@ from evenfed.data.encoder import Encoder
 from evenfed.data.schema import Inputs
 from evenfed.errors import InputError
 from evenfed.exchange import Indexes, Vector
-from evenfed.exchange.model import Model, Personal
+from evenfed.exchange.model import Model, Personal, linear_weights
 
 
 class LinearModel(Model):
@@ -42,7 +42,7 @@ class LinearModel(Model):
         for name, shape in (("weight", (self.width, self.inputs - 1)), ("bias", (self.width,))):
             if name not in tensors or tensors[name].shape != shape:
                 raise InputError(f'it has no tensor "{name}" of shape {shape}')
-        return np.vstack([tensors["bias"], tensors["weight"].T]).astype(np.float64).ravel()
+        return linear_weights(tensors).ravel()
 
     def outputs(
         self, vector: Vector, inputs: Inputs, personal: Personal | None = None, owners: Indexes | None = None

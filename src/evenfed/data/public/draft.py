@@ -21,7 +21,7 @@ from evenfed.data.tables.labels import read_classes
 from evenfed.data.tables.numbers import Numbers
 from evenfed.data.tables.targets import TableTarget
 from evenfed.errors import InputError, counted, shown
-from evenfed.files import write_whole
+from evenfed.files import write_out
 from evenfed.options.data import DataOptions
 from evenfed.tasks.task import read_target
 
@@ -55,11 +55,7 @@ def save_draft(text: str, path: Path, overwrite: bool) -> None:
     if path.is_file() and not (overwrite and path.suffix.lower() == ".toml"):
         remedy = "or pass --overwrite" if path.suffix.lower() == ".toml" else "whose name ends in .toml"
         raise InputError(f"{path} exists already. Choose another --out, {remedy}.")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        write_whole(path, text)
-    except OSError as error:
-        raise InputError(f"{path} cannot be written ({error.strerror}). Choose another --out.") from error
+    write_out(path, text)
 
 
 def _of_table(table: Table, options: DataOptions) -> Iterator[str]:

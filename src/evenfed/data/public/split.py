@@ -20,9 +20,7 @@ def parts_by_row(rows: Federation, seed: int) -> NDArray[np.int8]:
     """
     if rows.parts is not None:
         return _without_validation(rows.parts)
-    clients = client_keys(tuple(map(folded, rows.clients)), seed if rows.seed is None else rows.seed)[
-        rows.owners
-    ]
+    clients = client_keys(tuple(map(folded, rows.clients)), rows._split_seed(seed))[rows.owners]
     keys = _row_keys(rows, clients)
     if rows.groups is not None:
         keys = np.where(rows.groups == NO_GROUP, keys, mix(clients, rows.groups))

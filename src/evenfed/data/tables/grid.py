@@ -99,6 +99,10 @@ class Grid:
     def line_numbers(self) -> NDArray[np.int32]:
         return np.arange(1, self.height + 1, dtype=np.int32) if self.lines is None else self.lines
 
+    def file_labels(self) -> tuple[str, ...]:
+        """For each file, the words before a row's number: "a.csv, line"."""
+        return tuple(f"{file}, {'line' if self.delimiter else 'row'}" for file in self.files or (self.name,))
+
     def place(self, row: int) -> str:
         """Where a row is, for a message."""
         file = self.name if self.file_of_row is None else self.files[self.file_of_row[row]]

@@ -76,14 +76,13 @@ def read_table(source: Any, options: DataOptions) -> Federation:
             form = STEM if column == table.stem_column else ""
             columns.append(Column(column, role, notes.get(role, ""), form))
     reader.finish()
-    groups = _read_groups(table, named["group"]) if "group" in named else None
+    groups = read_groups(table, named["group"]) if "group" in named else None
     keys = read_keys(table, named["id"], named.get("group"), clients.codes) if "id" in named else None
     subgroups = read_subgroups(table, options.subgroup, fit_rows)
     positions = None if target.known.all() else np.flatnonzero(target.known)
     name, warnings, height = table.name, tuple(table.warnings), len(table)
     numbers, categories = reader.numbers, reader.categories
-    lines, file_of_row = table.line_numbers(), table.file_of_row
-    files = tuple(f"{file}, {'line' if table.delimiter else 'row'}" for file in table.files or (name,))
+    lines, files, file_of_row = table.line_numbers(), table.file_labels(), table.file_of_row
     del table, reader, people, target  # a text file's cells take more room than their numbers
     return Federation(
         clients=tuple(clients.names.to_list()),
@@ -145,7 +144,7 @@ def read_parts(table: Table, column: str) -> NDArray[np.int8]:
     return distinct.spread(parts.to_numpy().astype(np.int8), NO_PART)
 
 
-def _read_groups(table: Table, column: str) -> NDArray[np.int64]:
+def read_groups(table: Table, column: str) -> NDArray[np.int64]:
     """A number for each row's group, whatever the rows' order. A row without one is its own group."""
     distinct = Distinct.of(table.read(column))
     ranks = distinct.text.str.to_lowercase().rank("dense").to_numpy().astype(np.int64) - 1
