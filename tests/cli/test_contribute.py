@@ -191,3 +191,23 @@ def test_the_progress_bar_knows_its_length_and_reaches_its_end(options, stage, s
     reading = DataOptions(client="site", target="y")
     contribute_source(table(list("abcde")), reading, ContributeOptions(**options), None, Recorder())
     assert stages[stage] == [steps, steps]
+
+
+def test_a_users_coefficients_are_not_replaced_unasked(contribute):
+    Path("out").mkdir()
+    Path("out/coefficients.csv").write_text("mine\n")
+    result = contribute("--out", "out")
+    assert (result.status, Path("out/coefficients.csv").read_text()) == (2, "mine\n")
+    assert "coefficients.csv" in result.err
+
+
+def test_overwriting_a_run_removes_its_predictions_and_keeps_a_users(cli, contribute):
+    table().write_csv("data.csv")
+    assert cli("train", "data.csv", *ROLES, "--save-predictions", "--out", "out").status == 0
+    predictions = Path("out/predictions.csv")
+    assert predictions.exists()
+    assert contribute("--out", "out", "--overwrite").status == 0
+    assert not predictions.exists()
+    predictions.write_text("mine\n")
+    assert contribute("--out", "out", "--overwrite").status == 0
+    assert predictions.read_text() == "mine\n"

@@ -56,7 +56,7 @@ class Contributions:
             storage.PAGE: render(self.summary) if report else None,
         }
         # The run's summary stays last, where it marks the folder as whole.
-        write_results(folder, own | self.run._files(report=False) | own)
+        write_results(folder, own | self.run._files(folder, report=False) | own)
         self.run._folder = folder
 
 

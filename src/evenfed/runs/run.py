@@ -97,19 +97,18 @@ class Run:
         return notebook(self.summary, self.history)
 
     def _write(self, folder: Path, report: bool) -> None:
-        files = self._files(report)
-        if self._predictions is not None or is_a_runs(folder / storage.PREDICTIONS):
-            files = {storage.PREDICTIONS: self._predictions, **files}
-        write_results(folder, files)
+        write_results(folder, self._files(folder, report))
         self._folder = folder
 
-    def _files(self, report: bool) -> dict[str, bytes | str | None]:
+    def _files(self, folder: Path, report: bool) -> dict[str, bytes | str | None]:
         from evenfed.report import clients_table
         from evenfed.report.coefficients import coefficients_csv
         from evenfed.report.page import render
 
         history = storage.history_text(self.history)
+        takes_predictions = self._predictions is not None or is_a_runs(folder / storage.PREDICTIONS)
         return {
+            **({storage.PREDICTIONS: self._predictions} if takes_predictions else {}),
             storage.MODEL: storage.model_bytes(self._stored, self.summary, history),
             storage.CLIENTS: clients_table(self.summary),
             storage.HISTORY: history,

@@ -23,9 +23,9 @@ from evenfed.runs import ties
 from evenfed.summary import RunSummary
 
 FORMAT, NEWEST_FORMAT = 1, 3  # the second adds trees and bounds for wild cells, the third a schema's ranges
-FILES = ("run.json", "model.safetensors", "clients.csv", "history.csv", "report.html")
-SUMMARY, MODEL, CLIENTS, HISTORY, PAGE = FILES
-COEFFICIENTS, PREDICTIONS = "coefficients.csv", "predictions.csv"  # which only some runs have
+FILES = ("run.json", "model.safetensors", "clients.csv", "history.csv", "report.html", "coefficients.csv")
+SUMMARY, MODEL, CLIENTS, HISTORY, PAGE, COEFFICIENTS = FILES
+PREDICTIONS = "predictions.csv"  # a run takes this name only when it is asked to
 CHECKPOINT = "checkpoint"
 
 _PERSONAL, _HEADER = "evenfed.personal.", "evenfed.header"
@@ -56,7 +56,7 @@ class StoredModel:
 
 def files_of(has_predictions: bool) -> tuple[str, ...]:
     """The names that a run takes in its folder."""
-    return (*FILES, COEFFICIENTS, *[PREDICTIONS] * has_predictions)
+    return (*FILES, *[PREDICTIONS] * has_predictions)
 
 
 def format_for(spec: Mapping[str, Any], encoder: Encoder) -> int:
