@@ -38,6 +38,10 @@ class Work:
     report_accuracy: bool = False
     part: Part = "train"
     loss_rows: int = 0  # the loss steers nothing, so a back end may estimate it from this many rows
+    sample: int = 0  # train on only this many of the client's rows, drawn anew each round; 0: all. Torch only
+    optimizer: str = "sgd"  # or "adamw", whose weight decay is `l2`. Its moments start afresh in each round
+    momentum: float | None = None  # of SGD, or AdamW's β₁
+    clip: float | None = None  # the longest that the gradient of a batch's loss may be
 
     @property
     def firmest_pull(self) -> float:

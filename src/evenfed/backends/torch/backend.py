@@ -68,11 +68,13 @@ class TorchBackend(LocalBackend):
         accuracies = np.zeros(len(clients))
         statistics = np.tile(request.model[trainable:], (len(clients), 1))
         counts = np.diff(self.spans[work.part][clients])[:, 0]
+        counts = np.minimum(counts, work.sample) if work.sample else counts
         if work.personal_pull is not None:
             self._start_personal(clients[counts > 0], request.model)
 
         def train_group(trainer: Trainer, places: Indexes) -> None:
             rows = self.rows_of(clients[places], work.part, request.round)
+            rows = rows.sample(work.sample) if work.sample else rows
             models = shared.repeat(len(places), 1)
             if work.adapt:
                 support, rows = rows.shuffled(0).halves()
