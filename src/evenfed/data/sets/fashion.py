@@ -27,7 +27,7 @@ def fashion_mnist(folder: Path) -> Federation:
     """Images of shape (1, 28, 28) from 0 to 1, with the publisher's split."""
     images, names, parts = [], [], []
     for part, (image_file, label_file) in FILES.items():
-        pixels, labels = _idx(folder / image_file, (28, 28)), _idx(folder / label_file, ())
+        pixels, labels = read_idx(folder / image_file, (28, 28)), read_idx(folder / label_file, ())
         if len(pixels) != len(labels):
             raise ValueError(f"{image_file} has {len(pixels):,} images for {len(labels):,} labels")
         wanted = np.isin(labels, list(GARMENTS))
@@ -39,7 +39,7 @@ def fashion_mnist(folder: Path) -> Federation:
     return replace(federation, source=source, warnings=(_OWN_CLASS,))
 
 
-def _idx(path: Path, row_shape: tuple[int, ...]) -> np.ndarray:
+def read_idx(path: Path, row_shape: tuple[int, ...]) -> np.ndarray:
     """An IDX file of bytes, compressed or not, whatever its name says."""
     if not path.exists() and path.with_suffix("").exists():
         path = path.with_suffix("")
