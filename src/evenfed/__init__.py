@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from evenfed.api.export import export as export
     from evenfed.api.train import read as read, train as train
     from evenfed.data.federation import Federation as Federation
+    from evenfed.data.partition import partition as partition
     from evenfed.estimators import FairClassifier as FairClassifier, FairRegressor as FairRegressor
     from evenfed.rules.rule import Rule as Rule
     from evenfed.runs.run import Run as Run, load as load
@@ -33,6 +34,7 @@ _HOMES = {
     "contribute": "api.contribute",
     "export": "api.export",
     "load": "runs.run",
+    "partition": "data.partition",
     "read": "api.train",
     "train": "api.train",
 }
