@@ -80,6 +80,7 @@ def fair(*arguments, **keywords):
         "term",
         "fedmgda",
         "fedfv",
+        "fedlf",
         "superquantile",
         "aaggff",
     ],

@@ -22,11 +22,16 @@ def mixture(*shares, total=None):
     return np.dot(shares, UPDATES) / (sum(shares) if total is None else total)
 
 
+def unit(vector):
+    return np.array(vector) / np.linalg.norm(vector)
+
+
 @dataclass(frozen=True)
 class Row:
     step: np.ndarray  # in the last of `rounds` rounds with the same reports
     settings: dict = field(default_factory=dict)
     rounds: int = 1
+    losses: tuple = LOSSES
     work: dict = field(default_factory=dict)  # how its local work differs from the usual
     neutral: dict | None = None
     neutral_weighting: str = "size"
@@ -70,6 +75,8 @@ TABLE = {
     "fedfv": Row(
         np.array([-1, 7]) / math.sqrt(50), neutral={"alpha": 1, "tau": 0}, neutral_weighting="uniform"
     ),
+    # h ∝ (−2, 1, −1). The hull's nearest edge joins the first direction and Σ h e, and ‖mean D‖ = 1.
+    "fedlf": Row(unit(unit((-2 * ROOT_2 + 1, ROOT_2 - 1)) + UPDATES[0]), losses=(1, 4, 2), work=ONE_STEP),
     # From the largest loss down: 0.2 / θ, then the 0.2 that is left of the next client's 0.3.
     "superquantile": Row(mixture(0, 0.5, 0.5), {"theta": 0.4}, neutral={"theta": 1}),
     "aaggff": Row(aaggff_first_round()),
@@ -94,15 +101,15 @@ def reports_of(
     )
 
 
-def started(name, settings, weights=WEIGHTS, per_round=None):
+def started(name, settings, weights=WEIGHTS, per_round=None, sizes=()):
     """A rule and its first state."""
     rule, count = make_rule(name, settings), len(weights)
-    return rule, rule.start(Context(count, np.array(weights), per_round or count, 10, 2, lambda: 0.7))
+    return rule, rule.start(Context(count, np.array(weights), per_round or count, 10, 2, lambda: 0.7, sizes))
 
 
-def steps_of(name, settings, rounds, weights=WEIGHTS, per_round=None):
+def steps_of(name, settings, rounds, weights=WEIGHTS, per_round=None, sizes=()):
     """The rule's step for each round's reports."""
-    (rule, state), steps = started(name, settings, weights, per_round), []
+    (rule, state), steps = started(name, settings, weights, per_round, sizes), []
     for reports in rounds:
         step, state = rule.step(state, reports)
         steps.append(step)

@@ -38,7 +38,8 @@ def test_the_table_has_a_row_for_every_method():
 @every_rule
 def test_a_round_gives_the_step_worked_by_hand(name):
     row = TABLE[name]
-    assert_allclose(steps_of(name, row.settings, [reports_of()] * row.rounds)[-1], row.step, atol=1e-7)
+    steps = steps_of(name, row.settings, [reports_of(losses=row.losses)] * row.rounds)
+    assert_allclose(steps[-1], row.step, atol=1e-7)
 
 
 @every_rule

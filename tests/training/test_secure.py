@@ -21,7 +21,10 @@ def gap(data=DATA, rows=X, **options):
     return np.abs(predict(plain, rows, CLIENTS) - predict(secure, rows, CLIENTS)).max()
 
 
-@pytest.mark.parametrize("algorithm", sorted(RULES.keys() - {"fedfv", "fedmgda"}))
+READ_UPDATES = ["fedfv", "fedlf", "fedmgda"]
+
+
+@pytest.mark.parametrize("algorithm", sorted(RULES.keys() - READ_UPDATES))
 def test_every_method_that_only_weighs_gives_its_plain_model(algorithm):
     assert gap(algorithm=algorithm, rounds=8) < 1e-6
 
@@ -83,7 +86,7 @@ def test_a_rule_of_ones_own_keeps_its_coefficients_even_negative_ones():
     assert gap(algorithm=Contrary(), rounds=5) < 1e-6
 
 
-@pytest.mark.parametrize("algorithm", ["fedfv", "fedmgda", Nosy()], ids=str)
+@pytest.mark.parametrize("algorithm", [*READ_UPDATES, Nosy()], ids=str)
 def test_a_method_that_reads_single_updates_is_refused_with_the_reason(algorithm):
     with pytest.raises(evenfed.InputError, match="reads each client's own update"):
         evenfed.train(DATA, algorithm=algorithm, secure=True)

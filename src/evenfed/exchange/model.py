@@ -40,6 +40,11 @@ class Model(ABC):
     size: int
     trainable: int
 
+    @property
+    def tensor_sizes(self) -> tuple[int, ...]:
+        """How the `trainable` entries divide into tensors."""
+        return (self.trainable,)
+
     def accepts(self, vector: Vector) -> bool:
         return vector.shape == (self.size,)
 

@@ -137,7 +137,12 @@ class FairStrategy(FedAvg):
 
     def _first_state(self, clients: int, per_round: int) -> State:
         weights = np.full(clients, 1 / clients)
-        return self.rule.start(Context(clients, weights, per_round, self._rounds, 2, lambda: 1.0))
+        sizes = tuple(self._model[name].size for name in self._parameters())
+        return self.rule.start(Context(clients, weights, per_round, self._rounds, 2, lambda: 1.0, sizes))
+
+    def _parameters(self) -> list[str]:
+        floats = [name for name, part in self._model.items() if part.dtype.kind == "f"]
+        return [name for name in floats if not name.endswith(self.averaged)]
 
     def _check_rule(self) -> None:
         name, usual = type(self.rule).__name__, Work(lr=1.0)
@@ -191,8 +196,7 @@ class FairStrategy(FedAvg):
     def _stepped(self, sound: dict[int, Reply]) -> Arrays:
         _, models, losses, rows = zip(*sound.values(), strict=True)
         weights = normalised(np.array(rows) if self._options.weighting == "size" else np.ones(len(rows)))
-        floats = [name for name, part in self._model.items() if part.dtype.kind == "f"]
-        trained = [name for name in floats if not name.endswith(self.averaged)]
+        trained = self._parameters()
         names = trained + [name for name in self._model if name not in trained]
         shared, *own = (
             np.concatenate([one[name].ravel() for name in names], dtype=float)

@@ -72,7 +72,8 @@ class RuleLearner(Learner):
             known = np.isfinite(losses) & (weights > 0)
             return float(np.average(losses[known], weights=weights[known]))
 
-        context = Context(len(rows), weights, per_round, schedule.rounds, engine.backend.classes, first_loss)
+        classes, sizes = engine.backend.classes, engine.model.tensor_sizes
+        context = Context(len(rows), weights, per_round, schedule.rounds, classes, first_loss, sizes)
         self.rule_state = rule.start(context)
         self.work = rule.work(self.rule_state, work)
         self.round, self.done, self.good_loss = 0, False, math.inf

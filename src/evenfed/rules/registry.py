@@ -11,6 +11,7 @@ from evenfed.rules.ditto import Ditto
 from evenfed.rules.drfl import DRFL
 from evenfed.rules.fedavg import FedAvg, FedSGD
 from evenfed.rules.fedfv import FedFV
+from evenfed.rules.fedlf import FedLF
 from evenfed.rules.fedmgda import FedMGDA
 from evenfed.rules.fedprox import FedProx
 from evenfed.rules.propfair import PropFair
@@ -33,6 +34,7 @@ RULES: dict[str, type[Rule]] = {
     "propfair": PropFair,
     "fedmgda": FedMGDA,
     "fedfv": FedFV,
+    "fedlf": FedLF,
     "superquantile": Superquantile,
     "aaggff": AAggFF,
     "fedprox": FedProx,

@@ -25,6 +25,7 @@ class Context:
     rounds: int
     classes: int  # 0 for regression
     first_loss: Callable[[], float]  # the untrained model's mean training loss; costs one exchange
+    tensor_sizes: tuple[int, ...] = ()  # of the parameter tensors, in an update's order; empty if unknown
 
 
 class Rule:

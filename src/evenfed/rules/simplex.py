@@ -1,8 +1,9 @@
-"""Two problems over weights that add up to 1."""
+"""Problems over weights that add up to 1."""
 
 from collections.abc import Callable
 
 import numpy as np
+import scipy  # which loads its parts on first use
 
 from evenfed.exchange import Vector
 
@@ -10,6 +11,7 @@ _RIDGE = 1e-8  # makes the minimum unique, whatever the order of clients
 _GAP = 1e-12
 _MOST_STEPS = 60
 _MOST_GUESSES = 12
+_ZERO_SQUARE = 1e-10  # of a mixture of unit vectors
 
 
 def project(point: Vector) -> Vector:
@@ -36,6 +38,22 @@ def minimise(factor: Vector, linear: Vector, low: float = 0.0, high: float = 1.0
         if guess is not None:
             return guess
     return _by_interior_point(factor, linear, low, high)
+
+
+def shortest_mixture(cosines: Vector) -> Vector:
+    """The weights of the shortest vector in the convex hull of unit vectors; zeros if it holds the origin.
+
+    It is Lawson and Hanson's least distance problem. The ridge of `minimise` would turn a short vector.
+
+    >>> shortest_mixture(np.eye(2)), shortest_mixture(np.array([[1.0, -1.0], [-1.0, 1.0]]))
+    (array([0.5, 0.5]), array([0., 0.]))
+    """
+    count = len(cosines)
+    triangle, order, rank, _ = scipy.linalg.lapack.dpstrf(cosines, tol=_GAP)
+    system = np.ones((rank + 1, count))
+    system[:rank, order - 1] = np.triu(triangle[:rank])
+    z = scipy.optimize.nnls(system, np.eye(rank + 1)[-1], maxiter=100 * count)[0]
+    return z / z.sum() if z @ cosines @ z > _ZERO_SQUARE else np.zeros(count)
 
 
 def _by_active_set(hessian: Vector, linear: Vector, low: float, high: float) -> Vector | None:

@@ -31,6 +31,10 @@ class LinearModel(Model):
         self.gram_side = gram_side(self.numbers, self.inputs)
         self.size = self.trainable = self.inputs * self.width
 
+    @property
+    def tensor_sizes(self) -> tuple[int, ...]:
+        return self.width, self.size - self.width
+
     def initial(self) -> Vector:
         return np.zeros(self.size)
 

@@ -51,6 +51,10 @@ class TorchModel(Model):
         self.columns: list[int] | None = None  # the outputs that stand for a class, where not all do
         self._initial = self.state.read().cpu()
 
+    @property
+    def tensor_sizes(self) -> tuple[int, ...]:
+        return tuple(self.state.sizes[: len(self.state.parameters)])
+
     def initial(self) -> Vector:
         return self._initial.numpy().astype(np.float64)
 
