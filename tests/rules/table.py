@@ -81,6 +81,10 @@ TABLE = {
     "superquantile": Row(mixture(0, 0.5, 0.5), {"theta": 0.4}, neutral={"theta": 1}),
     "aaggff": Row(aaggff_first_round()),
     "fedprox": Row(FEDAVG, work={"pull": 0.01}, neutral={"mu": 0}),
+    # After two rounds m = 0.19 Δ, and v is 0.0199 Δ² for Adam and 0.02 Δ² for Yogi.
+    "fedadam": Row(0.19 * FEDAVG / (0.0199**0.5 * FEDAVG + 0.001), {"s": 1}, rounds=2),
+    "fedyogi": Row(0.19 * FEDAVG / (0.02**0.5 * FEDAVG + 0.001), {"s": 1}, rounds=2),
+    "median": Row(np.array([0, 1])),
     "ditto": Row(FEDAVG, work={"personal_pull": 1.0}, neutral={}),
 }
 

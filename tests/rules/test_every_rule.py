@@ -103,7 +103,8 @@ def test_a_single_client_moves_the_model_its_own_way(name):
     alone = reports_of([0], [1.0], [2.0], [(3.0, -4.0)], [0.5])
     for step in steps_of(name, {}, [alone] * 3, weights=[1.0]):
         assert 0 < step[0] <= 3 + 1e-9
-        assert step[1] == pytest.approx(-4 / 3 * step[0])
+        ratio = 1 if name in ("fedadam", "fedyogi") else 4 / 3  # these scale each coordinate by itself
+        assert step[1] == pytest.approx(-ratio * step[0], rel=1e-3 if ratio == 1 else 1e-6)
 
 
 @pytest.mark.parametrize("name", [name for name, row in TABLE.items() if row.neutral is not None])

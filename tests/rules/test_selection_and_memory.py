@@ -35,6 +35,38 @@ def test_fedmgda_without_bounds_harms_no_client():
     assert (updates @ steps_of("fedmgda", {"epsilon": 1}, [reports_of(updates=updates)])[0] > 0).all()
 
 
+def sampled_rounds(count):
+    random, ones = np.random.default_rng(0), np.ones(count)
+    return [
+        reports_of(random.permutation(12)[:count], *random.random((2, count)), updates, ones, count / 12)
+        for updates in random.normal(size=(10, count, 8)) * random.exponential(size=(10, 1, 1))
+    ]
+
+
+def plain_fedopt(rounds, yogi, s=0.01, beta1=0.9, beta2=0.99, tau=1e-3):
+    m = v = np.zeros(8)
+    for reports in rounds:
+        delta = np.average(reports.updates, axis=0, weights=reports.weights)
+        m = beta1 * m + (1 - beta1) * delta
+        v = v + (1 - beta2) * (np.where(v > delta**2, -(delta**2), delta**2) if yogi else delta**2 - v)
+        yield s * m / (np.sqrt(v) + tau)
+
+
+@pytest.mark.parametrize("name", ["fedadam", "fedyogi"])
+@pytest.mark.parametrize("settings", [{}, {"s": 0.3, "beta1": 0.5, "beta2": 0.6, "tau": 0}], ids=str)
+def test_server_optimisers_match_a_plain_loop_under_sampling(name, settings):
+    rounds = sampled_rounds(5)
+    steps = steps_of(name, settings, rounds, np.full(12, 1 / 12), 5)
+    assert_allclose(steps, list(plain_fedopt(rounds, name == "fedyogi", **settings)), atol=1e-12)
+
+
+@pytest.mark.parametrize("count", [2, 5, 6])
+def test_the_median_is_numpys_whatever_the_weights(count):
+    rounds = sampled_rounds(count)
+    steps = steps_of("median", {}, rounds, np.full(12, 1 / 12), count)
+    assert_allclose(steps, [np.median(reports.updates, axis=0) for reports in rounds])
+
+
 def plain_fedfv(rounds, alpha, tau):
     last_seen = {}
     for now, reports in enumerate(rounds):
@@ -53,13 +85,7 @@ def plain_fedfv(rounds, alpha, tau):
 
 @pytest.mark.parametrize(("alpha", "tau"), [(0, 0), (0.1, 1), (0.5, 3)])
 def test_fedfv_matches_a_plain_loop_under_sampling(alpha, tau):
-    random = np.random.default_rng(0)
-    rounds = [
-        reports_of(
-            random.permutation(12)[:5], np.ones(5), random.random(5), random.normal(size=(5, 8)), np.ones(5)
-        )
-        for _ in range(10)
-    ]
+    rounds = sampled_rounds(5)
     steps = steps_of("fedfv", {"alpha": alpha, "tau": tau}, rounds, np.full(12, 1 / 12), 5)
     assert_allclose(steps, list(plain_fedfv(rounds, alpha, tau)), atol=1e-10)
 

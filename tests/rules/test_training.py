@@ -76,7 +76,11 @@ def test_afl_ends_within_2_percent_of_the_minimax_optimum():
     assert fedavg > 1.1 * best.fun
 
 
-FAIR = [name for name in RULES if name not in ("fedavg", "fedsgd", "fedprox", "fedmgda", "qmaml")]
+FAIR = [
+    name
+    for name in RULES
+    if name not in ("fedadam", "fedyogi", "median", "fedavg", "fedsgd", "fedprox", "fedmgda", "qmaml")
+]
 
 
 @pytest.mark.parametrize("seed", [0, 1])

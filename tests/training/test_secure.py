@@ -6,6 +6,7 @@ import pytest
 import evenfed
 from evenfed.engine.checkpoint import Checkpoint
 from evenfed.exchange.masks import Keyring
+from evenfed.rules.fedadam import FedAdam
 from evenfed.rules.qfedavg import QFedAvg
 from evenfed.rules.registry import RULES
 
@@ -21,7 +22,7 @@ def gap(data=DATA, rows=X, **options):
     return np.abs(predict(plain, rows, CLIENTS) - predict(secure, rows, CLIENTS)).max()
 
 
-READ_UPDATES = ["fedfv", "fedlf", "fedmgda"]
+READ_UPDATES = ["fedfv", "fedlf", "fedmgda", "median"]
 
 
 @pytest.mark.parametrize("algorithm", sorted(RULES.keys() - READ_UPDATES))
@@ -37,8 +38,9 @@ def test_every_method_that_only_weighs_gives_its_plain_model(algorithm):
         {"model": "trees", "rounds": 12, "q": 1},
         {"algorithm": "afl", "rounds": 8, "set": {"gamma": 50}},
         {"algorithm": "drfl", "rounds": 8, "clients_per_round": 3},
+        {"algorithm": "fedyogi", "rounds": 12, "clients_per_round": 3},
     ],
-    ids=["auto", "sampled", "trees", "weights of zero", "selection"],
+    ids=["auto", "sampled", "trees", "weights of zero", "selection", "server optimiser"],
 )
 def test_searches_and_trees_give_their_plain_models_through_masks(options, monkeypatch):
     masked, mask = [], Keyring.mask
@@ -82,11 +84,16 @@ class Nosy(evenfed.Rule):
         return 1 / np.linalg.norm(reports.updates, axis=1), state
 
 
+class NosyAdam(FedAdam):
+    def step(self, state, reports):
+        return reports.updates[0], state
+
+
 def test_a_rule_of_ones_own_keeps_its_coefficients_even_negative_ones():
     assert gap(algorithm=Contrary(), rounds=5) < 1e-6
 
 
-@pytest.mark.parametrize("algorithm", [*READ_UPDATES, Nosy()], ids=str)
+@pytest.mark.parametrize("algorithm", [*READ_UPDATES, Nosy(), NosyAdam()], ids=str)
 def test_a_method_that_reads_single_updates_is_refused_with_the_reason(algorithm):
     with pytest.raises(evenfed.InputError, match="reads each client's own update"):
         evenfed.train(DATA, algorithm=algorithm, secure=True)

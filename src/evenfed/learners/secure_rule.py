@@ -18,8 +18,14 @@ from evenfed.rules.rule import Rule, State, wrongly_weighed
 
 
 def refuse_single_updates(rule: Rule) -> None:
-    if rule._reads_updates or type(rule).step is not Rule.step:
+    home = _home(rule, "step")
+    if rule._reads_updates or not (home is Rule or vars(home).get("_steps_on_sum")):
         raise _reads_updates(type(rule).__name__)
+
+
+def _home(rule: Rule, method: str) -> type:
+    """The class that defines the rule's method. What a base class says of its own may be outdated."""
+    return next(kind for kind in type(rule).__mro__ if method in vars(kind))
 
 
 def _reads_updates(name: str) -> InputError:
@@ -42,8 +48,7 @@ class Weighing:
     def request(self, rule: Rule, state: State, train: Train, weights: Vector) -> SumUpdates:
         """`train` under the rule's weights. `weights` are those of the whole roster."""
         clients, work, log_scale = train.clients, train.work, self.log_scale
-        home = next(kind for kind in type(rule).__mro__ if "weigh" in vars(kind))
-        tilt = rule._tilt(state) if "_tilt" in vars(home) else None  # not one that a subclass has outdated
+        tilt = rule._tilt(state) if "_tilt" in vars(_home(rule, "weigh")) else None
         factors = rule._factors(state, weights)[clients]
         if self.clients is not None and self.coefficients is not None:
             clients, factors, tilt = self.clients, self.coefficients, Tilt()

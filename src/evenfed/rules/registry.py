@@ -9,11 +9,14 @@ from evenfed.rules.afl import AFL
 from evenfed.rules.alpha_fedavg import AlphaFedAvg
 from evenfed.rules.ditto import Ditto
 from evenfed.rules.drfl import DRFL
+from evenfed.rules.fedadam import FedAdam
 from evenfed.rules.fedavg import FedAvg, FedSGD
 from evenfed.rules.fedfv import FedFV
 from evenfed.rules.fedlf import FedLF
 from evenfed.rules.fedmgda import FedMGDA
 from evenfed.rules.fedprox import FedProx
+from evenfed.rules.fedyogi import FedYogi
+from evenfed.rules.median import Median
 from evenfed.rules.propfair import PropFair
 from evenfed.rules.qfedavg import QFedAvg, QFedSGD
 from evenfed.rules.qmaml import QMAML
@@ -38,6 +41,9 @@ RULES: dict[str, type[Rule]] = {
     "superquantile": Superquantile,
     "aaggff": AAggFF,
     "fedprox": FedProx,
+    "fedadam": FedAdam,
+    "fedyogi": FedYogi,
+    "median": Median,
     "ditto": Ditto,
 }
 # These are q = 0 of another method.

@@ -42,6 +42,7 @@ class Rule:
     # Other values of the settings for `compare` to try: multiples, for one that is found at run time.
     search: ClassVar[Search] = {}
     _reads_updates: ClassVar[bool] = False  # `weigh` does, so --secure is refused before any training
+    _steps_on_sum: ClassVar[bool] = False  # `step` reads only Σ c_k D_k, so --secure can serve it
 
     def __post_init__(self) -> None:
         # Borrowed, not inherited: a frozen base would rule out a user's plain @dataclass.
