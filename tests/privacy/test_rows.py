@@ -250,6 +250,7 @@ def test_a_schema_that_misses_a_columns_values_is_noticed_through_the_noise(sche
         ("--model trees", "does not cover trees"),
         ("--model mlp", "pass --privacy-unit client"),
         ("--algorithm afl", "does not cover afl"),
+        ("--algorithm fedadam", "does not cover fedadam"),
         ("--algorithm fedavg --q 1", "Use --algorithm qfedavg"),
         ("--personalize", "does not cover personal models"),
         ("--local-epochs 2", "Leave out --local-epochs"),

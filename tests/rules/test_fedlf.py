@@ -8,6 +8,8 @@ from numpy.testing import assert_allclose
 from scipy.optimize import nnls
 
 from evenfed.errors import InputError
+from evenfed.rules.fedlf import FedLF
+from tests.rules.federations import made, train
 from tests.rules.table import reports_of, started, steps_of, unit
 
 
@@ -58,6 +60,34 @@ def test_fedlf_matches_a_plain_loop_under_sampling_and_a_decaying_step(clients, 
     wanted = np.array(list(plain_fedlf(rounds, sizes, tau or np.inf)))
     lengths = np.linalg.norm(wanted, axis=1, keepdims=True)
     assert_allclose(steps / lengths, wanted / lengths, atol=1e-7)
+
+
+def test_fedlf_trains_a_module_as_a_plain_pytorch_loop_does():
+    torch = pytest.importorskip("torch")
+    torch.manual_seed(0)
+    module = torch.nn.Sequential(torch.nn.Linear(3, 12), torch.nn.Tanh(), torch.nn.Linear(12, 3)).double()
+    federation, cohorts = made([40] * 7, np.random.default_rng(1).normal(0.3, 1, (7, 3, 3)), classes=3), []
+
+    class Watched(FedLF):
+        def step(self, state, reports):
+            cohorts.append(reports.clients)
+            return super().step(state, reports)
+
+    run = train(federation, Watched(), model=module, lr=0.5, rounds=8, clients_per_round=3, standardize=False)
+    parameters, flat = list(module.parameters()), torch.nn.utils.parameters_to_vector
+
+    def rounds():
+        for cohort in cohorts:
+            rows = [map(torch.tensor, federation.training[k]) for k in cohort]
+            losses = [torch.nn.functional.cross_entropy(module(X), y) for X, y in rows]
+            updates = [0.5 * flat(torch.autograd.grad(loss, parameters)).numpy() for loss in losses]
+            yield reports_of(cohort, losses=[loss.item() for loss in losses], updates=updates)
+
+    start = flat(parameters).detach().clone()
+    for step in plain_fedlf(rounds(), [tensor.numel() for tensor in parameters]):
+        torch.nn.utils.vector_to_parameters(flat(parameters).detach() - torch.tensor(step), parameters)
+    assert (flat(parameters) - start).abs().max() > 0.05
+    assert_allclose(flat(run.model.parameters()).detach(), flat(parameters).detach(), atol=1e-5)
 
 
 def test_fedlf_stays_where_no_direction_serves_everyone():

@@ -114,7 +114,7 @@ def test_a_mean_given_up_for_the_worst_client_is_not_blamed_on_the_step():
 
 @pytest.mark.parametrize("name", RULES)
 def test_a_healthy_run_has_no_warning(name):
-    assert train(made([100] * 3, [(2, -2)] * 3), name, rounds=30).summary["warnings"] == []
+    assert train(made([100] * 3, [(2, -2)] * 3), name, rounds=100).summary["warnings"] == []
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from evenfed.tasks.classification import ONLY_IN_TEST
 
 # A warning that has none of these forms is withheld, so a new one must be added here to reach sites.
 _OF_TRAINING = re.compile(
-    r"(Training stalled: |The (mean )?training loss (went|rose) |The solver ran out |The refit diverged"
+    r"(Training stalled: |The (mean )?training loss (went|rose|was) |The solver ran out |The refit diverged"
     r"|On validation rows, the q |--rounds ended |--set was not used|Trees need every client "
     r"|The server saw only sums |Counts hold privacy's noise|Under --epsilon "
     r"|There are too few rows to count |The schema .* is still marked as a draft"

@@ -117,9 +117,12 @@ class Standings:
         return [f"{one['algorithm']} {one['status']}: {one['reason']}" for one in self.unfinished]
 
     def warnings(self) -> list[str]:
-        """The comparison's own, and the methods'."""
-        methods = self.summary["methods"]
-        own = [f"{one['algorithm']}: {warning}" for one in methods for warning in one["warnings"]]
+        """The comparison's own, and the methods', each of them once."""
+        whose: dict[str, list[str]] = {}
+        for method in self.summary["methods"]:
+            for warning in method["warnings"]:
+                whose.setdefault(warning, []).append(method["algorithm"])
+        own = [f"{', '.join(names)}: {warning}" for warning, names in whose.items()]
         return [*self.summary["warnings"], *own]
 
 
