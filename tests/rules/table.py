@@ -86,6 +86,7 @@ TABLE = {
     "fedyogi": Row(0.19 * FEDAVG / (0.02**0.5 * FEDAVG + 0.001), {"s": 1}, rounds=2),
     "median": Row(np.array([0, 1])),
     "ditto": Row(FEDAVG, work={"personal_pull": 1.0}, neutral={}),
+    "scaffold": Row(2 * FEDAVG, {"s": 2}, work={"corrected": True}),
 }
 
 
@@ -102,6 +103,7 @@ def reports_of(
         inclusion=np.full(len(updates), chance),
         squared_norms=(updates**2).sum(axis=1),
         lr=USUAL_WORK.lr,
+        steps=np.full(len(updates), 3),
     )
 
 

@@ -9,6 +9,7 @@ from zlib import crc32
 import numpy as np
 from numpy.typing import NDArray
 
+from evenfed.backends.client_state import ClientState, nothing_kept
 from evenfed.data.keys import client_keys
 from evenfed.data.prepared import Prepared
 from evenfed.data.schema import Inputs
@@ -17,6 +18,7 @@ from evenfed.exchange.backend import Backend, Round
 from evenfed.exchange.keeping import ALONE, BASELINE, GUESS, PERSONAL, SHARED, Keep, Kept
 from evenfed.exchange.model import Model, Personal
 from evenfed.exchange.request import CohortRequest
+from evenfed.exchange.training import Reset
 from evenfed.metrics.appraisal import Appraisal
 from evenfed.metrics.reversal import correlations
 from evenfed.metrics.risk import risks, said_of
@@ -37,6 +39,17 @@ class LocalBackend(Backend):
         self.personal = None
         self.keys = client_keys(data.clients, seed)
         self.spans = {part: data.spans(part) for part in get_args(Part)}
+
+    @property
+    def personal(self) -> Personal | None:
+        return self.kept.all()
+
+    @personal.setter
+    def personal(self, models: Personal | None) -> None:
+        self.kept = ClientState(models)
+
+    def reset(self, request: Reset) -> None:
+        self.personal = nothing_kept() if request.models else self.kept.without_controls()
 
     def exchange(self, requests: Sequence[Request]) -> list[Any]:
         with self.running():

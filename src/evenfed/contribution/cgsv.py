@@ -65,7 +65,7 @@ class Rewarded(Learner):
 
     def requests(self) -> list[Request]:
         each = zip(self.models, self.clients[:, None], self._works, strict=True)
-        return [Train(model, client, work, self.round) for model, client, work in each]
+        return [Train(model, client, work.in_round(self.round), self.round) for model, client, work in each]
 
     def receive(self, replies: list[Any], log: Log) -> None:
         updates = np.vstack([reports.updates for reports in replies])
@@ -133,7 +133,7 @@ def _local_work(engine: Engine, options: ContributeOptions, rows: Indexes) -> tu
     typical = options.batch_size
     if typical is None:
         typical = local_steps(engine.model).reward_batch_size
-    work = Work(1.0, options.local_epochs or 1, typical, options.l2 or 0.0)
+    work = Work.of(options, 1.0, typical)
     # A probed step has no room for U on top.
     scale = 1.0 if family_of(engine.model.spec).has_curvature else 0.5
     work = replace(work, lr=options.lr or step_size(engine, work) * scale)

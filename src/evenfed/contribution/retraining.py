@@ -17,6 +17,7 @@ from evenfed.exchange import Curvature, Indexes, Vector
 from evenfed.families.family import family_of
 from evenfed.learners.lbfgs import LBFGS, Objective
 from evenfed.options import TrainOptions
+from evenfed.options.train import LOCAL_STEPS
 
 PRIORS = (0.1, 0.3, 1.0, 3.0, 10.0, 30.0, 100.0, 300.0, 1000.0)
 _TOLERANCE, _FINE_TOLERANCE = 1e-6, 1e-9  # one client of many moves the optimum very little
@@ -135,7 +136,7 @@ class ByFedAvg(Trainer):
 
 def trainer_for(engine: Engine, utility: Utility, members: Indexes, options: TrainOptions) -> Trainer:
     """The solver where the model has one, unless the options describe local steps."""
-    by_steps = any(given is not None for given in (options.lr, options.batch_size, options.local_epochs))
+    by_steps = options.given().keys() & LOCAL_STEPS
     solves = family_of(engine.model.spec).has_solver and not by_steps
     return (BySolver if solves else ByFedAvg)(engine, utility, members, options)
 

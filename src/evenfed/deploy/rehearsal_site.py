@@ -16,6 +16,7 @@ from evenfed.data.subgroups import Subgroups
 from evenfed.deploy.folders import SiteFolder
 from evenfed.deploy.peers import Peers
 from evenfed.errors import InputError
+from evenfed.options.hooks import picklable
 from evenfed.packing import pack, unpack
 from evenfed.registry import TASKS
 from evenfed.sites.policy import Policy
@@ -33,8 +34,9 @@ def hand_over(folder: Path, rows: Federation, own: dict[str, Any], policy: Polic
     features = rows.features
     features = replace(features, values=np.asarray(features.values[np.arange(len(rows.owners))]))
     (folder / _ROWS).write_bytes(pack(replace(rows, features=features, warnings=())))
+    sent = {name: picklable(value) if name == "model" else value for name, value in own.items()}
     try:
-        (folder / _OWN).write_bytes(cloudpickle.dumps((own, policy)))
+        (folder / _OWN).write_bytes(cloudpickle.dumps((sent, policy)))
     except Exception as error:  # the user's code
         raise InputError(
             f"The model or the loss cannot be sent to the sites' processes ({error}). "

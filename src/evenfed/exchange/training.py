@@ -1,18 +1,21 @@
 """The requests that a model learns from."""
 
+import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
 import numpy as np
 
 from evenfed.exchange.aggregator import Summed
-from evenfed.exchange.checks import NEGATIVE_LOSS, WRONG_COUNT, InvalidReply
-from evenfed.exchange.request import CohortRequest, Listed, Setup
+from evenfed.exchange.checks import NEGATIVE_LOSS, WRONG_COUNT, InvalidReply, expect
+from evenfed.exchange.request import CohortRequest, Listed, Request, Setup
 from evenfed.exchange.roster import Indexes, Part, Roster, Vector
+from evenfed.options.train import LearningOptions
 from evenfed.packing import message
 
 LOSS_FLOOR = 1e-10  # rules divide by losses
+_LEAST_DECAY = 1e-30  # and by the step
 _LOSSES = Listed(low=0, fault=NEGATIVE_LOSS, floor=LOSS_FLOOR)
 _NEGATIVE_SQUARES = "sent a negative sum of squares"
 
@@ -42,6 +45,48 @@ class Work:
     optimizer: str = "sgd"  # or "adamw", whose weight decay is `l2`. Its moments start afresh in each round
     momentum: float | None = None  # of SGD, or AdamW's β₁
     clip: float | None = None  # the longest that the gradient of a batch's loss may be
+    lr_decay: float = 1.0  # the server lowers `lr` by this factor for each round
+    # SCAFFOLD: adds c − c_k to each gradient, where c comes with the request and the client keeps c_k.
+    corrected: bool = False
+    local_layers: bool = False  # the model has layers that the client keeps
+
+    @classmethod
+    def of(cls, options: LearningOptions, lr: float, batch_size: int) -> "Work":
+        """As the options describe it, with the step and the batch whose defaults are the caller's."""
+        return cls(
+            lr,
+            options.local_epochs or 1,
+            batch_size,
+            options.l2 or 0.0,
+            optimizer=options.optimizer,
+            momentum=options.momentum,
+            clip=options.clip,
+            lr_decay=options.lr_decay or 1.0,
+            local_layers=bool(options.kept_local()),
+        )
+
+    def in_round(self, round_: int) -> "Work":
+        """With the step of that round, counted from 0."""
+        if self.lr_decay == 1:
+            return self
+        return replace(self, lr=self.lr * max(self.lr_decay**round_, _LEAST_DECAY))
+
+    def steps(self, rows: Indexes) -> Indexes:
+        """How many a client with so many rows takes in a round."""
+        rows = np.minimum(rows, self.sample) if self.sample else rows
+        if self.adapt:
+            return np.ones_like(rows)
+        return self.epochs * (-(-rows // self.batch_size) if self.batch_size else np.ones_like(rows))
+
+    @property
+    def gain(self) -> float:
+        """How many times `lr` a steady gradient moves the model in a step. AdamW has no such bound."""
+        return math.inf if self.optimizer == "adamw" else 1 / (1 - (self.momentum or 0.0))
+
+    @property
+    def keeps_state(self) -> bool:
+        """Whether it changes something that stays at the client."""
+        return self.personal_pull is not None or self.corrected or self.local_layers
 
     @property
     def firmest_pull(self) -> float:
@@ -64,6 +109,8 @@ class Reports:
     inclusion: Any = None  # π_k
     squared_norms: Any = None  # ‖D_k‖²
     lr: float = 0.0  # η, the local step
+    gain: float = 1.0  # `Work.gain`
+    steps: Any = None  # K_k, under `Work.corrected`
 
 
 @message
@@ -75,6 +122,7 @@ class Train(CohortRequest):
     clients: Indexes
     work: Work
     round: int
+    control: Vector | None = field(default=None, kw_only=True)  # c of `Work.corrected`; None is zero
 
     reply: ClassVar[type] = Reports
     may_diverge = True
@@ -86,6 +134,7 @@ class Train(CohortRequest):
 
     def rows_behind(self, roster: Roster) -> int:
         rows = int(roster.rows(self.work.part)[0])
+        rows = min(rows, self.work.sample or rows)
         return max(rows // 2, min(rows, 1)) if self.work.adapt else rows
 
     def parts(self, setup: Setup) -> dict[str, Listed | Summed]:
@@ -100,9 +149,46 @@ class Train(CohortRequest):
     def client_updates(self, reply: Reports, roster: Roster) -> int:
         return len(reply.clients)
 
+    def suits(self, setup: Setup) -> bool:
+        fits = self.control is None or self.control.shape == (setup.model.trainable,)
+        return fits and CohortRequest.suits(self, setup)
+
+    @property
+    def is_trial(self) -> bool:
+        """Whether the round will be done again, so that clients must keep nothing of it."""
+        return False
+
     @property
     def personal_round(self) -> int | None:
-        return None if self.work.personal_pull is None else self.round
+        return self.round if self.work.keeps_state else None
+
+
+@message
+@dataclass(slots=True, eq=False)
+class Reset(Request):
+    """Clients forget what they keep between rounds: their control variates, and their `models` too."""
+
+    models: bool = True
+
+    sends = "receipt"
+
+    def answer(self, backend: Any) -> bool:
+        backend.reset(self)
+        return True
+
+    def check(self, reply: Any, setup: Setup, client: int) -> bool:
+        expect(reply, bool)
+        return True
+
+    def merge(self, replies: Mapping[int, Any], setup: Setup) -> bool:
+        return True
+
+    def rows_behind(self, roster: Roster) -> int:
+        return 0
+
+    @property
+    def personal_round(self) -> int | None:
+        return -1
 
 
 @message

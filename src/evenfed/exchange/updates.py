@@ -65,6 +65,10 @@ class SumUpdates(Train):
             reply.statistics = None if found.statistics is None else self.shares @ found.statistics
         return reply
 
+    @property
+    def is_trial(self) -> bool:
+        return self.tilt is None
+
     def addressed_to(self, client: int, known_as: int) -> Self:
         own = self.clients == client
         return replace(self, clients=np.array([known_as]), factors=self.factors[own], shares=self.shares[own])

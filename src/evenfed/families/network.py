@@ -55,8 +55,11 @@ class Network(Family):
         return TorchBackend
 
     def auto(self, engine: Engine, options: TrainOptions) -> Fitted:
+        from evenfed.search.local_layers import fit_with_local_layers
         from evenfed.search.network import NetworkSearch
 
+        if options.local_layers:
+            return fit_with_local_layers(engine, options)
         return NetworkSearch(engine, options).run()
 
     def step_size(self, engine: Engine, work: Work) -> float:

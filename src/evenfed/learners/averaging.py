@@ -25,6 +25,7 @@ class Averaging(Learner):
         return [self._train(self.work)]
 
     def _train(self, work: Work) -> Train:
+        work = work.in_round(self.round)
         if not self._sums_only:
             return Train(self.model, self.clients, work, self.round)
         shares = self._rows[self.clients] / self._rows[self.clients].sum()

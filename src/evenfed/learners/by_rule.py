@@ -10,7 +10,7 @@ from evenfed.engine.learner import Learner
 from evenfed.engine.log import Log
 from evenfed.engine.loop import Engine
 from evenfed.engine.sampling import Sampler, client_weights
-from evenfed.exchange import Evaluate, Reports, Request, Train, Vector, Work
+from evenfed.exchange import Evaluate, Indexes, Reports, Request, Train, Vector, Work
 from evenfed.learners.optimisers import Optimiser
 from evenfed.learners.secure_rule import Weighing
 from evenfed.learners.server_step import server_step
@@ -59,7 +59,7 @@ class RuleLearner(Learner):
     ) -> None:
         self.rule, self.schedule, self.optimiser, self.stage = rule, schedule, optimiser, stage
         self.model = self.last_good = start = engine.initial() if model is None else model
-        rows = engine.roster.rows(work.part)
+        self._rows = rows = engine.roster.rows(work.part)
         weights = client_weights(rows, schedule.weighting)
         everyone = int(np.count_nonzero(weights))
         per_round = min(schedule.per_round or everyone, everyone)
@@ -87,7 +87,9 @@ class RuleLearner(Learner):
 
     def requests(self) -> list[Request]:
         draw, every = self.schedule.first_round + self.round, self.schedule.eval_every
-        train = Train(self.model, self._sampler.cohort(draw), self.work, draw)
+        train = Train(self.model, self._sampler.cohort(draw), self.work.in_round(draw), draw)
+        if self.work.corrected:
+            train.control = self.rule_state["control"]
         if self.weighing:
             train = self.weighing.request(self.rule, self.rule_state, train, self._weights)
             every *= self.weighing.clients is None
@@ -130,6 +132,11 @@ class RuleLearner(Learner):
             log.record(self.stage, train_loss=loss, effective_step=None if size is None else float(size))
         return None
 
+    def sampled(self) -> Indexes:
+        """The clients that its rounds have asked to train."""
+        first = self.schedule.first_round
+        return np.unique(np.concatenate([self._sampler.cohort(first + draw) for draw in range(self.round)]))
+
     def validated(self, tally: Tally, log: Log) -> None:
         """Take the validation tally of `model`. A subclass may stop early by setting `done`."""
         if self.stage:
@@ -153,7 +160,10 @@ class RuleLearner(Learner):
                 reports = Reports(*(part[sound] if isinstance(part, np.ndarray) else part for part in parts))
         reports.weights = self._weights[reports.clients]
         reports.inclusion = self._sampler.chances[reports.clients]
-        reports.lr = self.work.lr
+        work = self.work.in_round(self.schedule.first_round + self.round)
+        reports.lr, reports.gain = work.lr, work.gain
+        if work.corrected:
+            reports.steps = work.steps(self._rows[reports.clients])
         return reports
 
     def _keep_if_good(self, losses: Vector) -> None:

@@ -4,11 +4,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from evenfed.errors import InputError
 from evenfed.options.evaluation import EvaluationOptions
 from evenfed.options.fields import Options, option
+from evenfed.options.hooks import picklable
 from evenfed.options.privacy import PrivacyOptions
 from evenfed.options.validation import ValidationOptions
 from evenfed.registry import METRICS
+
+LOCAL_STEPS: tuple[str, ...] = ("lr", "batch_size", "local_epochs", "lr_decay")  # of no use to a solver
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,6 +43,14 @@ class LearningOptions(Options):
         None, "Passes over a client's rows in a round; 1 by default.", minimum=1
     )
     lr: float | None = option(None, "The local step. By default estimated from the data.", above=0)
+    lr_decay: float | None = option(
+        None, "A factor on the local step after each round, such as 0.999.", above=0, maximum=1
+    )
+    optimizer: str = option("sgd", "Of local training; adamw needs torch.", choices=("sgd", "adamw"))
+    momentum: float | None = option(
+        None, "Of sgd, where it is 0 by default; or adamw's first beta, 0.9. It needs torch.", minimum=0
+    )
+    clip: float | None = option(None, "The largest norm of a batch's gradient. It needs torch.", above=0)
     l2: float | None = option(None, "The penalty on weights. By default 0; auto chooses it.", minimum=0)
     backend: str | None = option(
         None, "By default whichever the model needs.", choices=("compiled", "torch", "flower")
@@ -47,10 +59,28 @@ class LearningOptions(Options):
     device: str = option("cpu", "Where torch runs: cpu, cuda or mps.", metavar="NAME")
     seed: int = option(0, "Decides the split and every random draw.", minimum=0, maximum=2**63 - 1)
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.momentum is not None and self.momentum >= 1:
+            raise InputError(f"--momentum must be below 1, not {self.momentum:g}. The usual value is 0.9.")
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"model": picklable(self.model)}
+
+    def kept_local(self) -> tuple[str, ...]:
+        """Patterns for the layers that never leave a client."""
+        return ()
+
     def for_torch(self) -> str | None:
         """An option that only PyTorch can honour, if one is given."""
-        given = {"--hidden": self.hidden, "--glove": self.glove, "loss": self.loss is not None}
+        given: dict[str, Any] = {
+            "--hidden": self.hidden,
+            "--glove": self.glove,
+            "loss": self.loss is not None,
+        }
         given |= {"--device": self.device != "cpu", "--backend": self.backend == "torch"}
+        given |= {"--optimizer": self.optimizer != "sgd", "--momentum": self.momentum, "--clip": self.clip}
+        given |= {"--local-layers": self.kept_local()}
         return next((name for name, is_given in given.items() if is_given), None)
 
 
@@ -80,6 +110,11 @@ class TrainOptions(PrivacyOptions, ValidationOptions, EvaluationOptions, Learnin
         1.0, "What auto may give up of the mean: points of a percent metric, else percent.", minimum=0
     )
     personalize: bool | None = option(None, "Personal models; on by default for auto and ditto.")
+    local_layers: tuple[str, ...] = option(
+        (),
+        "Layers of a network that never leave a client: names, patterns such as head.*, or batchnorm.",
+        metavar="PATTERNS",
+    )
     eval_every: int | None = option(
         None, "Rounds between validation passes; 0 means only at the end. By default 20 in a run.", minimum=0
     )
@@ -91,3 +126,6 @@ class TrainOptions(PrivacyOptions, ValidationOptions, EvaluationOptions, Learnin
         "With --backend flower, a policy.toml that every site of the rehearsal keeps to.",
         metavar="FILE",
     )
+
+    def kept_local(self) -> tuple[str, ...]:
+        return self.local_layers

@@ -65,7 +65,8 @@ def local_work(options: TrainOptions, linear_length: float | None, max_hessian: 
     whole = str(options.algorithm).endswith("sgd")
     batch_size = 0 if whole else _BATCH if options.batch_size is None else options.batch_size
     step = _NETWORK_STEP if linear_length is None else min(0.1, 2 / (max_hessian * linear_length))
-    return Work(options.lr or step, 1 if whole else options.local_epochs or 1, batch_size, options.l2 or 0.0)
+    work = Work.of(options, options.lr or step, batch_size)
+    return replace(work, epochs=1) if whole else work
 
 
 class ClippedAveraging(TailAveraging):

@@ -16,6 +16,7 @@ from evenfed.tasks.task import linear_models
 
 METHODS = ("auto", "fedavg", "fedsgd", "qfedavg", "qfedsgd")
 TRAINING, TEST, ALL = "training", "test", "all"
+_UNCOVERED = {"folds", "holdout_clients", "save_predictions", "fair_over", "local_layers", "lr_decay"}
 _MOST_ROUNDS, _LONGEST_STEP = 10_000, 1000
 _LEAST_SAMPLED_DELTA = 1e-10
 _CANNOT = "The guarantee of --epsilon does not cover"
@@ -79,7 +80,7 @@ def _check_method(options: TrainOptions) -> None:
         raise InputError(f"{_CANNOT} trees. Leave out --model and --set, for a linear model.")
     if options.personalize:
         raise InputError(f"{_CANNOT} personal models. Leave out --personalize.")
-    for name in options.given().keys() & {"folds", "holdout_clients", "save_predictions", "fair_over"}:
+    for name in options.given().keys() & _UNCOVERED:
         raise InputError(f"{_CANNOT} {flag(name)}. Leave it out.")
     if not options.standardize:
         raise InputError("Under --epsilon the schema scales the numbers. Leave out --no-standardize.")

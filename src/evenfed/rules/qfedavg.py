@@ -18,6 +18,8 @@ class QFedAvg(Rule):
         u_k = p_k (F_k / max F)^q        c_k = u_k / Σ_j u_j (1 + q ‖D_j‖² / (η F_j))
 
     This is the paper's step with L = 1/η. Dividing by the largest loss changes nothing, and cannot overflow.
+    With momentum β, η / (1 − β) stands for η. AdamW's update is no multiple of the gradient and says nothing
+    of L, so the second term goes: the step is the mean of the updates under the weights u_k.
     """
 
     q: float = option(1.0, "How much more a client with a high loss counts; 0 is FedAvg.", minimum=0)
@@ -27,7 +29,7 @@ class QFedAvg(Rule):
     def weigh(self, state: State, reports: Reports) -> tuple[Vector, State]:
         losses = positive(reports.losses)
         tilted = reports.weights * (losses / losses[losses.argmax()]) ** self.q
-        curvature = self.q / reports.lr * tilted.dot(reports.squared_norms / losses)
+        curvature = self.q / (reports.lr * reports.gain) * tilted.dot(reports.squared_norms / losses)
         return tilted / (np.add.reduce(tilted) + curvature), state
 
     def _tilt(self, state: State) -> Tilt:

@@ -21,6 +21,7 @@ from evenfed.rules.propfair import PropFair
 from evenfed.rules.qfedavg import QFedAvg, QFedSGD
 from evenfed.rules.qmaml import QMAML
 from evenfed.rules.rule import Rule
+from evenfed.rules.scaffold import Scaffold
 from evenfed.rules.superquantile import Superquantile
 from evenfed.rules.term import TERM
 
@@ -45,6 +46,7 @@ RULES: dict[str, type[Rule]] = {
     "fedyogi": FedYogi,
     "median": Median,
     "ditto": Ditto,
+    "scaffold": Scaffold,
 }
 # These are q = 0 of another method.
 WITH_Q = {"fedavg": "qfedavg", "fedsgd": "qfedsgd"}

@@ -26,6 +26,11 @@ from evenfed.runs.storage import StoredModel
 from evenfed.summary import RunSummary
 from evenfed.tasks.losses import softmax
 
+_UNTRAINED_LAYERS = (
+    "This run's local layers are trained only for each client, so rows that get the shared model get them "
+    "untrained. Name each row's client; at real sites, predict from the site's own run folder."
+)
+
 
 class Run:
     """A trained model with its metrics. `evenfed.train` and `evenfed.load` return one.
@@ -139,6 +144,8 @@ class Run:
 
     def _outputs(self, features: Features, owners: np.ndarray | None) -> np.ndarray:
         inputs, personal = self._stored.encoder.encode(features), self._stored.personal
+        if "local_layers" in self._stored.spec and (personal is None or owners is None or (owners < 0).any()):
+            QUIET.warn(_UNTRAINED_LAYERS)
         if personal is None or owners is None:
             return self._layout.outputs(self._vector, inputs)
         slots = np.full(len(self.summary["clients"]) + 1, -1)

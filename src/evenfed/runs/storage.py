@@ -22,7 +22,9 @@ from evenfed.exchange.model import Personal
 from evenfed.runs import ties
 from evenfed.summary import RunSummary
 
-FORMAT, NEWEST_FORMAT = 1, 3  # the second adds trees and bounds for wild cells, the third a schema's ranges
+# The second adds trees and bounds for wild cells, the third a schema's ranges, the fourth checksums in place
+# of a frozen base, and local layers.
+FORMAT, NEWEST_FORMAT = 1, 4
 FILES = ("run.json", "model.safetensors", "clients.csv", "history.csv", "report.html", "coefficients.csv")
 SUMMARY, MODEL, CLIENTS, HISTORY, PAGE, COEFFICIENTS = FILES
 PREDICTIONS = "predictions.csv"  # a run takes this name only when it is asked to
@@ -61,6 +63,8 @@ def files_of(has_predictions: bool) -> tuple[str, ...]:
 
 def format_for(spec: Mapping[str, Any], encoder: Encoder) -> int:
     """The oldest that holds the model, so that older releases open all that they can."""
+    if spec.keys() & {"frozen", "local_layers"}:
+        return 4
     return 3 if encoder.ranges else 2 if "family" in spec or encoder.bounds else FORMAT
 
 

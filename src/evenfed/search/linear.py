@@ -11,6 +11,7 @@ from evenfed.exchange import ALL_ROWS, Evaluate, Indexes, Personalize, Request
 from evenfed.learners.lbfgs import Objective
 from evenfed.options import TrainOptions
 from evenfed.options.fields import flag
+from evenfed.options.train import LOCAL_STEPS
 from evenfed.search import choice
 from evenfed.search.alone import by_solver
 from evenfed.search.choice import EVEN, STRESSED, Candidate
@@ -65,7 +66,7 @@ def is_single(engine: Engine) -> bool:
 
 def unused_options(options: TrainOptions) -> list[str]:
     """A warning about options for local steps."""
-    unused = [flag(name) for name in ("lr", "batch_size", "local_epochs") if name in options.given()]
+    unused = [flag(name) for name in LOCAL_STEPS if name in options.given()]
     return [
         f"auto fits this model from all clients' full gradients, so it did not use {', '.join(unused)}. "
         "Name a method with --algorithm to train a linear model by local steps."

@@ -58,7 +58,7 @@ def plan_budget(engine: Engine, options: TrainOptions) -> Budget:
     every = options.eval_every
     if every is None:  # scoring every client should cost less than the training between two scores
         every = min(math.ceil(1 / passes), math.ceil(rounds / 10))
-    return Budget(Work(1.0, epochs, batch_size, options.l2 or 0.0), per_round, rounds, every, passes)
+    return Budget(Work.of(options, 1.0, batch_size), per_round, rounds, every, passes)
 
 
 def run_sharing(engine: Engine, learners: Sequence[Learner], per_round: int, label: str, rounds: int) -> None:

@@ -30,7 +30,7 @@ from evenfed.options.train import LearningOptions
 from evenfed.packing import digest
 from evenfed.registry import TASKS
 from evenfed.sites.backend import FlowerBackend
-from evenfed.sites.messages import Agreement, Columns, Describe, Description, Job, read_sums
+from evenfed.sites.messages import Agreement, Columns, Describe, Description, Job, base_of, read_sums
 from evenfed.sites.quorum import Faults, Replies, Sites, raise_if_refused
 from evenfed.sites.secure_setup import add_up, check_crowds
 from evenfed.tasks.task import Task, usual_task
@@ -140,8 +140,8 @@ class SchemaAgreement:
         encoder = Encoder.fit(self.sums, self.task, standardize=options.standardize, form=plan.form)
         metric = self.task.choose_metric(options.metric)
         name = str(self.job.model if self.job.brings_code else plan.model)
-        agreement = Agreement(self.job, encoder.to_json(), name, plan.family.name)
         model = plan.family.build(plan.model, encoder, options)
+        agreement = Agreement(self.job, encoder.to_json(), name, plan.family.name, base=base_of(model))
         backend = kind(self.sites, agreement, self.roster, model, encoder.task, metric)
         if self._masked:
             check_roster(self.roster)

@@ -9,14 +9,15 @@ import numpy as np
 from evenfed.data import sums
 from evenfed.exchange import Indexes, Request, Vector
 from evenfed.exchange.masks import MaskedTerm, Sealed
+from evenfed.exchange.model import Model
 from evenfed.exchange.secure import Members, PublicKey
-from evenfed.packing import MESSAGES, message, pack, unpack
+from evenfed.packing import MESSAGES, digest, message, pack, unpack
 from evenfed.privacy.guarantee import Guarantee
 from evenfed.registry import FAMILIES
 from evenfed.version import __version__
 
 OWN_MODULE = "module"
-LEARNING = ("hidden", "metric", "seed")  # the `LearningOptions` that the server sets for all sites
+LEARNING = ("hidden", "metric", "seed", "local_layers")  # the options that the server sets for all sites
 
 
 @message
@@ -61,6 +62,11 @@ class Agreement:
     account: str = ""  # under which sites count a private run's spending, over all its starts
     out_of_fold: bool = False  # sites answer from the outputs that they have kept
     unseen: bool = False  # no model behind those has seen the site
+    base: str = ""  # a hash of the frozen part of the server's module, which is never sent
+
+
+def base_of(model: Model) -> str:
+    return digest(model.spec["frozen"]) if "frozen" in model.spec else ""
 
 
 @message

@@ -21,7 +21,7 @@ from evenfed.exchange.keeping import Keep, Kept
 from evenfed.exchange.secure import Members
 from evenfed.families.family import Plan
 from evenfed.files import write_whole
-from evenfed.options.train import LearningOptions
+from evenfed.options.train import TrainOptions
 from evenfed.packing import pack
 from evenfed.privacy.backend import private_rows
 from evenfed.privacy.guarantee import Guarantee
@@ -46,6 +46,7 @@ from evenfed.sites.messages import (
     Hello,
     Job,
     Open,
+    base_of,
     read_message,
 )
 from evenfed.sites.policy import ALL, Policy
@@ -248,8 +249,10 @@ class Site:
             model = self.own["model"] if job.brings_code else agreement.model
             plan = Plan(model, FAMILIES[agreement.family], rows.encoder.form)
             learning = {name: job.learning[name] for name in LEARNING}
-            options = LearningOptions(**learning | self.own)
+            options = TrainOptions(**learning | self.own)
             opened = plan.open(rows, options) if job.guarantee is None else private_rows(plan, rows, options)
+            if base_of(opened.model) != agreement.base:
+                raise RefusedError("has a module whose frozen weights are not the server's")
             self._open = (agreement, gate), opened
         return self._open[1]
 

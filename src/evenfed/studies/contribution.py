@@ -3,6 +3,7 @@
 from dataclasses import fields, replace
 from pathlib import Path
 from time import perf_counter
+from typing import Any
 
 import numpy as np
 
@@ -24,7 +25,7 @@ from evenfed.errors import InputError, TrainingError
 from evenfed.exchange import ALL_ROWS, Indexes
 from evenfed.families.family import family_of, local_steps
 from evenfed.options.contribute import ContributeOptions
-from evenfed.options.train import LearningOptions, TrainOptions
+from evenfed.options.train import LOCAL_STEPS, LearningOptions, TrainOptions
 from evenfed.pipeline.clients import Clients
 from evenfed.pipeline.training import finish_run
 from evenfed.progress import Progress
@@ -123,7 +124,8 @@ def _value(
 
 def _joint_models(engine: Engine, options: TrainOptions) -> Fitted:
     if family_of(engine.model.spec).has_solver:  # options for local steps are for the valued runs, not auto
-        options = replace(options, rounds=None, lr=None, batch_size=None, local_epochs=None)
+        unset: dict[str, Any] = dict.fromkeys(("rounds", *LOCAL_STEPS))
+        options = replace(options, **unset)
     fitted = fit(engine, options)
     if fitted.failure:
         raise TrainingError(fitted.failure)

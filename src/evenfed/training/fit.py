@@ -9,6 +9,9 @@ from evenfed.exchange.aggregator import FEWEST_MEMBERS, NEEDS_THREE
 from evenfed.families.family import Family, family_of, is_over_subgroups
 from evenfed.learners.secure_rule import refuse_single_updates
 from evenfed.options import TrainOptions
+from evenfed.options.validation import BY_CLIENT
+from evenfed.rules.ditto import Ditto
+from evenfed.rules.qmaml import QMAML
 from evenfed.search.groups import find_groups
 from evenfed.search.growth import tree_settings
 from evenfed.training.named import chosen_rule, fit_named, method_name, runs_pilots
@@ -18,6 +21,8 @@ def check_method(options: TrainOptions) -> None:
     """Refuse an unknown method or setting before any data is read."""
     if options.epsilon is None:
         options.refuse_without_epsilon()
+    if options.local_layers:
+        _check_local_layers(options)
     if options.algorithm != "auto":
         rule = chosen_rule(options)
         if is_over_subgroups(options):
@@ -38,6 +43,28 @@ def check_method(options: TrainOptions) -> None:
         )
 
 
+def _check_local_layers(options: TrainOptions) -> None:
+    if options.personalize is False:
+        raise InputError("--local-layers gives each client a model of its own. Leave out --no-personalize.")
+    if options.holdout_clients or options.folds == BY_CLIENT:
+        raise InputError(
+            "A client that never trains has no --local-layers to be tested with. Leave out "
+            f"{'--holdout-clients' if options.holdout_clients else '--folds clients'}, or use --folds 5."
+        )
+    if options.algorithm == "auto":
+        return
+    rule = chosen_rule(options)
+    if isinstance(rule, Ditto | QMAML):
+        raise InputError(
+            f"{method_name(options)} has personal models of its own, so --local-layers does not apply. "
+            "Leave it out, or choose another method."
+        )
+    if runs_pilots(options):
+        raise InputError(
+            "Clients keep one set of --local-layers, so alpha is not searched. Pass --set alpha=A."
+        )
+
+
 def needs_validation(options: TrainOptions) -> bool:
     """Whether the method chooses by validation rows, and so takes some from training if there are none."""
     return options.algorithm == "auto" or runs_pilots(options)
@@ -45,6 +72,13 @@ def needs_validation(options: TrainOptions) -> bool:
 
 def fit(engine: Engine, options: TrainOptions) -> Fitted:
     """Train as the options say."""
+    fitted, given = _fit(engine, options), options.given()
+    local = {name: given[name] for name in ("optimizer", "momentum", "clip", "lr_decay") if name in given}
+    fitted.settings |= local | ({"local_layers": list(options.local_layers)} if options.local_layers else {})
+    return fitted
+
+
+def _fit(engine: Engine, options: TrainOptions) -> Fitted:
     if options.algorithm != "auto":
         return fit_named(engine, options)
     family = family_of(engine.model.spec)

@@ -10,6 +10,7 @@ from evenfed.errors import InputError
 from evenfed.exchange import ALL_ROWS, Evaluate, Part, Personalize, Work
 from evenfed.families.family import local_steps, step_size
 from evenfed.learners.by_rule import RuleLearner, Schedule
+from evenfed.learners.client_state import finish_local_layers, reset_clients
 from evenfed.options import TrainOptions
 from evenfed.options.fields import flag
 from evenfed.rules.alpha_fedavg import AlphaFedAvg
@@ -57,6 +58,7 @@ def fit_named(engine: Engine, options: TrainOptions) -> Fitted:
         work = replace(learner.work, part=ALL_ROWS) if options.folds else learner.work
         learner = RuleLearner(engine, AlphaFedAvg(alpha=alpha), work, learner.schedule)
         reasons.append(reason)
+    reset_clients(engine, learner.work)
     engine.run([learner], rounds=learner.schedule.rounds)
     fitted = replace(named_result(learner), reasons=reasons, warnings=_unused(learner, options))
     if not learner.failure:
@@ -73,7 +75,7 @@ def named_learner(
 ) -> RuleLearner:
     """A learner for the rule, with defaults for whatever the options leave open."""
     batch_size = DEFAULT_BATCH if options.batch_size is None else options.batch_size
-    work = Work(options.lr or 1.0, options.local_epochs or 1, batch_size, options.l2 or 0.0, part=part)
+    work = replace(Work.of(options, options.lr or 1.0, batch_size), part=part)
     learner = RuleLearner(engine, rule, work, _schedule(engine, rule, options), stage=stage)
     if options.personalize is False:
         learner.work = replace(learner.work, personal_pull=None)
@@ -84,12 +86,15 @@ def named_learner(
 
 def has_personal_models(work: Work) -> bool:
     """Whether a method with this local work can end with a model for each client."""
-    return work.adapt or work.personal_pull is not None
+    return work.adapt or work.personal_pull is not None or work.local_layers
 
 
 def finish_personal(engine: Engine, learner: RuleLearner, options: TrainOptions) -> bool:
     """Adapt a meta-learned model at each client, if asked to. Says whether clients have their own."""
     work = learner.work
+    if work.local_layers:
+        finish_local_layers(engine, learner)
+        return True
     if work.adapt and options.personalize:
         steps = replace(work, adapt=False)
         engine.ask([Personalize(learner.model, (ADAPTATION_STEPS,), steps, work.part, whole=True, keep=True)])
@@ -107,7 +112,8 @@ def named_result(learner: RuleLearner) -> Fitted:
         l2=learner.work.l2,
         lr=learner.work.lr,
         settings=settings,
-        personalized=learner.work.personal_pull is not None and not learner.failure,
+        personalized=learner.work.local_layers
+        or (learner.work.personal_pull is not None and not learner.failure),
     )
     if learner.failure:
         fitted.failure = f"{learner.failure} Pass an --lr well below this run's {learner.work.lr:.3g}."

@@ -149,9 +149,8 @@ def test_restoring_never_imports_what_a_folder_names(spec, tmp_path, monkeypatch
 
 def awkward(seed):
     def make():
-        module = nn.Sequential(
-            nn.Linear(5, 5).requires_grad_(False), nn.BatchNorm1d(5), Counting(seed), Tied()
-        )
+        base = seeded(lambda: nn.Linear(5, 5)).requires_grad_(False)
+        module = nn.Sequential(base, nn.BatchNorm1d(5), Counting(seed), Tied())
         module.register_buffer("mask", torch.tensor([0, -torch.inf]))
         module.register_buffer("unsaved", torch.rand(2), persistent=False)
         return module
@@ -159,13 +158,13 @@ def awkward(seed):
     return seeded(make, seed)
 
 
-def test_tensors_hold_the_whole_state_so_that_a_fresh_module_predicts_the_same():
+def test_tensors_hold_all_but_the_frozen_base_so_that_a_fresh_module_predicts_the_same():
     backend = backend_for(awkward(7))
     model, reports = backend.model, one_round(backend, batch_size=4)
     vector = np.concatenate([model.initial()[: model.trainable] - reports.updates[0], reports.statistics[0]])
     tensors = model.to_tensors(vector)
     assert model.size - model.trainable == 10
-    assert set(tensors) == {*awkward(7).state_dict(), "unsaved"} - {"3.two.weight"}
+    assert set(tensors) == {*awkward(7).state_dict(), "unsaved"} - {"0.weight", "0.bias", "3.two.weight"}
     assert (tensors["2.seen"].dtype, tensors["2.seen"].tolist()) == (np.int32, [[7], [7]])
     assert tensors["1.num_batches_tracked"].shape == ()
 

@@ -11,7 +11,6 @@ from evenfed.backends.compiled.gradients import Weighting, smoothness_bound, sum
 from evenfed.backends.compiled.layout import Rows
 from evenfed.backends.compiled.model import LinearModel
 from evenfed.backends.compiled.moments import second_moments
-from evenfed.backends.compiled.personal_models import PersonalModels
 from evenfed.backends.compiled.personal_solver import HISTORY, VECTORS, Problem, solve_clients
 from evenfed.backends.compiled.scoring import fill_mean_losses, fill_row_losses, score_spans
 from evenfed.backends.compiled.sgd import Cohort, steps_of, train_clients
@@ -51,20 +50,15 @@ class CompiledBackend(SubgroupBackend):
         shape = model.inputs, model.width
         self._workers = WorkerPool(threads, lambda: Workspace(loss, rows, data.target, shape, longest))
 
-    @property
-    def personal(self) -> Personal | None:
-        return self._personal.all()
-
-    @personal.setter
-    def personal(self, models: Personal | None) -> None:
-        self._personal = PersonalModels(models)
-
     def close(self) -> None:
         self._workers.close()
 
     def train(self, request: Train) -> Reports:
         work, clients = request.work, request.clients
-        reports = self._descend(request.model, clients, work, request.round, _NO_STARTS)
+        corrections = self.kept.corrections(request, self.model.size) if work.corrected else _NO_STARTS
+        reports = self._descend(request.model, clients, work, request.round, _NO_STARTS, corrections)
+        if work.corrected:
+            self.kept.keep_controls(request, reports, corrections, self.roster.rows(work.part)[clients])
         if work.report_accuracy:
             reports.accuracies = self._accuracies(request.model, clients, work.part)
         if work.personal_pull is not None:
@@ -165,7 +159,13 @@ class CompiledBackend(SubgroupBackend):
         return type(self)(data, self.model, self.metric, self.seed, self._workers.threads)
 
     def _descend(
-        self, model: Vector, clients: Indexes, work: Work, round_: int, starts: np.ndarray
+        self,
+        model: Vector,
+        clients: Indexes,
+        work: Work,
+        round_: int,
+        starts: np.ndarray,
+        corrections: np.ndarray = _NO_STARTS,
     ) -> Reports:
         losses, updates = np.empty(len(clients)), np.empty((len(clients), self.model.size))
         spans, row_cost = self.spans[work.part], self._row_cost * work.epochs
@@ -173,11 +173,11 @@ class CompiledBackend(SubgroupBackend):
             self._work, self._steps = work, steps_of(work)
 
         def job(workspace: Workspace, piece: slice) -> None:
-            cohort = Cohort(clients[piece], spans, self.keys, round_, starts[piece])
+            cohort = Cohort(clients[piece], spans, self.keys, round_, starts[piece], corrections[piece])
             workspace.run(train_clients, self._steps, cohort, model, losses[piece], updates[piece])
 
         if len(clients) * (self._longest * row_cost + self._matrix_cost) < 2 * PIECE_OF_WORK:
-            cohort = Cohort(clients, spans, self.keys, round_, starts)
+            cohort = Cohort(clients, spans, self.keys, round_, starts, corrections)
             self._workers.workspaces[0].run(train_clients, self._steps, cohort, model, losses, updates)
         else:
             counts = spans[clients, 1] - spans[clients, 0]
@@ -186,10 +186,9 @@ class CompiledBackend(SubgroupBackend):
 
     def _train_personal(self, request: Train, work: Work) -> None:
         shared, clients = request.model.astype(np.float32), request.clients
-        starts = self._personal.of(clients, shared)
+        starts = self.kept.models(clients, shared)
         updates = self._descend(request.model, clients, work, request.round, starts).updates
-        sound = np.isfinite(updates).all(axis=1)
-        self._personal.update(clients[sound], (shared - updates[sound]).astype(np.float32))
+        self.kept.keep_models(clients, shared - updates)
 
     def _solve(self, personal: Personal, model: Vector, proximal: float, part: Part) -> None:
         spans, entries = self.spans[part][personal.clients], len(personal.entries)

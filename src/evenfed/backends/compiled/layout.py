@@ -32,7 +32,7 @@ class LossCode(NamedTuple):
 
 
 class Buffers(NamedTuple):
-    """One thread's: three weight matrices, a chunk's outputs and row numbers, and a client's row numbers."""
+    """One thread's: four weight matrices, a chunk's outputs and row numbers, and a client's row numbers."""
 
     shared: Array
     local: Array
@@ -40,6 +40,7 @@ class Buffers(NamedTuple):
     scores: Array
     picks: Array
     order: Array
+    correction: Array
 
 
 @routine

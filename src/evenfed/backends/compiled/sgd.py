@@ -38,12 +38,13 @@ class Steps(NamedTuple):
     loss_bound: float
     loss_margin: float
     adapt: bool
+    corrected: bool
 
 
 def steps_of(work: Work) -> Steps:
     bound = math.nan if work.loss_bound is None else float(work.loss_bound)
     lr, l2, proximal, margin = map(float, (work.lr, work.l2, work.pull, work.loss_margin))
-    return Steps(lr, work.epochs, work.batch_size, l2, proximal, bound, margin, work.adapt)
+    return Steps(lr, work.epochs, work.batch_size, l2, proximal, bound, margin, work.adapt, work.corrected)
 
 
 class Cohort(NamedTuple):
@@ -54,6 +55,7 @@ class Cohort(NamedTuple):
     keys: Array
     round: int
     starts: Array  # each client's first model; without rows, all start from the shared one
+    corrections: Array  # what each client adds to its gradients, if the steps are `corrected`
 
 
 @kernel
@@ -78,6 +80,8 @@ def train_clients(
         copy_matrix(local, shared)
         if len(cohort.starts):
             fill_matrix(local, cohort.starts[place], loss.outputs)
+        if steps.corrected:
+            fill_matrix(buffers.correction, cohort.corrections[place], loss.outputs)
         for row in range(count):
             order[row] = first + row
         state = _mix(cohort.keys[client] + np.uint64(cohort.round) * GOLDEN)
@@ -127,6 +131,8 @@ def _step(loss: LossCode, rows: Rows, buffers: Buffers, batch: Array, steps: Ste
     mean = 0.0 if math.isnan(steps.loss_bound) else (plain + math.log(logged)) / len(batch)
     _shrink(local, shared, steps)
     backward(local, numbers, codes, batch, scores, -_rate(steps, mean) / len(batch))
+    if steps.corrected:
+        _add_multiple(local, buffers.correction, np.float32(-steps.lr))
 
 
 @section
@@ -157,7 +163,13 @@ def _apply(buffers: Buffers, steps: Steps, mean_loss: float, count: int) -> None
     """Step the local model along the summed gradient of `count` rows."""
     shared, local, gradient = buffers.shared, buffers.local, buffers.gradient
     _shrink(local, shared, steps)
-    scale = np.float32(-_rate(steps, mean_loss) / count)
+    _add_multiple(local, gradient, np.float32(-_rate(steps, mean_loss) / count))
+    if steps.corrected:
+        _add_multiple(local, buffers.correction, np.float32(-steps.lr))
+
+
+@routine
+def _add_multiple(local: Array, gradient: Array, scale: np.float32) -> None:
     for row in range(len(local)):
         for column in range(0, local.shape[1], LANES):
             step = times(load(gradient, row, column), scale)

@@ -39,10 +39,10 @@ def _aligned(rows: int, columns: int) -> np.ndarray:
 def buffers(inputs: int, outputs: int, longest: int = 0, chunk: int = CHUNK) -> Buffers:
     """Room for one thread, on clients of up to `longest` rows."""
     padded = -(-outputs // LANES) * LANES
-    shared, local, gradient = (_aligned(inputs, padded) for _ in range(3))
+    shared, local, gradient, correction = (_aligned(inputs, padded) for _ in range(4))
     shared[0, outputs:] = PADDING
     picks, order = np.zeros(chunk, np.int64), np.zeros(longest, np.int64)
-    return Buffers(shared, local, gradient, _aligned(chunk, padded), picks, order)
+    return Buffers(shared, local, gradient, _aligned(chunk, padded), picks, order, correction)
 
 
 class Workspace:

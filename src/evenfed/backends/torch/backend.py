@@ -24,6 +24,7 @@ from evenfed.data.keys import mix
 from evenfed.data.prepared import Prepared
 from evenfed.exchange import LOSS_FLOOR, Indexes, Part, Personalize, Reports, Train, TrainAlone, Vector, Work
 from evenfed.exchange.model import Personal
+from evenfed.exchange.training import Reset
 from evenfed.metrics.tallies import Tally
 
 # Streams of draws that must differ from those of any round.
@@ -51,9 +52,9 @@ class TorchBackend(LocalBackend):
             chain = None if model.columns else find_chain(model.module, self.state.names, sample)
         self.stacked = None if chain is None else StackedTrainer(chain, self.state, model.loss, self.source)
         # Threads would share torch's generator, and the user's lazy data set need not be safe in them.
-        in_turn = draws or self.stacked or not isinstance(data.inputs.values, np.ndarray)
+        in_turn = draws or self.stacked or self.state.hooks or not isinstance(data.inputs.values, np.ndarray)
         cores = (self.threads or torch.get_num_threads()) if model.device == CPU else 1
-        if in_turn or cores > len(self.keys) or cores * model.size > _MOST_COPIED_VALUES:
+        if in_turn or cores > len(self.keys) or cores * _values_in(model) > _MOST_COPIED_VALUES:
             cores = 1
         copies = [copy_with_module(model, model.module) for _ in range(cores - 1)]
         self.plain = [PlainTrainer(one, self.source) for one in (model, *copies)]  # one for each thread
@@ -61,21 +62,26 @@ class TorchBackend(LocalBackend):
     def running(self) -> AbstractContextManager[Any]:
         return isolated(self.model.device, threads=self.threads)
 
+    def reset(self, request: Reset) -> None:
+        super().reset(request)
+        if request.models and len(self.model.local):
+            everyone, untrained = self.roster.everyone, self.model.initial_local()
+            self.personal = Personal(self.model.local, everyone, np.tile(untrained, (len(everyone), 1)))
+
     def train(self, request: Train) -> Reports:
-        clients, work, loss, trainable = request.clients, request.work, self.model.loss, self.model.trainable
-        shared = self.state.to_device(request.model)
+        clients, work, model = request.clients, request.work, self.model
+        loss, trainable, shared = model.loss, model.trainable, model.whole(request.model)
         reports = Reports(clients, np.full(len(clients), LOSS_FLOOR), np.zeros((len(clients), trainable)))
         accuracies = np.zeros(len(clients))
         statistics = np.tile(request.model[trainable:], (len(clients), 1))
         counts = np.diff(self.spans[work.part][clients])[:, 0]
         counts = np.minimum(counts, work.sample) if work.sample else counts
-        if work.personal_pull is not None:
-            self._start_personal(clients[counts > 0], request.model)
+        corrections = self.kept.corrections(request, trainable) if work.corrected else None
 
         def train_group(trainer: Trainer, places: Indexes) -> None:
             rows = self.rows_of(clients[places], work.part, request.round)
             rows = rows.sample(work.sample) if work.sample else rows
-            models = shared.repeat(len(places), 1)
+            models = self._with_local_layers(shared, clients[places])
             if work.adapt:
                 support, rows = rows.shuffled(0).halves()
                 trainer.descend(models, shared, [support], replace(work, batch_size=0))
@@ -86,14 +92,18 @@ class TorchBackend(LocalBackend):
                 if trainer is not self.stacked and 0 < work.loss_rows < len(rows.index):
                     rows = rows.sample(work.loss_rows)
                 start, raw = shared, trainer.outputs(models, rows)
-                trainer.descend(models, shared, epochs, work)
+                added = None if corrections is None else self._on_parameters(corrections[places])
+                trainer.descend(models, shared, epochs, work, added)
             targets = self._targets(rows.index)
             reports.losses[places] += loss.by_client(raw, targets, rows.counts)
             if work.report_accuracy:
                 right = to_numpy(loss.scores(raw).argmax(dim=1) == targets)
                 accuracies[places] = np.add.reduceat(right.astype(np.float64), rows.starts) / rows.counts
-            statistics[places] = to_numpy(models[:, trainable:])
-            reports.updates[places] = to_numpy(torch.sub(start, models, out=models)[:, :trainable])
+            if len(model.local) and not request.is_trial:
+                self.kept.keep_models(clients[places], to_numpy(models)[:, model.local])
+            sent = model.sent(models)
+            statistics[places] = to_numpy(sent[:, trainable:])
+            reports.updates[places] = to_numpy(torch.sub(model.sent(start), sent, out=sent)[:, :trainable])
             if work.personal_pull is not None:
                 personal_work = replace(work, pull=work.personal_pull, loss_bound=None)
                 self._train_personal(trainer, clients[places], shared, personal_work, request.round)
@@ -104,11 +114,15 @@ class TorchBackend(LocalBackend):
         else:
             for trainer, places in planned:
                 train_group(trainer, places)
+        if corrections is not None:
+            self.kept.keep_controls(request, reports, corrections, counts)
         reports.accuracies = accuracies if work.report_accuracy else None
         reports.statistics = statistics if self.model.size > trainable else None
         return reports
 
     def personalize(self, request: Personalize) -> list[Tally]:
+        if len(self.model.local):
+            return self._fit_local_layers(request)
         everyone = self.roster.everyone
         fit, scored = (
             self.rows_of(everyone, request.part, _FINE_TUNING),
@@ -127,6 +141,9 @@ class TorchBackend(LocalBackend):
             return lone_outputs(self, request, _FINE_TUNING)
 
     def part_outputs(self, model: Vector, part: Part, personal: Personal | None) -> Outputs:
+        personal = (
+            self.personal if len(self.model.local) else personal
+        )  # the shared layers alone are no model
         owners = None if personal is None else np.repeat(self.owners(personal), self.roster.rows(part))
         with self.running():
             return self.model.scores(model, self.source.inputs, self.data.index(part), personal, owners)
@@ -147,25 +164,50 @@ class TorchBackend(LocalBackend):
     def rows_of(self, clients: Indexes, part: Part, stream: int = 0) -> Rows:
         return Rows.of_spans(self.spans[part][clients], mix(self.keys[clients], stream))
 
-    def _start_personal(self, clients: Indexes, model: Vector) -> None:
-        """Give those of `clients` that have no personal model a copy of the shared one."""
-        size = self.model.size
-        kept = self.personal or Personal(np.arange(size), clients[:0], np.zeros((0, size), np.float32))
-        new = np.setdiff1d(clients, kept.clients)
-        if len(new):
-            places = np.searchsorted(kept.clients, new)
-            values = np.insert(kept.values, places, model.astype(np.float32), axis=0)
-            kept = Personal(kept.entries, np.insert(kept.clients, places, new), values)
-        self.personal = kept
+    def _with_local_layers(self, shared: Tensor, clients: Indexes) -> Tensor:
+        """The model that each client starts from."""
+        models, local = shared.repeat(len(clients), 1), self.model.local
+        if len(local):
+            if self.kept.is_empty:  # a site that missed the start of the run
+                self.reset(Reset())
+            models[:, local] = self.state.to_device(self.kept.models(clients, self.model.initial_local()))
+        return models
+
+    def _on_parameters(self, gradients: np.ndarray) -> Tensor:
+        """As vectors of the state, with nothing for statistics and local layers."""
+        sent = np.pad(gradients, ((0, 0), (0, self.model.size - self.model.trainable)))
+        others = torch.zeros(len(sent), self.state.size, dtype=self.state.dtype)
+        return self.model.spread(self.state.to_device(sent), others)
+
+    def _fit_local_layers(self, request: Personalize) -> list[Tally]:
+        """Clients go on from the local layers that they have, under shared ones that no longer move."""
+        assert request.work is not None
+        before, shared, done, tallies = self.personal, self.model.whole(request.model), 0, []
+        local = [number for number in range(len(self.state.parameters)) if self.state.local[number]]
+        trainer, asked = PlainTrainer(self.model, self.source, local, True), request.recipients(self.roster)
+        for epochs in map(int, request.strengths):
+            for client in asked[self.roster.rows(request.part)[asked] > 0, None]:
+                models, rows = (
+                    self._with_local_layers(shared, client),
+                    self.rows_of(client, request.part, _FINE_TUNING),
+                )
+                trainer.descend(models, shared, map(rows.shuffled, range(done, epochs)), request.work)
+                self.kept.keep_models(client, to_numpy(models)[:, self.model.local])
+            done = epochs
+            outputs = self.part_outputs(request.model, request.score_on, None)
+            tallies.append(self.score(outputs, request.score_on, detail=request.detail))
+        if not request.keep:
+            self.personal = before
+        return tallies
 
     def _train_personal(
         self, trainer: Trainer, clients: Indexes, shared: Tensor, work: Work, round: int
     ) -> None:
-        assert self.personal is not None
-        places = np.searchsorted(self.personal.clients, clients)
-        models = self.state.to_device(self.personal.values[places])
+        models = self.state.to_device(self.kept.models(clients, to_numpy(shared).astype(np.float32)))
         rows = self.rows_of(clients, work.part, _PERSONAL + round)
         trainer.descend(models, shared, map(rows.shuffled, range(work.epochs)), work)
-        trained = to_numpy(models)
-        sound = np.isfinite(trained).all(axis=1)
-        self.personal.values[places[sound]] = trained[sound]
+        self.kept.keep_models(clients, to_numpy(models))
+
+
+def _values_in(model: TorchModel) -> int:
+    return max(model.state.size, sum(tensor.numel() for tensor in model.module.parameters()))

@@ -13,6 +13,7 @@ import torch
 from torch import nn
 
 from evenfed.backends.torch.devices import CPU, find_device, isolated
+from evenfed.backends.torch.frozen import check_same_base, checksums
 from evenfed.backends.torch.glove import read_glove
 from evenfed.backends.torch.losses import choose_loss
 from evenfed.backends.torch.model import TorchModel
@@ -48,6 +49,10 @@ def build_model(model: Any, encoder: Encoder, options: LearningOptions) -> Torch
                 module.get_parameter("embedding.weight").copy_(torch.from_numpy(vectors))
         else:
             module = _users_module(model, encoder)
+            if frozen := checksums(module):  # a factory draws any random base again from the seed
+                spec |= {"frozen": frozen, "seed": options.seed}
+    if options.kept_local():
+        spec["local_layers"] = list(options.kept_local())
     if not any(tensor.requires_grad for tensor in module.parameters()):
         raise InputError("The module has no parameter to train: it has none, or all are frozen.")
     return _wrap(module, spec, encoder, device, options.loss)
@@ -63,8 +68,9 @@ def restore_model(
             "This run trained a module of your own, and a run folder holds no code. Pass it again: "
             "evenfed.load(path, model=module), or --model package.module:factory."
         )
-    with isolated(CPU):
+    with isolated(CPU, spec.get("seed", 0)):
         rebuilt = _users_module(module, encoder) if spec.get("name") == "module" else built_in(spec, encoder)
+    check_same_base(rebuilt, spec.get("frozen", {}))
     return _wrap(rebuilt, dict(spec), encoder, place, None)
 
 

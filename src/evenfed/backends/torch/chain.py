@@ -9,6 +9,7 @@ from torch import Tensor, fx, nn
 from torch.nn import functional
 
 from evenfed.backends.torch.state import copy_with_module
+from evenfed.options.hooks import hooks_of
 
 Activation = Callable[[Tensor], Tensor]
 
@@ -59,9 +60,9 @@ def _has_only_linear_layers(module: nn.Module) -> bool:
         own = list(layer.parameters(recurse=False))
         if hooks or (own and type(layer) is not nn.Linear):
             return False
-        if any(not tensor.requires_grad or tensor._backward_hooks for tensor in own):
+        if any(not tensor.requires_grad for tensor in own):
             return False
-    return not list(module.buffers())
+    return not list(module.buffers()) and not hooks_of(module)
 
 
 class _NotAChain(Exception):

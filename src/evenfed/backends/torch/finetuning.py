@@ -31,7 +31,7 @@ def fine_tune(
         raise NotImplementedError("a network is personalised by epochs of local work")
     numbers = None if request.whole else _personal_parameters(model)
     entries = np.arange(model.size) if numbers is None else model.state.entries(numbers)
-    head = None if request.whole or model.columns else model.traits.head
+    head = None if request.whole or model.columns or model.state.hooks else model.traits.head
     if head is not None:
         layer = Dense(0, None if head.bias is None else 1)
         stacked = StackedTrainer([layer], ModuleState(head, model.device), model.loss, source)

@@ -42,8 +42,15 @@ class TorchModel(Model):
         self.device = device
         self.task = encoder.task
         self.levels = encoder.levels
-        self.state = ModuleState(module, device)
-        self.size, self.trainable = self.state.size, self.state.trainable
+        self.state = state = ModuleState(module, device, spec.get("local_layers", ()))
+        # The engine's vector lacks the local layers' entries of the state's.
+        local = [number for number, is_local in enumerate(state.local) if is_local]
+        self.local = state.entries(local) if local else np.zeros(0, np.int64)
+        self.size = state.size - len(self.local)
+        self.trainable = state.trainable - int(np.count_nonzero(self.local < state.trainable))
+        self._sent = (
+            torch.tensor(np.delete(np.arange(state.size), self.local), device=device) if local else None
+        )
         self.batch_norms = [part for part in module.modules() if isinstance(part, _BatchNorm)]
         # Small dense layers gain nothing from threads, and on a busy machine each waits for the others.
         heavy = any(isinstance(part, _HEAVY_LAYERS) for part in module.modules())
@@ -56,22 +63,39 @@ class TorchModel(Model):
         return tuple(self.state.sizes[: len(self.state.parameters)])
 
     def initial(self) -> Vector:
-        return self._initial.numpy().astype(np.float64)
+        return np.delete(self._initial.numpy(), self.local).astype(np.float64)
+
+    def initial_local(self) -> NDArray[np.float32]:
+        return self._initial.numpy()[self.local].astype(np.float32)
+
+    def whole(self, vector: Vector) -> Tensor:
+        """The state's vector for the engine's, with any local layers untrained."""
+        return self.spread(self.state.to_device(vector), self._initial)
+
+    def spread(self, sent: Tensor, others: Tensor) -> Tensor:
+        """The state's vectors, from their entries that are `sent` and the `others`."""
+        return sent if self._sent is None else others.to(self.device).index_copy(-1, self._sent, sent)
+
+    def sent(self, whole: Tensor) -> Tensor:
+        """The entries of the state's vectors that may leave a client."""
+        return whole if self._sent is None else whole[..., self._sent]
 
     def to_tensors(self, vector: Vector) -> dict[str, np.ndarray]:
         with torch.no_grad():
-            self.state.load(self.state.to_device(vector))
-            return self.state.to_tensors()
+            self.state.load(self.whole(vector))
+            return self.state.to_tensors(without=self.spec.get("frozen", ()))
 
     def from_tensors(self, tensors: Mapping[str, np.ndarray]) -> Vector:
         with torch.no_grad():
-            self.state.take_tensors(tensors)
-            return to_numpy(self.state.read()).astype(np.float64)
+            self.state.take_tensors(tensors, without=self.spec.get("frozen", ()))
+            whole = self.state.read()
+            self._initial[self.local] = whole.cpu()[self.local]
+            return to_numpy(self.sent(whole)).astype(np.float64)
 
     def export(self, vector: Vector) -> nn.Module:
         """A trained copy, in eval mode."""
         with torch.no_grad():
-            self.state.load(self.state.to_device(vector))
+            self.state.load(self.whole(vector))
         self.state.set_training(False)
         module = copy_with_module(self.module, self.module)
         for parameter in module.parameters():  # undo the channels-last layout
@@ -96,7 +120,7 @@ class TorchModel(Model):
         scores = self.no_scores(len(index))
         if personal is None or owners is None:
             owners = np.full(len(index), -1)
-        flat = self.state.to_device(vector)
+        flat = self.whole(vector)
         order = np.argsort(owners, kind="stable")  # the shared model's rows come first
         for places in np.split(order, np.flatnonzero(np.diff(owners[order])) + 1) if len(index) else ():
             owner = owners[places[0]]

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from evenfed.backends.torch.chain import Chain, Dense
 from evenfed.backends.torch.losses import Loss
+from evenfed.backends.torch.optimiser import LocalOptimiser
 from evenfed.backends.torch.rows import Rows, Source
 from evenfed.backends.torch.state import ModuleState
 from evenfed.exchange import Indexes, Work
@@ -38,10 +39,21 @@ class StackedTrainer:
         raw, _ = self._forward(self._views(models), self._inputs(table), remember=False)
         return raw[torch.from_numpy(present).to(raw.device)]
 
-    def descend(self, models: Tensor, shared: Tensor, epochs: Iterable[Rows], work: Work) -> None:
-        """Run SGD in place, for one pass over each of `epochs`."""
-        views, anchors = self._views(models), self._views(shared.unsqueeze(0))
-        stacks = [view.contiguous() for view in views]
+    def descend(
+        self,
+        models: Tensor,
+        shared: Tensor,
+        epochs: Iterable[Rows],
+        work: Work,
+        corrections: Tensor | None = None,
+    ) -> None:
+        """Train in place, for one pass over each of `epochs`."""
+        views, anchors = self._views(models), self.state.anchors(self._views(shared.unsqueeze(0)))
+        stacks, optimiser = [view.contiguous() for view in views], None
+        if work.gain != 1 or work.clip is not None or corrections is not None:
+            added = None if corrections is None else self._views(corrections)
+            pulled = anchors if work.pull else self.state.anchors([])
+            optimiser = LocalOptimiser(work, stacks, self.state.penalized, pulled, added, stacked=True)
         for rows in epochs:
             layers, active = stacks, len(models)
             for clients, *batch in self._batches(rows, work.batch_size):
@@ -49,7 +61,11 @@ class StackedTrainer:
                     layers, active = [stack[:clients] for stack in stacks], clients
                 if clients < len(models):
                     batch = [tensor[:clients] for tensor in batch]
-                self._step(layers, anchors, batch, work)
+                if optimiser:
+                    optimiser.first(clients).step(self._gradients(layers, batch, work))
+                    continue
+                for step, gradient, inputs in self._backward(layers, batch, work):
+                    _update(step, layers, anchors, gradient, inputs, work)
         for view, stack in zip(views, stacks, strict=True):
             view.copy_(stack)
 
@@ -95,7 +111,18 @@ class StackedTrainer:
                 values = after.detach().view_as(values)
         return values, tape
 
-    def _step(self, layers: list[Tensor], anchors: list[Tensor], batch: list[Tensor], work: Work) -> None:
+    def _gradients(self, layers: list[Tensor], batch: list[Tensor], work: Work) -> list[Tensor]:
+        found = {}
+        for step, gradient, inputs in self._backward(layers, batch, work):
+            found[step.weight] = gradient.mT.bmm(inputs)
+            if step.bias is not None:
+                found[step.bias] = gradient.sum(dim=1, keepdim=True)
+        return [found[number] for number in range(len(layers))]
+
+    def _backward(
+        self, layers: list[Tensor], batch: list[Tensor], work: Work
+    ) -> Iterator[tuple[Dense, Tensor, Tensor]]:
+        """Each linear layer from the last, its outputs' gradient and its inputs. It may then move."""
         inputs, targets, weights = batch
         raw, tape = self._forward(layers, inputs, remember=True)
         gradient = self.loss.gradients(raw, targets, weights)
@@ -106,7 +133,7 @@ class StackedTrainer:
             step, kept = self.chain[place], tape[place]
             if isinstance(step, Dense):
                 below = gradient.bmm(layers[step.weight]) if place else gradient
-                _update(step, layers, anchors, gradient, kept, work)
+                yield step, gradient, kept
                 gradient = below
             elif step is torch.relu:
                 gradient = torch.ops.aten.threshold_backward.default(gradient, kept, 0)
@@ -115,14 +142,21 @@ class StackedTrainer:
 
 
 def _update(
-    step: Dense, layers: list[Tensor], anchors: list[Tensor], gradient: Tensor, inputs: Tensor, work: Work
+    step: Dense,
+    layers: list[Tensor],
+    anchors: list[Tensor | None],
+    gradient: Tensor,
+    inputs: Tensor,
+    work: Work,
 ) -> None:
     """One layer's SGD step, from the gradient of its outputs, with weight decay and the proximal term."""
     weight, proximal = layers[step.weight], work.lr * work.pull
-    weight.baddbmm_(gradient.mT, inputs, beta=1 - work.lr * work.l2 - proximal, alpha=-work.lr)
-    if proximal:
-        weight.add_(anchors[step.weight], alpha=proximal)
+    anchor = anchors[step.weight]
+    kept = 1 - work.lr * work.l2 - proximal * (anchor is not None)
+    weight.baddbmm_(gradient.mT, inputs, beta=kept, alpha=-work.lr)
+    if proximal and anchor is not None:
+        weight.add_(anchor, alpha=proximal)
     if step.bias is not None:
-        if proximal:
-            layers[step.bias].lerp_(anchors[step.bias], proximal)
+        if proximal and (anchor := anchors[step.bias]) is not None:
+            layers[step.bias].lerp_(anchor, proximal)
         layers[step.bias].sub_(gradient.sum(dim=1, keepdim=True), alpha=work.lr)

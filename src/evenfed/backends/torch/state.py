@@ -1,6 +1,6 @@
 """A module's tensors as one flat vector: its trainable parameters, then its float statistics."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from copy import deepcopy
 from typing import Any, NamedTuple, TypeVar
 
@@ -8,7 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from evenfed.backends.torch.local_layers import find_local
 from evenfed.errors import InputError, some_names
+from evenfed.options.hooks import hooks_of, with_hooks
 
 Copied = TypeVar("Copied")
 
@@ -25,10 +27,10 @@ class ModuleState:
     """Moves values between one module and flat vectors.
 
     Frozen parameters are in no vector. Nor are counters, masks and the buffers of frozen layers: those are
-    constants, put back whenever a vector is loaded.
+    constants, put back whenever a vector is loaded. The patterns in `local` mark what stays at a client.
     """
 
-    def __init__(self, module: nn.Module, device: torch.device) -> None:
+    def __init__(self, module: nn.Module, device: torch.device, local: Sequence[str] = ()) -> None:
         self.module = module
         self.device = device
         self.names = [name for name, tensor in module.named_parameters() if tensor.requires_grad]
@@ -53,8 +55,15 @@ class ModuleState:
         doubles = any(tensor.dtype == torch.float64 for tensor in self._moving)
         self.dtype = torch.float64 if doubles else torch.float32
         self.penalized = [_is_weight(*pair) for pair in zip(self.names, self.parameters, strict=True)]
+        self.hooks = hooks_of(module)
+        self.local = find_local(module, self._moving, len(self.parameters), local)  # for each moving tensor
         self._training = False
         module.eval()
+
+    def anchors(self, tensors: list[Tensor]) -> list[Tensor | None]:
+        """For each parameter its entry of `tensors`, if there are any. Nothing pulls at a local one."""
+        numbers = range(len(self.parameters))
+        return [tensors[number] if tensors and not self.local[number] else None for number in numbers]
 
     def set_training(self, training: bool) -> None:
         if training != self._training:
@@ -81,33 +90,32 @@ class ModuleState:
         for tensor, values in zip(self._moving, self.split(flat), strict=True):
             tensor.copy_(values)
 
-    def read(self, flat: Tensor | None = None) -> Tensor:
-        """The module's values, in `flat` or in a new vector."""
+    def read(self, flat: Tensor | None = None, with_halves: bool = True) -> Tensor:
+        """The module's values, in `flat` or in a new vector. `flat` may hold the halves more exactly."""
         if flat is None:
             flat = torch.empty(self.size, dtype=self.dtype, device=self.device)
         current = [*self.parameters, *(getattr(buffer.owner, buffer.key) for buffer in self.statistics)]
         for values, tensor in zip(self.split(flat), current, strict=True):
-            values.copy_(tensor.detach())
+            if with_halves or tensor.element_size() >= 4 or not tensor.requires_grad:
+                values.copy_(tensor.detach())
         return flat
 
-    def to_tensors(self) -> dict[str, np.ndarray]:
-        """Everything by name. NumPy has no bfloat16, and float32 holds it exactly."""
-        return {
-            name: to_numpy(tensor.float() if tensor.dtype == torch.bfloat16 else tensor).copy()
-            for name, tensor in self._named().items()
-        }
+    def to_tensors(self, without: Collection[str] = ()) -> dict[str, np.ndarray]:
+        """Everything else by name."""
+        return {name: as_array(tensor).copy() for name, tensor in self._named(without).items()}
 
-    def take_tensors(self, tensors: Mapping[str, np.ndarray]) -> None:
-        """Load everything by name, frozen parameters and constants too."""
+    def take_tensors(self, tensors: Mapping[str, np.ndarray], without: Collection[str] = ()) -> None:
+        """Load everything else by name, frozen parameters and constants too."""
         self._put_buffers_back()
-        named = self._named()
+        named = self._named(without)
         _check_same_layers(named, tensors)
         for name, tensor in named.items():
             tensor.copy_(torch.tensor(tensors[name], dtype=tensor.dtype))
         self.constants = [(buffer, buffer.tensor.clone()) for buffer, _ in self.constants]
 
-    def _named(self) -> dict[str, Tensor]:
-        return dict([*self.module.named_parameters(), *self.module.named_buffers()])
+    def _named(self, without: Collection[str]) -> dict[str, Tensor]:
+        named = (*self.module.named_parameters(), *self.module.named_buffers())
+        return {name: tensor for name, tensor in named if name not in without}
 
     def _put_buffers_back(self) -> None:
         for buffer, value in self.constants:
@@ -129,11 +137,23 @@ def copy_with_module(value: Copied, module: nn.Module) -> Copied:
     for buffer in filter(nn.parameter.is_lazy, module.buffers()):
         lazy: Any = type(buffer)  # torch's stubs lack its arguments
         copies[id(buffer)] = lazy(device=buffer.device, dtype=buffer.dtype)
-    return deepcopy(value, copies)
+    copied = deepcopy(value, copies)
+    with_hooks(copies.get(id(module), copied), hooks_of(module))
+    return copied
 
 
 def to_numpy(tensor: Tensor) -> np.ndarray:
     return tensor.detach().cpu().numpy()
+
+
+def as_array(tensor: Tensor) -> np.ndarray:
+    """NumPy has no bfloat16, and float32 holds it exactly."""
+    return to_numpy(tensor.float() if tensor.dtype == torch.bfloat16 else tensor)
+
+
+def is_frozen(layer: nn.Module) -> bool:
+    own = list(layer.parameters())
+    return bool(own) and not any(tensor.requires_grad for tensor in own)
 
 
 def _is_weight(name: str, parameter: Tensor) -> bool:
@@ -143,11 +163,12 @@ def _is_weight(name: str, parameter: Tensor) -> bool:
 
 def _always_eval(module: nn.Module) -> set[nn.Module]:
     """Layers that never train: those that the caller set to eval mode apart, and frozen ones with buffers."""
-    found = set()
-    for layer in module.modules():
-        own = list(layer.parameters())
-        frozen = bool(own) and not any(tensor.requires_grad for tensor in own)
-        if (module.training and not layer.training) or (frozen and list(layer.buffers(recurse=False))):
+    found, as_loaded = set(), set() if module.training else set(module.modules())
+    for layer in module.modules():  # a parent comes before its children
+        if hasattr(type(layer), "from_pretrained") and not layer.training and not is_frozen(layer):
+            as_loaded.update(layer.modules())  # `from_pretrained` chose that mode, and not the caller
+        is_set_apart = not layer.training and layer not in as_loaded
+        if is_set_apart or (list(layer.buffers(recurse=False)) and is_frozen(layer)):
             found.add(layer)
     return found
 

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from evenfed.errors import InputError
 from evenfed.exchange import Personalize, Work
 from evenfed.exchange.boosting import LocalFit, PersonalizeTrees
 from evenfed.families.family import family_of
@@ -64,7 +65,13 @@ def _tree_fits(run: Run) -> tuple[list[Candidate], list[Candidate]]:
 
 def _epochs(run: Run) -> tuple[list[Candidate], list[Candidate]]:
     summary, settings = run.summary, run.summary["settings"]
-    work = Work(summary["lr"] or _STEP, 1, settings.get("batch_size", DEFAULT_BATCH), summary["l2"])
+    if "local_layers" in settings:
+        raise InputError(
+            "This run has --local-layers, so it has no whole shared model to adapt. "
+            "Train again with the new client, or without --local-layers."
+        )
+    local = {name: settings[name] for name in ("optimizer", "momentum", "clip") if name in settings}
+    work = Work(summary["lr"] or _STEP, 1, settings.get("batch_size", DEFAULT_BATCH), summary["l2"], **local)
 
     def candidate(epochs: int) -> Candidate:
         return Candidate({"personal_epochs": epochs}, Personalize(run._vector, (epochs,), work, keep=True))

@@ -1,0 +1,53 @@
+"""auto under --local-layers: one model, trained until validation rows show no more gain, and then settled.
+
+Clients keep one set of local layers, so candidates cannot train side by side, and q is not searched.
+"""
+
+from dataclasses import replace
+
+from evenfed.engine.fitted import Fitted
+from evenfed.engine.loop import Engine
+from evenfed.exchange import ALL_ROWS, Personalize
+from evenfed.learners.by_rule import RuleLearner, Schedule
+from evenfed.learners.client_state import reset_clients
+from evenfed.learners.early_stopping import EarlyStopper
+from evenfed.options import TrainOptions
+from evenfed.rules.tilted import AveragedTilted, Tilted
+from evenfed.search.network_budget import plan_budget
+from evenfed.search.step_probe import probe_step
+
+_FEWEST_SETTLING_ROUNDS = 5
+_NOT_SEARCHED = "Each client has layers of its own, so auto tried no other personal models, and no other q."
+
+
+def fit_with_local_layers(engine: Engine, options: TrainOptions) -> Fitted:
+    budget, q, weighting = plan_budget(engine, options), options.q or 0.0, options.weighting or "size"
+    work = replace(budget.work, lr=options.lr or probe_step(engine, budget.work))
+    every = budget.eval_every if engine.roster.rows("validation").any() else 0
+    schedule = Schedule(max(budget.rounds - budget.settling, 1), budget.per_round, weighting, every)
+    reset_clients(engine, work)
+    # No server gain: the local layers have none, and would fall behind the shared ones.
+    last: RuleLearner = EarlyStopper(engine, Tilted(q=q), work, schedule)
+    engine.run([last], "Training", schedule.rounds)
+    reasons, work = [_NOT_SEARCHED], replace(work, part=ALL_ROWS)
+    if not last.failure:
+        if last.round < schedule.rounds:
+            reasons.append(f"Stopped early: after round {last.round:,}, validation rows showed no more gain.")
+        rounds = min(budget.settling, max(last.round // 4, _FEWEST_SETTLING_ROUNDS))
+        schedule = Schedule(rounds, budget.per_round, weighting, first_round=last.round)
+        last = RuleLearner(engine, AveragedTilted(q=q), work, schedule, model=last.model, stage="Refitting")
+        engine.run([last], "Refitting", rounds)
+    settings = {"batch_size": work.batch_size, "clients_per_round": budget.per_round}
+    fitted = Fitted(last.model, q, weighting, work.l2, work.lr, settings, personalized=True, reasons=reasons)
+    if last.failure:
+        fitted.failure = f"{last.failure} Lower --lr (it was {work.lr:.3g})."
+    else:  # a client's layers suit the shared ones of its last round, which may be long ago
+        engine.progress.begin("Fitting at each client")
+        engine.ask(
+            [
+                Personalize(
+                    last.model, (work.epochs,), work.in_round(schedule.first_round), ALL_ROWS, keep=True
+                )
+            ]
+        )
+    return fitted

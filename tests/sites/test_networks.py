@@ -1,0 +1,47 @@
+"""What a site's module keeps to itself: its local layers, and its frozen base."""
+
+import numpy as np
+import pytest
+from numpy.lib.stride_tricks import sliding_window_view
+
+import evenfed
+from evenfed.exchange import Train
+from evenfed.sites.messages import Ask
+from tests.backends.torch.test_frozen_base import adapted
+from tests.backends.torch.test_local_layers import CLIENTS, DATA, USUAL, X, normed
+from tests.sites.fakes import hand_over, rehearse
+from tests.sites.wiretap import arrays_in
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"algorithm": "scaffold", "clients_per_round": 2},
+        {"algorithm": "superquantile", "secure": True},
+        {"rounds": 3},
+    ],
+    ids=str,
+)
+def test_sites_give_the_same_and_no_message_holds_a_local_value(options, tmp_path):
+    heard, options = [], USUAL | {"local_layers": "batchnorm,3"} | options
+    run = rehearse(DATA, tmp_path, meddle=lambda *said: heard.append(said[2:]), model=normed(), **options)
+    here = evenfed.train(DATA, model=normed(), **options)
+    np.testing.assert_allclose(run.predict_proba(X, CLIENTS), here.predict_proba(X, CLIENTS), atol=1e-4)
+    asked = [request for call, _ in heard if isinstance(call, Ask) for request, _ in call.orders]
+    assert {request.model.shape for request in asked if isinstance(request, Train)} == {(5 * 6 + 6,)}
+    sent = b"".join(one.astype(np.float32).tobytes() for one in arrays_in(heard) if one.dtype.kind == "f")
+    untrained, trained = normed()[3].weight.detach().numpy().ravel(), run._stored.personal.values
+    assert normed()[0].weight.detach().numpy().tobytes() in sent  # as a shared layer does
+    for secret in (untrained, *trained, *(untrained - trained[:, 12:30])):
+        assert not any(pair.tobytes() in sent for pair in sliding_window_view(secret, 2) if pair.all())
+
+
+def test_a_site_with_another_base_is_named(tmp_path, monkeypatch):
+    def with_another_base(folder, rows, own, policy):
+        hand_over(folder, rows, own | {"model": adapted(int(rows.clients == ("c001",)))}, policy)
+
+    monkeypatch.setattr("tests.sites.fakes.hand_over", with_another_base)
+    run = rehearse(DATA, tmp_path, model=adapted(), algorithm="fedavg", **USUAL)
+    assert {(fault["client"], "frozen weights" in fault["reason"]) for fault in run.summary["faults"]} == {
+        ("c001", True)
+    }
