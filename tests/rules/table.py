@@ -86,7 +86,7 @@ TABLE = {
     "fedyogi": Row(0.19 * FEDAVG / (0.02**0.5 * FEDAVG + 0.001), {"s": 1}, rounds=2),
     "median": Row(np.array([0, 1])),
     "ditto": Row(FEDAVG, work={"personal_pull": 1.0}, neutral={}),
-    "scaffold": Row(2 * FEDAVG, {"s": 2}, work={"corrected": True}),
+    "scaffold": Row(FEDAVG / 2, {"s": 0.5}, work={"corrected": True}),
 }
 
 
