@@ -60,6 +60,8 @@ class TorchBackend(LocalBackend):
         self.plain = [PlainTrainer(one, self.source) for one in (model, *copies)]  # one for each thread
 
     def running(self) -> AbstractContextManager[Any]:
+        if len(self.model.local) and self.kept.is_empty:  # a site may have missed the start of the run
+            self.reset(Reset())
         return isolated(self.model.device, threads=self.threads)
 
     def reset(self, request: Reset) -> None:
@@ -82,17 +84,20 @@ class TorchBackend(LocalBackend):
             rows = self.rows_of(clients[places], work.part, request.round)
             rows = rows.sample(work.sample) if work.sample else rows
             models = self._with_local_layers(shared, clients[places])
+            added = None if corrections is None else self._on_parameters(corrections[places])
             if work.adapt:
                 support, rows = rows.shuffled(0).halves()
                 trainer.descend(models, shared, [support], replace(work, batch_size=0))
                 start, raw = models.clone(), trainer.outputs(models, rows)
                 trainer.descend(models, shared, [rows], replace(work, batch_size=0))
+            elif isinstance(trainer, StackedTrainer) and work.steps(rows.counts).max() == 1:
+                rows = rows.shuffled(0)
+                start, raw = shared, trainer.step_once(models, shared, rows, work, added)
             else:
                 epochs = map(rows.shuffled, range(work.epochs))
                 if trainer is not self.stacked and 0 < work.loss_rows < len(rows.index):
                     rows = rows.sample(work.loss_rows)
                 start, raw = shared, trainer.outputs(models, rows)
-                added = None if corrections is None else self._on_parameters(corrections[places])
                 trainer.descend(models, shared, epochs, work, added)
             targets = self._targets(rows.index)
             reports.losses[places] += loss.by_client(raw, targets, rows.counts)
@@ -141,9 +146,8 @@ class TorchBackend(LocalBackend):
             return lone_outputs(self, request, _FINE_TUNING)
 
     def part_outputs(self, model: Vector, part: Part, personal: Personal | None) -> Outputs:
-        personal = (
-            self.personal if len(self.model.local) else personal
-        )  # the shared layers alone are no model
+        if len(self.model.local):  # the shared layers alone are no model
+            personal = self.personal
         owners = None if personal is None else np.repeat(self.owners(personal), self.roster.rows(part))
         with self.running():
             return self.model.scores(model, self.source.inputs, self.data.index(part), personal, owners)
@@ -168,8 +172,6 @@ class TorchBackend(LocalBackend):
         """The model that each client starts from."""
         models, local = shared.repeat(len(clients), 1), self.model.local
         if len(local):
-            if self.kept.is_empty:  # a site that missed the start of the run
-                self.reset(Reset())
             models[:, local] = self.state.to_device(self.kept.models(clients, self.model.initial_local()))
         return models
 
@@ -187,10 +189,8 @@ class TorchBackend(LocalBackend):
         trainer, asked = PlainTrainer(self.model, self.source, local, True), request.recipients(self.roster)
         for epochs in map(int, request.strengths):
             for client in asked[self.roster.rows(request.part)[asked] > 0, None]:
-                models, rows = (
-                    self._with_local_layers(shared, client),
-                    self.rows_of(client, request.part, _FINE_TUNING),
-                )
+                models = self._with_local_layers(shared, client)
+                rows = self.rows_of(client, request.part, _FINE_TUNING)
                 trainer.descend(models, shared, map(rows.shuffled, range(done, epochs)), request.work)
                 self.kept.keep_models(client, to_numpy(models)[:, self.model.local])
             done = epochs

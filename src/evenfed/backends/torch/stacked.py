@@ -1,5 +1,6 @@
 """The fast path: many clients' copies of a chain of linear layers, trained side by side."""
 
+from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -14,6 +15,9 @@ from evenfed.backends.torch.optimiser import LocalOptimiser
 from evenfed.backends.torch.rows import Rows, Source
 from evenfed.backends.torch.state import ModuleState
 from evenfed.exchange import Indexes, Work
+
+# Each linear layer from the last, with its outputs' gradient and its inputs. Once given, it may move.
+Backward = Iterator[tuple[Dense, Tensor, Tensor]]
 
 
 @dataclass(eq=False)
@@ -48,6 +52,19 @@ class StackedTrainer:
         corrections: Tensor | None = None,
     ) -> None:
         """Train in place, for one pass over each of `epochs`."""
+        deque(self._steps(models, shared, epochs, work, corrections), maxlen=0)
+
+    def step_once(
+        self, models: Tensor, shared: Tensor, rows: Rows, work: Work, corrections: Tensor | None
+    ) -> Tensor:
+        """One step on all of `rows`, which also finds their `outputs` before it."""
+        (raw,) = self._steps(models, shared, [rows], work, corrections)
+        return raw[torch.from_numpy(rows.padded(raw.shape[1])[1]).to(raw.device)]
+
+    def _steps(
+        self, models: Tensor, shared: Tensor, epochs: Iterable[Rows], work: Work, corrections: Tensor | None
+    ) -> Iterator[Tensor]:
+        """Each step's raw outputs."""
         views, anchors = self._views(models), self.state.anchors(self._views(shared.unsqueeze(0)))
         stacks, optimiser = [view.contiguous() for view in views], None
         if work.gain != 1 or work.clip is not None or corrections is not None:
@@ -61,11 +78,14 @@ class StackedTrainer:
                     layers, active = [stack[:clients] for stack in stacks], clients
                 if clients < len(models):
                     batch = [tensor[:clients] for tensor in batch]
+                raw, tape = self._forward(layers, batch[0], remember=True)
+                backward = self._backward(layers, tape, self._output_gradient(raw, batch[1], batch[2], work))
                 if optimiser:
-                    optimiser.first(clients).step(self._gradients(layers, batch, work))
-                    continue
-                for step, gradient, inputs in self._backward(layers, batch, work):
-                    _update(step, layers, anchors, gradient, inputs, work)
+                    optimiser.first(clients).step(_gradients(backward))
+                else:
+                    for step, gradient, inputs in backward:
+                        _update(step, layers, anchors, gradient, inputs, work)
+                yield raw
         for view, stack in zip(views, stacks, strict=True):
             view.copy_(stack)
 
@@ -111,24 +131,14 @@ class StackedTrainer:
                 values = after.detach().view_as(values)
         return values, tape
 
-    def _gradients(self, layers: list[Tensor], batch: list[Tensor], work: Work) -> list[Tensor]:
-        found = {}
-        for step, gradient, inputs in self._backward(layers, batch, work):
-            found[step.weight] = gradient.mT.bmm(inputs)
-            if step.bias is not None:
-                found[step.bias] = gradient.sum(dim=1, keepdim=True)
-        return [found[number] for number in range(len(layers))]
-
-    def _backward(
-        self, layers: list[Tensor], batch: list[Tensor], work: Work
-    ) -> Iterator[tuple[Dense, Tensor, Tensor]]:
-        """Each linear layer from the last, its outputs' gradient and its inputs. It may then move."""
-        inputs, targets, weights = batch
-        raw, tape = self._forward(layers, inputs, remember=True)
+    def _output_gradient(self, raw: Tensor, targets: Tensor, weights: Tensor, work: Work) -> Tensor:
         gradient = self.loss.gradients(raw, targets, weights)
-        if work.loss_bound is not None:
-            room = (work.loss_bound - self.loss.means(raw, targets, weights)).clamp_min(work.loss_margin)
-            gradient = gradient / room.view(-1, 1, 1)
+        if work.loss_bound is None:
+            return gradient
+        room = (work.loss_bound - self.loss.means(raw, targets, weights)).clamp_min(work.loss_margin)
+        return gradient / room.view(-1, 1, 1)
+
+    def _backward(self, layers: list[Tensor], tape: list[Any], gradient: Tensor) -> Backward:
         for place in reversed(range(len(self.chain))):
             step, kept = self.chain[place], tape[place]
             if isinstance(step, Dense):
@@ -139,6 +149,15 @@ class StackedTrainer:
                 gradient = torch.ops.aten.threshold_backward.default(gradient, kept, 0)
             else:
                 gradient = torch.autograd.grad(kept[0], kept[1], gradient.flatten(0, 1))[0].view_as(gradient)
+
+
+def _gradients(backward: Backward) -> list[Tensor]:
+    found = {}
+    for step, gradient, inputs in backward:
+        found[step.weight] = gradient.mT.bmm(inputs)
+        if step.bias is not None:
+            found[step.bias] = gradient.sum(dim=1, keepdim=True)
+    return [found[number] for number in range(len(found))]
 
 
 def _update(
