@@ -60,6 +60,15 @@ class Evaluate(Scoring):
         return check_tally(reply, setup, rows, self.detail, paired=self.against is not None)
 
 
+@message
+@dataclass(slots=True, eq=False)
+class EvaluateRenormalised(Evaluate):
+    """The same, with BatchNorm normalising by the client's own rows in place of the model's statistics."""
+
+    def answer(self, backend: Any) -> Tally:
+        return backend.evaluate_renormalised(self)
+
+
 @dataclass(slots=True, eq=False)
 class ScoreModels(Request):
     """Score many models on every client's validation rows, by the loss or else by the metric.

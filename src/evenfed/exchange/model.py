@@ -39,6 +39,7 @@ class Model(ABC):
     spec: dict[str, Any]  # JSON that rebuilds it; "name" is the model's, or "module" for a user's own
     size: int
     trainable: int
+    shares_batch_norm = False  # some BatchNorm layer has statistics that are averaged over clients
 
     @property
     def tensor_sizes(self) -> tuple[int, ...]:

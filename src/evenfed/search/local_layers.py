@@ -3,7 +3,10 @@
 Clients keep one set of local layers, so candidates cannot train side by side, and q is not searched.
 """
 
+import math
 from dataclasses import replace
+
+import numpy as np
 
 from evenfed.engine.fitted import Fitted
 from evenfed.engine.loop import Engine
@@ -17,6 +20,7 @@ from evenfed.search.network_budget import plan_budget
 from evenfed.search.step_probe import probe_step
 
 _FEWEST_SETTLING_ROUNDS = 5
+_LAST_STEPS, _MOST_LAST_EPOCHS = 30, 10  # BatchNorm's statistics take about so many steps to renew
 _NOT_SEARCHED = "Each client has layers of its own, so auto tried no other personal models, and no other q."
 
 
@@ -43,11 +47,8 @@ def fit_with_local_layers(engine: Engine, options: TrainOptions) -> Fitted:
         fitted.failure = f"{last.failure} Lower --lr (it was {work.lr:.3g})."
     else:  # a client's layers suit the shared ones of its last round, which may be long ago
         engine.progress.begin("Fitting at each client")
-        engine.ask(
-            [
-                Personalize(
-                    last.model, (work.epochs,), work.in_round(schedule.first_round), ALL_ROWS, keep=True
-                )
-            ]
-        )
+        rows, work = engine.roster.rows(ALL_ROWS), work.in_round(schedule.first_round)
+        steps = np.median(replace(work, epochs=1).steps(rows[rows > 0]))
+        epochs = min(math.ceil(_LAST_STEPS / steps), _MOST_LAST_EPOCHS)
+        engine.ask([Personalize(last.model, (epochs,), work, ALL_ROWS, keep=True)])
     return fitted

@@ -14,6 +14,7 @@ from evenfed.rules.ditto import Ditto
 from evenfed.rules.qmaml import QMAML
 from evenfed.search.groups import find_groups
 from evenfed.search.growth import tree_settings
+from evenfed.training.batch_norm import check_batch_norm
 from evenfed.training.named import chosen_rule, fit_named, method_name, runs_pilots
 
 
@@ -75,6 +76,8 @@ def fit(engine: Engine, options: TrainOptions) -> Fitted:
     fitted, given = _fit(engine, options), options.given()
     local = {name: given[name] for name in ("optimizer", "momentum", "clip", "lr_decay") if name in given}
     fitted.settings |= local | ({"local_layers": list(options.local_layers)} if options.local_layers else {})
+    if options.algorithm == "auto" or not fitted.personalized:  # ditto's models have their own statistics
+        check_batch_norm(engine, fitted)
     return fitted
 
 

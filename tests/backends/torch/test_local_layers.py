@@ -60,6 +60,22 @@ def test_a_client_that_was_never_sampled_still_fits_its_layers():
     assert (run._stored.personal.values != mlp()[2].bias.detach().numpy()).any(axis=1).tolist() == [True] * 4
 
 
+def test_shifted_inputs_point_to_local_batch_norm_which_cures_them():
+    def summary(shift, **options):
+        random, clients = np.random.default_rng(0), np.repeat(np.arange(4), 100)
+        alike = random.normal(size=(400, 5))
+        rows = alike + shift * random.normal(size=(4, 5))[clients]
+        data = evenfed.Federation.from_arrays(rows, alike[:, :3].argmax(axis=1), clients, split="60/0/40")
+        steps = {"rounds": 6, "lr": 0.1, "batch_size": 15, "local_epochs": 4}
+        found = evenfed.train(data, model=normed(), algorithm="fedavg", **steps, **options).summary
+        return found["test"]["mean"], " ".join(found["warnings"])
+
+    (failed, warnings), (cured, after) = summary(4), summary(4, local_layers="batchnorm")
+    assert "--local-layers batchnorm" in warnings and "--lr" not in warnings
+    assert cured > 80 > 60 > failed
+    assert "BatchNorm" not in after + summary(0)[1]
+
+
 def test_rows_of_an_unknown_client_get_a_warning(caplog):
     run = evenfed.train(DATA, model=mlp(), algorithm="fedavg", local_layers="2", **USUAL)
     run.predict(X, CLIENTS)

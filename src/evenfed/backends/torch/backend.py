@@ -22,7 +22,18 @@ from evenfed.backends.torch.stacked import StackedTrainer
 from evenfed.backends.torch.state import copy_with_module, to_numpy
 from evenfed.data.keys import mix
 from evenfed.data.prepared import Prepared
-from evenfed.exchange import LOSS_FLOOR, Indexes, Part, Personalize, Reports, Train, TrainAlone, Vector, Work
+from evenfed.exchange import (
+    LOSS_FLOOR,
+    Evaluate,
+    Indexes,
+    Part,
+    Personalize,
+    Reports,
+    Train,
+    TrainAlone,
+    Vector,
+    Work,
+)
 from evenfed.exchange.model import Personal
 from evenfed.exchange.training import Reset
 from evenfed.metrics.tallies import Tally
@@ -139,6 +150,24 @@ class TorchBackend(LocalBackend):
         self.personal = personal or self.personal
         shared = None if request.whole else outputs.pop(0)
         return [self.score(one, request.score_on, against=shared, detail=request.detail) for one in outputs]
+
+    def evaluate_renormalised(self, request: Evaluate) -> Tally:
+        model, rows = self.model, self.rows_of(self.roster.everyone, request.part)
+        mixed, scores = rows.shuffled(0), model.no_scores(len(rows.index))
+        self.state.load(model.whole(request.model))
+        self.state.set_training(False)
+        layers = [layer for layer in model.batch_norms if layer not in self.state.always_eval]
+        try:
+            for layer in layers:
+                layer.training = True
+            for index in filter(len, np.split(mixed.index, mixed.starts[1:])):
+                for batch in np.array_split(index, -(-len(index) // max(model.traits.rows_at_once, 64))):
+                    raw = model.forward(self.source.inputs(batch))
+                    scores[np.searchsorted(rows.index, batch)] = model.as_scores(raw)
+        finally:
+            for layer in layers:
+                layer.training = False
+        return self.score(scores, request.part)
 
     def outputs_alone(self, request: TrainAlone) -> Outputs:
         """For the test rows."""
