@@ -26,6 +26,8 @@ def pack(value: Any) -> bytes:
     arrays: dict[str, np.ndarray] = {}
 
     def outline(item: Any) -> Any:
+        if isinstance(item, np.ndarray) and item.dtype.names and item.ndim == 1:
+            return {"columns": {name: outline(item[name]) for name in item.dtype.names}}
         if isinstance(item, np.ndarray):
             if item.dtype.kind not in "biuf" or item.dtype.itemsize > 8:
                 raise TypeError(f"an array of {item.dtype} cannot be stored")
@@ -59,6 +61,9 @@ def unpack(payload: bytes, records: Iterable[type] = ()) -> Any:
         match item:
             case {"array": key}:
                 return arrays[key].copy()
+            case {"columns": dict(named)} if named:
+                columns = {name: arrays[entry["array"]] for name, entry in named.items()}
+                return join_fields(columns, next(iter(columns.values())).shape[:1])
             case {"scalar": int() | float() as number, "type": str(name)} if np.dtype(name).kind in "biuf":
                 return np.dtype(name).type(number)
             case {"dict": pairs}:
@@ -76,6 +81,16 @@ def unpack(payload: bytes, records: Iterable[type] = ()) -> Any:
         return build(json.loads(arrays["outline"].tobytes()))
     except (SafetensorError, KeyError, TypeError, AttributeError, OverflowError, RecursionError) as error:
         raise ValueError(f"not packed data ({error})") from error
+
+
+def join_fields(arrays: Mapping[str, np.ndarray], rows: tuple[int, ...]) -> np.ndarray:
+    """A structured array of shape `rows`, with a field for each of the arrays."""
+    if any(one.shape[: len(rows)] != rows for one in arrays.values()):
+        raise ValueError("the fields differ in length")
+    joined = np.empty(rows, [(key, one.dtype.name, one.shape[len(rows) :]) for key, one in arrays.items()])
+    for key, values in arrays.items():
+        joined[key] = values
+    return joined
 
 
 def records_in(value: Any, kind: type) -> list[Any]:

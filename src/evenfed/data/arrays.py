@@ -1,16 +1,17 @@
 """Inputs, a target and a split from arrays in memory."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from decimal import Decimal
 from typing import Any
 
 import numpy as np
 
+from evenfed.data.keywords import as_records, schema_of
 from evenfed.data.lazy import LazyRows, blocks
 from evenfed.data.parts import TEST
 from evenfed.data.schema import Features, Schema
 from evenfed.data.text import word_features
-from evenfed.errors import InputError, some_names
+from evenfed.errors import InputError, shown, some_names
 from evenfed.labels import as_column, as_numbers, as_text, distinct, one_type, positions, sorted_codes
 
 MOST_CLASSES = 100_000
@@ -18,11 +19,13 @@ _FEW_VALUES = 20
 
 
 def read_inputs(X: Any) -> tuple[Schema, Features]:
-    """Rows of numbers of any shape, or a piece of text for each row."""
+    """Rows of numbers of any shape, a dict of such, or a piece of text for each row."""
     texts = as_texts(X)
     features = array_features(X) if texts is None else word_features(texts)
     if 0 in features.values.shape:
         raise InputError(f"X has shape {features.values.shape}, so there is nothing to learn from.")
+    if features.values.dtype.names:
+        return schema_of(features.values.dtype), features
     return Schema("array" if texts is None else "words"), features
 
 
@@ -89,13 +92,20 @@ def as_texts(X: Any) -> list[str] | None:
 
 
 def array_features(X: Any) -> Features:
-    """Numeric inputs of any shape, as they are."""
-    values = X if isinstance(X, LazyRows) else as_numbers(X, "X")
+    """Numeric inputs of any shape, or a dict of such, as they are."""
+    read = as_records if isinstance(X, Mapping) else as_numbers
+    values = X if isinstance(X, LazyRows) else read(X, "X")
     if not values.shape:
         raise InputError(f"X must be an array with a row for each example, not {type(X).__name__}.")
-    if isinstance(values, np.ndarray) and values.dtype.kind in "fc":
-        for block in blocks(len(values), values.shape[1:]):
-            if np.isinf(values[block]).any():
-                row, *cell = np.argwhere(np.isinf(values[block]))[0].tolist()
-                raise InputError(f"X{[block.start + row, *cell]} is infinite. Use NaN for a missing value.")
+    if isinstance(values, np.ndarray):
+        _refuse_infinite(values, "X")
     return Features(values, np.empty((len(values), 0), np.int32))
+
+
+def _refuse_infinite(values: np.ndarray, name: str) -> None:
+    for key in values.dtype.names or ():
+        _refuse_infinite(values[key], f"{name}[{shown(key)}]")
+    for block in blocks(len(values), values.shape[1:]) if values.dtype.kind in "fc" else ():
+        if np.isinf(values[block]).any():
+            row, *cell = np.argwhere(np.isinf(values[block]))[0].tolist()
+            raise InputError(f"{name}{[block.start + row, *cell]} is infinite. Use NaN for a missing value.")

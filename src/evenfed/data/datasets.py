@@ -6,10 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from evenfed.data.keywords import as_record, outline
 from evenfed.data.lazy import LazyRows
 from evenfed.data.parts import TRAIN
 from evenfed.errors import InputError
 from evenfed.labels import as_array, as_numbers, as_text
+
+_TARGET_KEYS = ("labels", "label")
 
 
 def read_datasets(
@@ -54,13 +57,25 @@ def _read_items(
     holders = np.searchsorted(firsts, items, side="right") - 1
     for row, (holder, index) in enumerate(zip(holders, items - firsts[holders], strict=True)):
         x = _input(datasets[holder], int(index), clients[holder])
-        if x.shape != example.shape or not np.can_cast(x.dtype, rows.dtype, "same_kind"):
-            raise InputError(
-                f"{_place(clients[holder], index)} is {x.dtype} of shape {x.shape}, but the first item is "
-                f"{rows.dtype} of shape {example.shape}. Give every item the same type and shape."
-            )
+        if not _fits(x, example):
+            raise _unlike(_place(clients[holder], index), x, example)
         rows[row] = x
     return rows
+
+
+def _fits(x: np.ndarray, example: np.ndarray) -> bool:
+    if x.shape != example.shape or x.dtype.names != example.dtype.names:
+        return False
+    if x.dtype.names:
+        return all(_fits(x[key], example[key]) for key in x.dtype.names)
+    return np.can_cast(x.dtype, example.dtype, "same_kind")
+
+
+def _unlike(place: str, x: np.ndarray, example: np.ndarray) -> InputError:
+    own, first = (outline(one.dtype) or f"{one.dtype} of shape {one.shape}" for one in (x, example))
+    return InputError(
+        f"{place} is {own}, but the first item is {first}. Give every item the same type and shape."
+    )
 
 
 def _place(client: str, index: int) -> str:
@@ -69,13 +84,16 @@ def _place(client: str, index: int) -> str:
 
 def _pair(dataset: Any, index: int, client: str) -> tuple[Any, Any]:
     item = dataset[index]
+    if isinstance(item, Mapping) and (target := next((key for key in _TARGET_KEYS if key in item), None)):
+        return {key: item[key] for key in item if key != target}, item[target]
     if not isinstance(item, tuple | list) or len(item) != 2:
-        raise InputError(f"{_place(client, index)} is not a pair (x, y).")
+        raise InputError(f'{_place(client, index)} is not a pair (x, y), nor a dict that has "labels".')
     return item[0], item[1]
 
 
 def _input(dataset: Any, index: int, client: str) -> np.ndarray:
-    return as_numbers(_pair(dataset, index, client)[0], _place(client, index))
+    x = _pair(dataset, index, client)[0]
+    return (as_record if isinstance(x, Mapping) else as_numbers)(x, _place(client, index))
 
 
 def _labels(dataset: Any, client: str) -> list[Any]:

@@ -57,7 +57,7 @@ class Encoder:
         if sums.schema.kind in ("characters", "words"):
             vocabulary = ("<padding>", "<unknown>", *sorted(sums.tokens))
             return replace(encoder, vocabulary=vocabulary, tokens=len(vocabulary))
-        if sums.schema.kind == "array" and form == "raw":
+        if sums.schema.kind != "table" and form == "raw":
             return encoder
         numbers, repeats = sums.numbers, 1
         if encoder._is_flat:

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from evenfed.data.arrays import ArrayTarget, read_inputs
 from evenfed.data.copies import find_copies
 from evenfed.data.datasets import read_datasets
+from evenfed.data.keywords import outline
 from evenfed.data.lazy import fixed_torch_seed, take
 from evenfed.data.parts import TEST, TRAIN, VALIDATION, Fold, read_split
 from evenfed.data.schema import Features, Schema
@@ -72,7 +73,8 @@ class Federation:
         `split` is shares such as "80/10/10", or "train", "validation" or "test" for each row. `task` is
         "classification" or "regression", by default read from `y`. `classes` lists every label, also those
         that no row has. A client's rows with equal `groups` stay on one side of the split, and `seed` fixes
-        the split whatever the run's seed. `X` is neither copied nor changed.
+        the split whatever the run's seed. `X` is not changed. It may be a dict of such inputs, which a module
+        of your own gets by keyword.
         """
         schema, features = read_inputs(X)
         rows = len(features.codes)
@@ -200,6 +202,8 @@ class Federation:
             inputs = f"{numbers[0]:,} number and {categories:,} category columns"
         elif self.schema.kind == "array":
             inputs = f"inputs of shape {numbers}"
+        elif self.schema.kind == "keywords":
+            inputs = f"inputs {{{outline(self.features.values.dtype)}}}"
         else:
             inputs = f"{numbers[0]} {self.schema.kind} a row"
         target = f"{len(self.classes):,} classes" if self.classes else self.task

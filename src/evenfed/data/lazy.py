@@ -57,6 +57,15 @@ def take(values: Any, rows: NDArray[np.int64]) -> Any:
     return replace(values, items=values.items[rows]) if isinstance(values, LazyRows) else gather(values, rows)
 
 
+def with_fields(records: Any, names: tuple[str, ...]) -> Any:
+    """Only these fields of each record. Lazy rows stay unread."""
+    if not isinstance(records, LazyRows):
+        return records[list(names)]
+    return replace(
+        records, read=lambda items: records.read(items)[list(names)], dtype=records.dtype[list(names)]
+    )
+
+
 def blocks(rows: int, row_shape: tuple[int, ...] = ()) -> Iterator[slice]:
     """Slices that cover `rows` rows, each of a bounded number of cells."""
     step = max(1, BLOCK_CELLS // max(1, math.prod(row_shape)))

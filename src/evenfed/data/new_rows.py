@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -10,6 +10,8 @@ import numpy as np
 
 from evenfed.data.arrays import array_features, as_texts
 from evenfed.data.federation import Federation
+from evenfed.data.keywords import require
+from evenfed.data.lazy import with_fields
 from evenfed.data.leaf import leaf_path, load_users, stacked_rows
 from evenfed.data.schema import NUMBER_ROLES, Features, Schema
 from evenfed.data.sets import TABLES, built_in_name, load_frame, load_set
@@ -24,7 +26,13 @@ if TYPE_CHECKING:
 
     from evenfed.data.tables import Table
 
-_KINDS = {"table": "a table", "array": "arrays of numbers", "characters": "characters", "words": "words"}
+_KINDS = {
+    "table": "a table",
+    "array": "arrays of numbers",
+    "keywords": "a dict of inputs",
+    "characters": "characters",
+    "words": "words",
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,11 +70,30 @@ def load_new_rows(
         from evenfed.data.tables import read_new_rows
 
         return Rows(*read_new_rows(source, schema, options))
+    if schema.kind == "keywords":
+        return _keyword_rows(source, schema)
     if isinstance(source, Mapping):
         return _federation_rows(Federation.from_datasets(source), schema)
     if is_file or (hasattr(source, "columns") and (schema.kind != "array" or "client" in source.columns)):
         return _unnamed_table_rows(source, schema, options)
     return Rows(_features(source, schema, options))
+
+
+def _keyword_rows(source: Any, schema: Schema) -> Rows:
+    """As with a table's columns, inputs that the module was not trained on are left out."""
+    names = schema.names("input")
+    if not isinstance(source, Mapping):
+        raise InputError(f"The module was trained on a dict of {some_names(names)}. Give it such a dict.")
+    if source and all(map(_holds_items, source.values())) and source.keys().isdisjoint(names):
+        return _federation_rows(Federation.from_datasets(source), schema)
+    require(names, source, "X")
+    return Rows(array_features({name: source[name] for name in names}))
+
+
+def _holds_items(rows: Any) -> bool:
+    """Whether this is a client's data set, and no array of an input."""
+    first = rows[0] if hasattr(rows, "__len__") and hasattr(rows, "__getitem__") and len(rows) else None
+    return isinstance(first[0] if isinstance(first, tuple | list) and first else first, Mapping)
 
 
 def _frame(source: Any) -> "pl.DataFrame":
@@ -96,7 +123,11 @@ def _federation_rows(federation: Federation, schema: Schema) -> Rows:
         present = set(map(folded, own.names(*roles)))
         if lacking := [name for name in schema.names(*roles) if folded(name) not in present]:
             raise InputError(f"{federation.source} has no {roles[0]} column {some_names(lacking)}.")
-    return Rows(aligned(federation.features, own, schema), _names(federation.clients, federation.owners))
+    features = aligned(federation.features, own, schema)
+    if names := schema.names("input"):
+        require(names, own.names("input"), federation.source)
+        features = replace(features, values=with_fields(features.values, names))
+    return Rows(features, _names(federation.clients, federation.owners))
 
 
 def _unnamed_table_rows(source: Any, schema: Schema, options: FileOptions) -> Rows:
@@ -121,8 +152,8 @@ def _features(X: Any, schema: Schema, options: FileOptions) -> Features:
     if schema.kind == "table":
         return _table_features(X, schema, options)
     texts = as_texts(X)
-    if (texts is None) != (schema.kind == "array"):
-        wanted = "an array" if schema.kind == "array" else "a list of text"
+    if schema.kind == "keywords" or (texts is None) != (schema.kind == "array"):
+        wanted = {"array": "an array", "keywords": "such a dict"}.get(schema.kind, "a list of text")
         raise InputError(f"The model was trained on {_KINDS[schema.kind]}. Give it {wanted}.")
     if texts is None:
         return array_features(X)

@@ -148,7 +148,7 @@ def fingerprint(federation: Federation) -> dict[str, str]:
         more["subgroups"] = _digest(found.columns, found.values, found.codes)
     return more | {
         "clients": _digest(federation.clients, federation.owners),
-        "columns": _digest(schema.kind, schema.names(*NUMBER_ROLES), schema.names("category")),
+        "columns": _digest(schema.kind, schema.names(*NUMBER_ROLES, "input"), schema.names("category")),
         "rows": _digest(values, features.codes, features.levels, features.vocabulary),
         "target": _digest(federation.target, federation.classes),
         "split": _digest(*split),
@@ -160,7 +160,7 @@ def _digest(*items: Any) -> str:
     for item in items:
         if isinstance(item, np.ndarray):
             digest.update(f"{item.dtype}{item.shape}".encode())
-            for block in blocks(len(item), item.shape[1:]):
+            for block in blocks(len(item), (item.itemsize,) if item.dtype.names else item.shape[1:]):
                 digest.update(item[block].tobytes())
         else:
             digest.update(ascii(item).encode())

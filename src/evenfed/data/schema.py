@@ -6,7 +6,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-Role = Literal["number", "date", "category", "client", "target", "group", "split", "id", "dropped"]
+Role = Literal["number", "date", "category", "input", "client", "target", "group", "split", "id", "dropped"]
 NUMBER_ROLES: tuple[Role, ...] = ("number", "date")
 FEATURE_ROLES: tuple[Role, ...] = (*NUMBER_ROLES, "category")
 
@@ -26,8 +26,8 @@ class Column:
 class Schema:
     """What a row looks like; enough to read new rows the same way."""
 
-    kind: Literal["table", "array", "characters", "words"]
-    columns: tuple[Column, ...] = ()  # tables only, in the file's order
+    kind: Literal["table", "array", "keywords", "characters", "words"]
+    columns: tuple[Column, ...] = ()  # of a table, in the file's order; or the inputs that go by keyword
     missing: tuple[str, ...] = ()  # the user's own marks for a missing cell
 
     def names(self, *roles: Role) -> tuple[str, ...]:
@@ -51,7 +51,8 @@ class Features:
 
     A table's `values` are its number and date columns in the schema's order, as floats with NaN for a
     missing cell, and its `codes` index each category column's `levels`, with -1 for a missing cell.
-    Text has `values` that index `vocabulary`, with -1 for padding. Arrays are as the user gave them.
+    Text has `values` that index `vocabulary`, with -1 for padding. Arrays are as the user gave them,
+    and inputs that go by keyword are the fields of a record for each row.
     """
 
     values: Any  # (rows, ...): an array, or rows that are read lazily

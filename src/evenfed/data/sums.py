@@ -78,7 +78,7 @@ def measure(
     bounds, wild = np.empty((2, 0)), 0
     if schema.kind in ("characters", "words"):
         tokens = _counts(features.values, rows, features.vocabulary, str)
-    elif values or schema.kind == "table":
+    elif schema.kind == "table" or (values and schema.kind == "array"):
         if dtype.kind == "c":
             raise InputError(f"{federation.source}: only a module of your own can take complex numbers.")
         numbers = Moments.empty(math.prod(shape))
@@ -102,7 +102,9 @@ def measure(
     columns = tuple(each if each.role == "dropped" else replace(each, note="") for each in schema.columns)
     schema, of_target = replace(schema, columns=columns), federation.learning_task.measure(targets, seen)
     counts = len(rows), numbers, largest, levels, tokens
-    return Sums(schema, shape, dtype.name, *counts, *of_target, bounds, wild, spellings)
+    return Sums(
+        schema, shape, "void" if dtype.names else dtype.name, *counts, *of_target, bounds, wild, spellings
+    )
 
 
 def _written(levels: Iterable[str], names: Iterable[str]) -> tuple[str, ...]:

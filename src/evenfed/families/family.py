@@ -11,7 +11,7 @@ from evenfed.data.prepared import Prepared
 from evenfed.data.schema import Schema
 from evenfed.engine.fitted import Fitted
 from evenfed.engine.loop import Engine
-from evenfed.errors import InputError, unknown_model
+from evenfed.errors import InputError, some_names, unknown_model
 from evenfed.exchange import Work
 from evenfed.exchange.model import Model
 from evenfed.options.train import LearningOptions, TrainOptions
@@ -119,6 +119,11 @@ def plan_model(
     if model == "auto" and (not (is_table and is_searched(options)) or options.for_torch()):
         model = simplest
     name = model if isinstance(model, str) else "user:module"
+    if schema.kind == "keywords" and ":" not in name:
+        raise InputError(
+            f"Built-in models take no dict of inputs. Pass a module whose forward takes "
+            f"{some_names(schema.names('input'))} as model=, or give one array as X."
+        )
     for family in FAMILIES.values():
         if family.serves(name, task, options):
             if family.tables_only and not is_table:

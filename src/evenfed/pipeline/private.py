@@ -52,7 +52,8 @@ class PrivateJob:
             replace(options, model=None) if options.model == "auto" else options, schema, shape, type(task)
         )
         if self.guarantee.unit == ROW and schema.kind not in ("table", "array"):
-            raise InputError(f"The guarantee for rows does not cover text. Pass --privacy-unit {CLIENT}.")
+            what = "a dict of inputs" if schema.kind == "keywords" else "text"
+            raise InputError(f"The guarantee for rows does not cover {what}. Pass --privacy-unit {CLIENT}.")
         if self.guarantee.unit == ROW and task.choose_metric(options.metric) == "auc" and task.outputs > 2:
             raise InputError("Under --epsilon, AUC is for two classes. Pass --metric balanced-accuracy.")
         return plan

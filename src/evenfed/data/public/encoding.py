@@ -103,6 +103,8 @@ def array_encoder(public: PublicSchema, schema: Schema, values: Any, form: Form)
     """For rows without named columns. Their shape and type are public."""
     shape, task = tuple(values.shape[1:]), task_of(public.require(TARGET, "the target"))
     encoder = Encoder(schema, form, True, shape, task)
+    if schema.kind == "keywords":
+        return encoder
     if schema.kind == "array" and form == "raw":
         given = public.find(INPUTS)
         return replace(encoder, ranges=((given.low, given.high),)) if given and not given.values else encoder
