@@ -39,12 +39,12 @@ def test_a_folder_of_tables_is_not_leaf_for_holding_some_json(tmp_path):
     assert leaf_path(tmp_path) is None
 
 
-def test_sent140_samples_give_their_first_words_and_a_binary_label(tmp_path):
+def test_sent140_samples_give_their_words_and_a_binary_label(tmp_path):
     tweets = [["1", "Mon", "NO_QUERY", "u", text, "training"] for text in ("So GOOD!", "no " * 30)]
     data = read_leaf(write_leaf(tmp_path / "s.json", {"u": (tweets, ["4", "0"])}))
     assert (data.schema.kind, data.classes, data.target.tolist()) == ("words", (0, 1), [1, 0])
     assert data.features.vocabulary == ("so", "good", "!", "no")
-    assert data.features.values.tolist() == [[-1] * 22 + [0, 1, 2], [3] * 25]
+    assert data.features.values.tolist() == [[-1] * 27 + [0, 1, 2], [3] * 30]
 
 
 def test_characters_keep_their_case_and_spaces(tmp_path):

@@ -12,7 +12,7 @@ from evenfed.data.bounds import Bounds, without_wild
 from evenfed.data.lazy import LazyRows, blocks, gather, take
 from evenfed.data.schema import Column, Features, Inputs, Schema
 from evenfed.data.sums import Sums
-from evenfed.data.text import to_width
+from evenfed.data.text import first_words, to_width
 from evenfed.errors import InputError
 from evenfed.labels import folded, positions
 from evenfed.moments import too_large
@@ -123,6 +123,8 @@ class Encoder:
         """The inputs of all rows, or of `rows` in that order."""
         if self.schema.kind == "characters":
             features = replace(features, values=to_width(features.values, self.source_shape[0]))
+        if self.schema.kind == "words":
+            features = first_words(features, self.source_shape[0])
         values = features.values
         given = (*values.shape[1:], features.codes.shape[1])
         if given != (*self.source_shape, len(self.categories)):

@@ -205,7 +205,7 @@ class Federation:
         elif self.schema.kind == "keywords":
             inputs = f"inputs {{{outline(self.features.values.dtype)}}}"
         else:
-            inputs = f"{numbers[0]} {self.schema.kind} a row"
+            inputs = f"{'up to ' * (self.schema.kind == 'words')}{numbers[0]} {self.schema.kind} a row"
         target = f"{len(self.classes):,} classes" if self.classes else self.task
         size = f"{counted(len(self.clients), 'client')}, {len(self.owners):,} rows"
         return f"<Federation from {self.source}: {size}, {inputs}, {target}>"

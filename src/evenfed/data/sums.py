@@ -17,6 +17,7 @@ from evenfed.data.lazy import blocks, gather
 from evenfed.data.parts import TRAIN, VALIDATION
 from evenfed.data.schema import FEATURE_ROLES, NUMBER_ROLES, Column, Features, Role, Schema
 from evenfed.data.split import has_validation_share
+from evenfed.data.text import first_words, fitted_width
 from evenfed.errors import InputError
 from evenfed.labels import class_key, folded, one_type, positions
 from evenfed.moments import Moments
@@ -73,6 +74,8 @@ def measure(
     """
     rows = training_rows(federation, parts)
     features, schema = federation.features, federation.schema
+    if schema.kind == "words":
+        features = first_words(features, fitted_width(features.values, rows))
     shape, dtype = tuple(features.values.shape[1:]), features.values.dtype
     numbers, largest, tokens = Moments.empty(0), 0, {}
     bounds, wild = np.empty((2, 0)), 0
@@ -150,7 +153,7 @@ def merge(sums: Sequence[Sums], sites: Sequence[str] | None = None) -> Sums:
     written = [{folded(name): own for name, own in each.spellings.items()} for each in sums]
     return Sums(
         schema,
-        (len(numbers[0].count),) if schema.kind == "table" else first.shape,
+        (len(numbers[0].count),) if schema.kind == "table" else max(each.shape for each in sums),
         np.result_type(*{each.dtype for each in sums}).name,
         sum(each.rows for each in sums),
         reduce(add, numbers),
@@ -200,7 +203,9 @@ def aligned(features: Features, own: Schema, agreed: Schema) -> Features:
 
 
 def _outline(sums: Sums) -> str:
-    return "a table" if sums.schema.kind == "table" else f"{sums.schema.kind} rows of shape {sums.shape}"
+    """What all sites' rows must have in common. Their longest texts may differ."""
+    loose = {"table": "a table", "words": "words"}
+    return loose.get(sums.schema.kind, f"{sums.schema.kind} rows of shape {sums.shape}")
 
 
 def _merged_classes(sums: Sequence[Sums]) -> dict[Any, int]:

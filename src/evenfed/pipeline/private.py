@@ -97,6 +97,8 @@ def finish(
     remarks = [words.unchecked(schema.file, DRAFT)] * schema.is_draft
     remarks += [words.NO_EVENT] * (options.positive is not None or options.threshold is not None)
     remarks += [words.ROWS_NOT_GROUPS] * (job.is_grouped and job.guarantee.unit == ROW)
+    if clients.encoder.schema.kind == "words":
+        remarks.append(f"Under --epsilon, every text is cut after {clients.encoder.source_shape[0]} words.")
     job.progress.show_data(clients.data)
     facts = facts_of(clients, engine, fitted, str(options.algorithm), results, remarks)
     facts = {**facts, "privacy": privacy}

@@ -29,6 +29,7 @@ _OF_CLIENTS = (
     r'At {names}, (?:the target|column ").* (?:at|where) the other clients.*',
     r'The values of .* at (?:one of )?{names} look reversed: [^"]*',
     r"There are warnings about the files of {names}, on their own terminals\.",
+    r"{names} has texts that are cut after \d+ words\.",
     r'{names} has (?:cells far from all others|categories or units unlike those of training)\. [^"]*',
     r'{names} (?:leaves out|has too few test rows|has a class in test rows) [^"]*',
     r"In some secure sums, [^:]*: {names}\.",

@@ -90,7 +90,9 @@ class OwnRows:
         unlike = unseen_warnings(self.kept, encoder) if self.job.held_out else []
         for warning in (*far, *unlike):
             say(f"Warning: {warning}")
-        if far:
+        if far and encoder.vocabulary:
+            remarks.append(f'"{name}" has texts that are cut after {encoder.source_shape[0]} words.')
+        elif far:
             remarks.append(
                 f'"{name}" has cells far from all others. Its own terminal says how they were read.'
             )

@@ -1,4 +1,4 @@
-"""Single cells far from the rest of their column."""
+"""Single cells far from the rest of their column, and texts that are too long."""
 
 from collections.abc import Callable, Sequence
 
@@ -10,6 +10,7 @@ from evenfed.data.encoder import Encoder
 from evenfed.data.federation import Federation
 from evenfed.data.schema import Features, Schema
 from evenfed.data.sums import own_bounds, training_bounds
+from evenfed.data.text import cut_warnings
 from evenfed.errors import counted
 
 _MOST_WARNINGS = 10
@@ -17,7 +18,9 @@ _EPOCH, _LAST_DAY = np.datetime64("1970-01-01"), 3e6
 
 
 def cell_warnings(federation: Federation, training: NDArray[np.int64], encoder: Encoder) -> list[str]:
-    """Name the wild cells of a run's own rows. An encoder that does not standardise keeps them."""
+    """Name a run's own cut texts and wild cells. An encoder that does not standardise keeps the latter."""
+    if encoder.schema.kind == "words":
+        return cut_warnings(federation.features.values, encoder.source_shape[0], federation._place)
     if not federation._has_columns or not encoder.mean:
         return []
     values, schema = federation.features.values, federation.schema
@@ -29,7 +32,9 @@ def cell_warnings(federation: Federation, training: NDArray[np.int64], encoder: 
 
 
 def new_cell_warnings(features: Features, encoder: Encoder, place: Callable[[int], str]) -> list[str]:
-    """Name the wild cells of rows to predict for, which the encoder has accepted."""
+    """Name the cut texts and wild cells of rows to predict for, which the encoder has accepted."""
+    if encoder.schema.kind == "words":
+        return cut_warnings(features.values, encoder.source_shape[0], place)
     if not encoder.bounds:
         return []
     values, subjects = features.values, _subjects(encoder.schema, features.values)

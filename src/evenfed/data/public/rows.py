@@ -14,7 +14,7 @@ from evenfed.data.schema import Features
 from evenfed.data.sources import load_source
 from evenfed.data.tables import Table, load_table
 from evenfed.data.tables.reading import NO_PART, given_roles, read_parts
-from evenfed.data.text import to_width
+from evenfed.data.text import WORDS_A_STEP, first_words, to_width
 from evenfed.errors import InputError, did_you_mean, shown
 from evenfed.labels import as_text, folded, positions
 from evenfed.options.data import DataOptions
@@ -139,5 +139,7 @@ def _with_public_target(rows: Federation, public: PublicSchema, asked: str | Non
     if rows.schema.kind == "characters":
         windows = replace(rows.features, values=to_width(rows.features.values, _CHARACTERS))
         rows = replace(rows, features=windows, starts=None)
+    if rows.schema.kind == "words":  # no text may have a say in the width
+        rows = replace(rows, features=first_words(rows.features, WORDS_A_STEP))
     rows = replace(rows, target=target, learning_task=task, classes_stated=True, warnings=())
     return rows._only(np.flatnonzero(target >= 0)) if task.classes and (target < 0).any() else rows

@@ -28,6 +28,11 @@ _ID_ADVICE = (
     "few rows share a value. Pass --drop for an id, or --group to keep one person's rows "
     "on one side of the split"
 )
+_TEXT_ADVICE = (
+    " To learn from its words, pass it alone in Python: Federation.from_arrays(list(table[{}]), y, clients). "
+    "To use it beside other columns, turn it into number columns first, such as sentence embeddings."
+)
+_PROSE_WORDS = 3.5  # in a cell, on average; people's names have fewer
 
 
 def stack_features(numbers: list[NDArray[np.float64]], categories: list[Labels], height: int) -> Features:
@@ -129,9 +134,10 @@ class FeatureReader:
         counts = distinct.counts(self.fit_rows) * ~is_one_of(distinct.text, MISSING)
         if not counts.any():
             return self._empty(column)
+        advice = _TEXT_ADVICE.format(shown(column)) if _is_prose(distinct, counts) else ""
         if self.checks.is_nearly_unique(counts):
             if not asked:
-                return self._left_out(column, "a row id or free text")
+                return self._left_out(column, "free text" if advice else "a row id or free text", advice)
             self.table.warn(
                 f"Column {shown(column)} looks like a row id: nearly every row has a value of its own."
             )
@@ -143,7 +149,12 @@ class FeatureReader:
         if not (asked or is_people) and self.checks.has_high_cardinality(
             int(np.count_nonzero(counts)), known
         ):
-            self.ids.append(column)
+            if advice:
+                self.table.warn(
+                    f"Column {shown(column)} looks like free text, but is read as categories.{advice}"
+                )
+            else:
+                self.ids.append(column)
         self._flag(
             column, labels.codes, known, not is_people and self.checks.category_leaks_target(labels.codes)
         )
@@ -157,8 +168,8 @@ class FeatureReader:
         self.empty.append(column)
         return Column(column, "dropped", "empty")
 
-    def _left_out(self, column: str, kind: str) -> Column:
-        self.table.warn(f"Column {shown(column)} looks like {kind}, and was left out.")
+    def _left_out(self, column: str, kind: str, advice: str = "") -> Column:
+        self.table.warn(f"Column {shown(column)} looks like {kind}, and was left out.{advice}")
         return Column(column, "dropped", kind.removeprefix("a "))
 
     def _flag(self, column: str, values: np.ndarray, known: Mask, leaks: bool) -> None:
@@ -170,6 +181,11 @@ class FeatureReader:
                 f"Column {shown(column)} gives the target away{how}. "
                 f"If it is not known when a prediction is needed, pass --drop {shown(column)}."
             )
+
+
+def _is_prose(distinct: Distinct, counts: NDArray[np.int64]) -> bool:
+    some = distinct.text.gather(np.flatnonzero(counts)[:1000])
+    return bool(some.str.count_matches(r"\S*\p{L}\S*").to_numpy().mean() >= _PROSE_WORDS)
 
 
 def _note(kind: str, known: Mask) -> str:

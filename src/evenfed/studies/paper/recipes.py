@@ -34,6 +34,7 @@ class Recipe:
     model: str = "logistic"
     embedding: int | None = None
     takes_glove: bool = False
+    words: int | None = None  # that are kept of a text
     hidden: tuple[str, ...] = ()  # empty for a linear model
     lr: float
     batch_size: int = 0
@@ -98,6 +99,7 @@ RECIPES = {
             model="lstm",
             embedding=300,
             takes_glove=True,
+            words=25,
             hidden=("100", "100", "dense30"),
             lr=0.03,
             batch_size=32,

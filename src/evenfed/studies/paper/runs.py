@@ -14,6 +14,7 @@ from evenfed.data.federation import Federation
 from evenfed.data.parts import LEFT_OUT, TRAIN
 from evenfed.data.sources import load_source
 from evenfed.data.split import assign_parts
+from evenfed.data.text import first_words
 from evenfed.engine.learner import Learner
 from evenfed.engine.log import Log
 from evenfed.engine.loop import Engine
@@ -88,6 +89,8 @@ class _Watcher(Learner):
 def load(recipe: Recipe, data_dir: Path | None, seed: int) -> Federation:
     """The set as this seed splits it, with its training rows thinned evenly if the recipe limits them."""
     federation = load_source(recipe.name, DataOptions(data_dir=data_dir, split=recipe.split), seed)
+    if recipe.words:
+        federation = replace(federation, features=first_words(federation.features, recipe.words))
     if recipe.most_rows is None:
         return federation
     parts = assign_parts(federation, seed)
