@@ -8,15 +8,21 @@ from typing import Any
 class Registry(UserDict[str, Any]):
     """An entry that is given as "module:name" is imported on first use."""
 
+    def __init__(self, *entries: Any, **named: Any) -> None:
+        super().__init__(*entries, **named)
+        self.unlisted: dict[str, Any] = {}  # which no option offers
+
     def __getitem__(self, name: str) -> Any:
-        if isinstance(self.data[name], str):
-            self.data[name] = resolve_name(self.data[name])
-        return self.data[name]
+        entries = self.unlisted if name in self.unlisted else self.data
+        if isinstance(entries[name], str):
+            entries[name] = resolve_name(entries[name])
+        return entries[name]
 
 
 TASKS = Registry(
     classification="evenfed.tasks.classification:Classification",
     regression="evenfed.tasks.regression:Regression",
+    structured="evenfed.tasks.structured:Structured",
 )
 METRICS = Registry(
     {
@@ -28,6 +34,8 @@ METRICS = Registry(
         "loss": "evenfed.metrics.catalog:LOSS",
     }
 )
+CUSTOM = "custom"  # what a run calls the function that was passed as `metric`
+METRICS.unlisted[CUSTOM] = "evenfed.metrics.catalog:CUSTOM"
 # The first family that serves a model's name and options trains it.
 FAMILIES = Registry(
     linear="evenfed.families.linear:LINEAR",

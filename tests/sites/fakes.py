@@ -203,7 +203,7 @@ def rehearse(federation, folder, checkpoint=None, meddle=None, order=0, **keywor
     for place, name in enumerate(federation.clients):
         folders[name] = folder / str(place)
         folders[name].mkdir(parents=True)
-        own = {key: keywords[key] for key in ("model", "loss") if key in keywords}
+        own = {key: keywords[key] for key in ("model", "loss", "metric") if key in keywords}
         hand_over(folders[name], federation.subset([name]), own | {"threads": 1}, rehearsed_policy(options))
     sites = {name: handed_site(path, name) for name, path in folders.items()}
     link = Federated(sites.get, federation.clients, meddle, seed=order).link

@@ -43,6 +43,10 @@ def adapt_source(
     if not isinstance(given, Run | str | os.PathLike):
         raise InputError(f"The first argument must be a Run or its folder, not {type(given).__name__}.")
     run = given if isinstance(given, Run) else load(given, options.model, device=options.device)
+    if run._task.needs_own_loss:
+        raise InputError(
+            "adapt needs one label or number in each row. Train again, with the new clients too."
+        )
     if output and output.out and run._folder and _is_same(output.out, run._folder):
         raise InputError(f"--out would replace {run._folder}, the run to adapt. Choose another folder.")
     progress.begin("Reading")

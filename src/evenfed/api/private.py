@@ -7,6 +7,7 @@ from typing import Any
 from evenfed.data.federation import Federation
 from evenfed.data.public.rows import load_public
 from evenfed.engine.checkpoint import Checkpoint
+from evenfed.errors import InputError
 from evenfed.options import DataOptions, OutputOptions, TrainOptions
 from evenfed.options.command import command_line
 from evenfed.options.privacy import CLIENT
@@ -23,6 +24,10 @@ def train_privately(
     source: Any, reading: DataOptions, options: TrainOptions, output: OutputOptions | None, progress: Progress
 ) -> Run:
     guarantee = guarantee_of(options)
+    if callable(options.metric):
+        raise InputError(
+            "Under --epsilon a score needs known bounds. Name a metric in place of the function."
+        )
     progress.begin("Reading")
     rows = load_public(source, reading, guarantee.schema, options.seed, by_row=guarantee.unit != CLIENT)
     names = {} if guarantee.unit == CLIENT else {"clients": rows.clients}

@@ -20,10 +20,10 @@ from evenfed.exchange.model import Model, Personal
 from evenfed.exchange.request import CohortRequest
 from evenfed.exchange.training import Reset
 from evenfed.metrics.appraisal import Appraisal
-from evenfed.metrics.reversal import correlations
 from evenfed.metrics.risk import risks, said_of
 from evenfed.metrics.scoring import Predictions, Rows
 from evenfed.metrics.tallies import Tally, tally
+from evenfed.registry import CUSTOM
 from evenfed.tasks.losses import softmax
 
 Outputs = NDArray[np.float32]
@@ -97,6 +97,9 @@ class LocalBackend(Backend):
     def row_losses(self, outputs: Outputs, target: np.ndarray) -> Vector:
         return self.loss.value(outputs.astype(np.float64), target)
 
+    def row_scores(self, outputs: Outputs, truth: np.ndarray, losses: Vector) -> Vector:
+        return self.model.row_scores(outputs, truth, losses)
+
     def evaluate(self, request: Evaluate) -> Tally:
         outputs = self.part_outputs(request.model, request.part, self.personal if request.personal else None)
         against = None if request.against is None else self.part_outputs(request.against, request.part, None)
@@ -105,7 +108,8 @@ class LocalBackend(Backend):
     def appraise(self, request: Appraise) -> Appraisal:
         outputs = self.part_outputs(request.model, "test", self.personal if request.personal else None)
         guesses = [
-            self.score(one, "test", against=outputs, detail=True) for one in self.guesses(request.guess)
+            self.score(one, "test", against=outputs, detail=True)
+            for one in self.guesses(request.guess, request.model)
         ]
         rows, found = self._rows_of("test"), None
         if request.positive is not None:
@@ -113,11 +117,12 @@ class LocalBackend(Backend):
             happened = self.data.truth[self.data.index("test")] == request.positive
             found = risks(said_of(happened, chances, request.threshold, self.loss.gives_probabilities), rows)
         part = request.correlate_on
-        expected = self.task.expected(self.part_outputs(request.against, part, None))
-        trends = correlations(expected, self.data.target[self.data.index(part)], self._rows_of(part))
+        if part != "test" or request.personal or not np.array_equal(request.against, request.model):
+            outputs = self.part_outputs(request.against, part, None)
+        trends = self.task.trends(outputs, self.data.target[self.data.index(part)], self._rows_of(part))
         return Appraisal(guesses, found, trends, self.roster.rows(part))
 
-    def guesses(self, overall: Vector) -> tuple[Outputs, Outputs]:
+    def guesses(self, overall: Vector, model: Vector) -> tuple[Outputs, Outputs]:
         """For the test rows: each client's guess from its own other rows, and the one guess for all."""
         owners, learned = self._rows_of("test").owners, self.roster.rows(ALL_ROWS)
         own = np.tile(overall.astype(np.float32), (len(learned), 1))
@@ -130,7 +135,7 @@ class LocalBackend(Backend):
         data, index = self.data, self.data.index("test")
         outputs = {
             SHARED: self.part_outputs(request.model, "test", None),
-            GUESS: self.guesses(request.guess)[0],
+            GUESS: self.guesses(request.guess, request.model)[0],
         }
         if request.personal:
             outputs[PERSONAL] = self.part_outputs(request.model, "test", self.personal)
@@ -150,22 +155,26 @@ class LocalBackend(Backend):
     ) -> Tally:
         """Each client's score and loss from the outputs for the rows of `part`."""
         index = self.data.index(part)
-        target = self.data.target[index]
         return tally(
             self.metric,
             self.data.truth[index],
-            self._predictions(outputs, target),
+            self.predictions(outputs, index),
             self._rows_of(part).bounds,
             classes=self.classes,
-            against=None if against is None else self._predictions(against, target),
+            against=None if against is None else self.predictions(against, index),
             detail=detail,
         )
 
+    def predictions(self, outputs: Outputs, index: Indexes) -> Predictions:
+        """What the metric scores, from the outputs for the rows `index`."""
+        losses = self.row_losses(outputs, self.data.target[index])
+        said = self.task.predictions(outputs, losses, self.metric)
+        if self.metric != CUSTOM:
+            return said
+        return replace(said, scores=self.row_scores(outputs, self.data.truth[index], losses))
+
     def _rows_of(self, part: Part) -> Rows:
         return Rows(np.append(0, self.roster.rows(part).cumsum()))
-
-    def _predictions(self, outputs: Outputs, target: np.ndarray) -> Predictions:
-        return self.task.predictions(outputs, self.row_losses(outputs, target), self.metric)
 
     def _summed_apart(self, request: Request) -> Any:
         """The way of real sites, for an aggregator that must see each client's term."""

@@ -70,9 +70,11 @@ class OutOfFold(LocalBackend):
         outputs = self._outputs(PERSONAL if name == SHARED and personal else name)
         return outputs if part == "test" else outputs[:0]
 
-    def guesses(self, overall: Vector) -> tuple[Outputs, Outputs]:
+    def guesses(self, overall: Vector, model: Vector) -> tuple[Outputs, Outputs]:
         """An unseen client has no other rows to guess from, and folds' unequal guesses would rank rows."""
-        _, for_all = super().guesses(overall)
+        if self.task.needs_own_loss:
+            return self._outputs(GUESS), self._outputs(GUESS)
+        _, for_all = super().guesses(overall, model)
         if not (self._unseen or METRICS[self.metric].ranks):
             return self._outputs(GUESS), for_all
         rows = self._rows_of("test")
@@ -88,6 +90,9 @@ class OutOfFold(LocalBackend):
 
     def row_losses(self, outputs: Outputs, target: np.ndarray) -> Vector:
         return self._tested.row_losses(outputs, target)
+
+    def row_scores(self, outputs: Outputs, truth: np.ndarray, losses: Vector) -> Vector:
+        return self._tested.row_scores(outputs, truth, losses)
 
     def running(self) -> Any:
         return self._tested.running()

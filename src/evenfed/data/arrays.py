@@ -12,7 +12,16 @@ from evenfed.data.parts import TEST
 from evenfed.data.schema import Features, Schema
 from evenfed.data.text import word_features
 from evenfed.errors import InputError, shown, some_names
-from evenfed.labels import as_column, as_numbers, as_text, distinct, one_type, positions, sorted_codes
+from evenfed.labels import (
+    as_array,
+    as_column,
+    as_numbers,
+    as_text,
+    distinct,
+    one_type,
+    positions,
+    sorted_codes,
+)
 
 MOST_CLASSES = 100_000
 _FEW_VALUES = 20
@@ -35,11 +44,17 @@ class ArrayTarget:
     def __init__(
         self, y: Any, rows: int, task: str | None, classes: Any = None, parts: Any = None, name: str = "y"
     ) -> None:
+        self.task, self.classes, self.parts, self.name = task, classes, parts, name
+        shape = (given := as_array(y, name)).shape
+        self.is_shaped = len(shape) > 1 and shape[0] == rows and given.size > rows
+        self._given = given
+        if self.is_shaped:
+            return
         column = as_column(y, name, rows)
         if column.dtype.kind == "O" and not any(isinstance(cell, str | bytes) for cell in column):
             cells = [float(cell) if isinstance(cell, Decimal) else cell for cell in column]
             column = as_column(cells, name, rows)
-        self.column, self.task, self.classes, self.parts, self.name = column, task, classes, parts, name
+        self.column = column
         if column.dtype.kind == "f":
             self.refuse(~np.isfinite(column), "")
 
@@ -56,6 +71,7 @@ class ArrayTarget:
         return bool(len(values) <= _FEW_VALUES or (numbered and from_start))
 
     def labels(self) -> tuple[tuple[Any, ...], np.ndarray]:
+        self._refuse_shaped()
         (values, index), stated = distinct(self.column, self.name), self.classes
         if stated is None:
             if len(values) > MOST_CLASSES:
@@ -72,11 +88,27 @@ class ArrayTarget:
         return labels, found[index]
 
     def numbers(self) -> np.ndarray:
+        self._refuse_shaped()
         if self.classes is not None:
             raise InputError(f"classes cannot be given for a {self.task}.")
         if self.column.dtype.kind not in "biuf":
             raise InputError(f"A {self.task} needs numbers, but {self.name} holds other values.")
         return self.column.astype(np.float64)
+
+    def array(self) -> np.ndarray:
+        if self.classes is not None:
+            raise InputError(f"classes is for one label in each row, so leave it out for this {self.name}.")
+        if self._given.dtype.kind not in "biuf":
+            raise InputError(f"{self.name} must hold numbers, since a loss takes it as a tensor.")
+        _refuse_infinite(self._given, self.name)
+        return self._given
+
+    def _refuse_shaped(self) -> None:
+        if self.is_shaped:
+            raise InputError(
+                f"{self.name} has shape {self._given.shape}, but a {self.task} has one value in each row. "
+                "Leave out task, and pass loss= when you train."
+            )
 
     def refuse(self, rows: np.ndarray, problem: str) -> None:
         if rows.any():

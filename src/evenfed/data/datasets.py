@@ -13,11 +13,12 @@ from evenfed.errors import InputError
 from evenfed.labels import as_array, as_numbers, as_text
 
 _TARGET_KEYS = ("labels", "label")
+_READ_AGAIN = 16  # of a client's items, to find a target that is augmented at random
 
 
 def read_datasets(
     by_part: Mapping[int, Mapping[Any, Any]], split: str | None
-) -> tuple[LazyRows, list[Any], np.ndarray, np.ndarray | None, list[str]]:
+) -> tuple[LazyRows, Any, np.ndarray, np.ndarray | None, list[str]]:
     """Each row's input, target, client and any part; and the clients without rows.
 
     `by_part` maps TRAIN, VALIDATION and TEST to clients' data sets.
@@ -42,7 +43,7 @@ def read_datasets(
     reader = partial(_read_items, clients, datasets, np.cumsum(sizes) - sizes, example)
     return (
         LazyRows(reader, np.arange(sizes.sum()), example.shape, example.dtype),
-        [label for client, _, each in filled for label in _labels(each, client)],
+        _targets(clients, datasets),
         np.repeat(clients, sizes),
         np.repeat(parts, sizes).astype(np.int8) if fixed else None,
         sorted({client for client, _, _ in held}.difference(clients)),
@@ -96,11 +97,37 @@ def _input(dataset: Any, index: int, client: str) -> np.ndarray:
     return (as_record if isinstance(x, Mapping) else as_numbers)(x, _place(client, index))
 
 
-def _labels(dataset: Any, client: str) -> list[Any]:
-    stored = _stored_labels(dataset)
-    if stored is not None:
-        return stored.tolist()
-    return [as_array(_pair(dataset, index, client)[1], "y").tolist() for index in range(len(dataset))]
+def _targets(clients: list[str], datasets: list[Any]) -> Any:
+    """Numbers keep their shape and type."""
+    each = list(map(_labels, datasets, clients))
+    for client, own in zip(clients, each, strict=True):
+        if own.shape[1:] != each[0].shape[1:] and own.size + each[0].size > len(own) + len(each[0]):
+            raise _unlike(f"{_place(client, 0)} has a target that", own[0, ...], each[0][0, ...])
+    if all(own.dtype.kind in "biuf" and own.shape[1:] == each[0].shape[1:] for own in each):
+        return np.concatenate(each)
+    return [label for own in each for label in own.reshape(len(own), -1).squeeze(1).tolist()]
+
+
+def _labels(dataset: Any, client: str) -> np.ndarray:
+    if (stored := _stored_labels(dataset)) is not None:
+        return stored
+    found = [_target(dataset, index, client) for index in range(len(dataset))]
+    if max(one.size for one in found) == 1 and len({(one.shape, one.dtype) for one in found}) > 1:
+        return np.array([one.item() for one in found], object)
+    for index, one in enumerate(found):
+        if one.shape != found[0].shape:
+            raise _unlike(f"{_place(client, index)} has a target that", one, found[0])
+    for index in range(min(len(found), _READ_AGAIN)) if found[0].size > 1 else ():
+        if _target(dataset, index, client).tobytes() != found[index].tobytes():
+            raise InputError(
+                f"{_place(client, index)} has another target each time that it is read. Targets are read "
+                "once and inputs at each use, so the two would not match. Augment only the inputs."
+            )
+    return np.stack(found)
+
+
+def _target(dataset: Any, index: int, client: str) -> np.ndarray:
+    return np.array(as_array(_pair(dataset, index, client)[1], "y"))
 
 
 def _stored_labels(dataset: Any) -> np.ndarray | None:

@@ -71,10 +71,10 @@ class Federation:
         """A federation from inputs `X` of shape (n, ...), and a target and a client for each row.
 
         `split` is shares such as "80/10/10", or "train", "validation" or "test" for each row. `task` is
-        "classification" or "regression", by default read from `y`. `classes` lists every label, also those
-        that no row has. A client's rows with equal `groups` stay on one side of the split, and `seed` fixes
-        the split whatever the run's seed. `X` is not changed. It may be a dict of such inputs, which a module
-        of your own gets by keyword.
+        "classification", "regression" or "structured" (any shape, for your own loss), by default read from
+        `y`. `classes` lists every label, also those that no row has. A client's rows with equal `groups` stay
+        on one side of the split, and `seed` fixes the split whatever the run's seed. `X` is not changed. It
+        may be a dict of such inputs, which a module of your own gets by keyword.
         """
         schema, features = read_inputs(X)
         rows = len(features.codes)
@@ -133,7 +133,7 @@ class Federation:
 
     @property
     def task(self) -> str:
-        """Either "classification" or "regression"."""
+        """One of "classification", "regression" and "structured"."""
         return self.learning_task.name
 
     @property
@@ -207,5 +207,7 @@ class Federation:
         else:
             inputs = f"{'up to ' * (self.schema.kind == 'words')}{numbers[0]} {self.schema.kind} a row"
         target = f"{len(self.classes):,} classes" if self.classes else self.task
+        if self.target.ndim > 1:
+            target = f"targets of shape {self.target.shape[1:]}"
         size = f"{counted(len(self.clients), 'client')}, {len(self.owners):,} rows"
         return f"<Federation from {self.source}: {size}, {inputs}, {target}>"

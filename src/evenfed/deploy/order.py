@@ -43,7 +43,7 @@ def job_for(reading: DataOptions, options: TrainOptions, need_validation: bool) 
     model = None if options.model == "auto" and options.algorithm != "auto" else options.model
     return Job(
         {name: value for name, value in reading.given().items() if name not in SITE_MATTERS},
-        {name: getattr(options, name) for name in LEARNING},
+        {name: getattr(options, name) for name in LEARNING} | {"metric": options.metric_name},
         model if isinstance(model, str | None) else OWN_MODULE,
         need_validation,
         digest(describe_job(options, {})["options"]),

@@ -77,7 +77,7 @@ def agree_privately(
     agreement = Agreement(told, encoder.to_json(), plan.model, plan.family.name, account)
     model, metric = (
         plan.family.build(plan.model, encoder, options),
-        encoder.task.choose_metric(options.metric),
+        encoder.task.choose_metric(options.metric_name),
     )
     backend = FlowerBackend(sites, agreement, public_roster(sites.names), model, encoder.task, metric)
     if options.secure:

@@ -37,7 +37,7 @@ from evenfed.training.fit import needs_validation
 
 MOST_SITES = 16
 _ROUND_SECONDS = 3600.0  # all sites share this machine, and one that dies is noticed without a time limit
-_OWN_OPTIONS = ("model", "loss", "glove", "device")
+_OWN_OPTIONS = ("model", "loss", "metric", "glove", "device")
 # The roles that a policy judges.
 _OPTION_OF = {"target": "target", "group": "group", "split": "split_column", "id": "id"}
 

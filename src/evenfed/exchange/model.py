@@ -77,6 +77,10 @@ class Model(ABC):
         `owners` gives each row's index into `personal.values`, or -1 for the shared model.
         """
 
+    def row_scores(self, outputs: np.ndarray, truth: np.ndarray, losses: np.ndarray) -> Vector:
+        """Each row's value by the user's own metric, for a family that takes one."""
+        raise NotImplementedError("only PyTorch calls a metric function")
+
     def export(self, vector: Vector) -> Any:
         """What `Run.model` hands to the user."""
         return self.to_tensors(vector)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -109,11 +110,7 @@ class ScoreSubgroups(BySubgroup):
 
     def answer(self, backend: Any) -> list[GroupSums]:
         index = backend.data.index("test")
-        truth, target = backend.data.truth[index], backend.data.target[index]
-
-        def predictions(outputs: np.ndarray) -> Any:
-            return backend.task.predictions(outputs, backend.row_losses(outputs, target), backend.metric)
-
+        truth, predictions = backend.data.truth[index], partial(backend.predictions, index=index)
         if not len(index):
             return [self._layout(backend).empty(len(one.values)) for one in self.groupings]
         outputs = backend.part_outputs(self.model, "test", backend.personal if self.personal else None)

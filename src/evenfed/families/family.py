@@ -95,7 +95,7 @@ class Plan:
 
     def open(self, data: Prepared, options: LearningOptions, progress: Progress = QUIET) -> LocalBackend:
         """A back end on rows in this process."""
-        metric = data.encoder.task.choose_metric(options.metric)
+        metric = data.encoder.task.choose_metric(options.metric_name)
         model = self.family.build(self.model, data.encoder, options)
         return self.family.backend_class(progress)(data, model, metric, options.seed, options.threads)
 
@@ -119,6 +119,11 @@ def plan_model(
     if model == "auto" and (not (is_table and is_searched(options)) or options.for_torch()):
         model = simplest
     name = model if isinstance(model, str) else "user:module"
+    if task.needs_own_loss and options.loss is None:
+        raise InputError(
+            "The target is not one label or number in each row, so it needs a loss of your own. Pass loss=, "
+            "such as nn.BCEWithLogitsLoss() for several labels, or nn.MSELoss() for several numbers."
+        )
     if schema.kind == "keywords" and ":" not in name:
         raise InputError(
             f"Built-in models take no dict of inputs. Pass a module whose forward takes "

@@ -13,18 +13,19 @@ Scorer = Callable[[np.ndarray, Predictions, Rows, int, bool], Scored]
 
 @dataclass(frozen=True)
 class Metric:
-    """How clients are scored, and how the score reads. A percent is better high, and any other low."""
+    """How clients are scored, and how the score reads. A percent is better high, and an error low."""
 
     label: str
     score: Scorer
     percent: bool = False
+    unbounded: bool = False  # better high, with no known best or worst
     ranks: bool = False  # it needs probabilities
     needs_two_classes: bool = False  # so a client with rows may have no score
 
     @property
     def sign(self) -> int:
         """A score times its sign grows as a client is served better."""
-        return 1 if self.percent else -1
+        return 1 if self.percent or self.unbounded else -1
 
 
 def mean_of(each: Callable[..., np.ndarray]) -> Scorer:
@@ -38,3 +39,4 @@ AUC = Metric("AUC", auc_score, percent=True, ranks=True, needs_two_classes=True)
 RMSE = Metric("RMSE", mean_of(lambda truth, said: said.errors(truth) ** 2))
 MAE = Metric("MAE", mean_of(lambda truth, said: np.abs(said.errors(truth))))
 LOSS = Metric("loss", mean_of(lambda truth, said: said.losses))
+CUSTOM = Metric("score", mean_of(lambda truth, said: said.scores), unbounded=True)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from evenfed.errors import InputError, choose_from
-from evenfed.registry import METRICS
+from evenfed.registry import CUSTOM, METRICS
 from evenfed.summary import FairnessMetrics
 
 KEYS = ("mean", "pooled", "worst", "worst10", "best10", "variance", "std", "gini", "jain", "entropy")
@@ -22,7 +22,7 @@ def summarize(scores: Any, *, metric: str = "accuracy", pooled: float | None = N
     >>> summarize([60, 80, 100])["worst"], summarize([1.0, 3.0], metric="rmse")["worst"]
     (60.0, 3.0)
     """
-    if metric not in METRICS:
+    if metric not in (*METRICS, CUSTOM):
         raise InputError(f'There is no metric "{metric}".{choose_from(metric, METRICS)}')
     rising = np.sort(_defined(scores))
     metrics: FairnessMetrics = dict.fromkeys(KEYS) | {"pooled": pooled}

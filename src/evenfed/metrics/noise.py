@@ -203,10 +203,43 @@ class ClassifierLossNoise(GammaNoise):
         return low, raised * gamma_quantile(np.minimum(ratio(wider, np.square(raised)), 4), Z)
 
 
+class NormalNoise(Noise):
+    """A score of unknown range. A few rows may all be alike by luck, so clients borrow the others' spread."""
+
+    BORROWED_ROWS = 20
+
+    def __init__(self, tally: Tally, chosen: np.ndarray) -> None:
+        super().__init__(tally, chosen)
+        sizes, own, spare = self.sizes, self.own * self.sizes, (self.sizes - 1).sum()
+        common = (sizes - 1) @ own / spare if spare else self.scores.var()  # of one row
+        blended = ((sizes - 1) * own + self.BORROWED_ROWS * common) / (sizes - 1 + self.BORROWED_ROWS)
+        unseen = self.blind * common
+        self.variances, self.variance_bias = self.own + unseen, unseen * 0.7
+        unsure = 1 + 6 / (spare + 2)  # as with Student's t
+        self.smoothed, self.for_means = np.maximum(own, blended) / sizes * unsure, self.variances * unsure
+        self._deviation = float(np.sqrt(common))
+
+    def client_limits(self) -> tuple[Vector, Vector]:
+        return self.limits(self.scores, self.smoothed, 1 / self.sizes)
+
+    def limits(self, mean: Any, variance: Any, weight: Any) -> tuple[Any, Any]:
+        """With room for one more row that lies two deviations out."""
+        margin = Z * np.sqrt(variance + (2 * weight * self._deviation) ** 2)
+        return mean - margin, mean + margin
+
+    def variances_at(self, level: Any) -> Vector:
+        return self.smoothed
+
+    def z_scores(self, level: float) -> Vector:
+        return ratio(np.maximum(level - self.scores, 0), np.sqrt(self.smoothed))
+
+
 def noise_of(tally: Tally, chosen: np.ndarray) -> Noise:
     """The model that suits the tally's metric."""
     if METRICS[tally.metric].percent:
         return BinomialNoise(tally, chosen)
+    if METRICS[tally.metric].unbounded:
+        return NormalNoise(tally, chosen)
     if tally.metric == "loss" and tally.classes and (tally.scores[chosen] >= 0).all():
         return ClassifierLossNoise(tally, chosen)
     return GammaNoise(tally, chosen)

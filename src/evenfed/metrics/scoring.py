@@ -21,6 +21,7 @@ class Predictions:
     values: np.ndarray  # class indexes, or numbers in the target's own units
     probabilities: np.ndarray | None = None  # (rows, classes); AUC needs them
     losses: np.ndarray | None = None
+    scores: np.ndarray | None = None  # by the user's own metric
 
     def are_right(self, truth: np.ndarray) -> np.ndarray:
         return (self.values == truth) & (truth >= 0)
@@ -29,10 +30,8 @@ class Predictions:
         return np.subtract(self.values, truth, dtype=np.float64)
 
     def only(self, rows: np.ndarray) -> "Predictions":
-        probabilities = None if self.probabilities is None else self.probabilities[rows]
-        return Predictions(
-            self.values[rows], probabilities, None if self.losses is None else self.losses[rows]
-        )
+        others = (self.probabilities, self.losses, self.scores)
+        return Predictions(self.values[rows], *(None if one is None else one[rows] for one in others))
 
     def equals(self, other: "Predictions", by_labels: bool) -> bool:
         """Whether two models said the same of every row, but for rounding."""

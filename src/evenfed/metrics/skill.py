@@ -43,7 +43,7 @@ class Skill:
         What is usual is a mean over the others, under `weights` if there are any.
         """
         found, rest = np.zeros_like(behind), ~behind[self._chosen]
-        if not (rest.any() and behind.any()):
+        if self._metric.unbounded or not (rest.any() and behind.any()):  # it has no errors to count
             return found
         errors, guessed = (
             100 - one.scores[self._chosen] if self._metric.percent else one.scores[self._chosen]

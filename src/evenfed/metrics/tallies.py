@@ -138,11 +138,12 @@ def is_sound(tally: Any, clients: int, metric: str) -> bool:
     """Whether a reply is a tally of `metric` over `clients`, with the shapes and signs of one."""
     if not (isinstance(tally, Tally) and isinstance(tally.metric, str) and tally.metric == metric):
         return False
+    least, most = -1e150 * METRICS[metric].unbounded, 100 if METRICS[metric].percent else 1e150
     return (
         isinstance(tally.classes, int)
         and tally.classes >= 0
         and _within(tally.counts, (clients,), "i", 0, 2**40)
-        and _within(tally.scores, (clients,), "f", 0, 100 if METRICS[metric].percent else 1e150, gaps=True)
+        and _within(tally.scores, (clients,), "f", least, most, gaps=True)
         and _within(tally.losses, (clients,), "f", -1e150, 1e150, gaps=True)
         and all(
             squares is None or _within(squares, (clients,), "f", 0, 1e300, gaps=True)

@@ -1,6 +1,8 @@
 """Options of `contribute`."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 from evenfed.errors import InputError
 from evenfed.options.fields import option
@@ -15,10 +17,11 @@ _OWN_OPTIONS = {"orders": "shapley", "beta": "cgsv"}
 class ContributeOptions(LearningOptions):
     """How clients are valued, and what there is to pay out."""
 
-    metric: str | None = option(
+    metric: str | Callable[..., Any] | None = option(
         None,
         "By default contributions are in the loss, and gains in accuracy or rmse. This sets both.",
         choices=METRICS,
+        or_function=True,
     )
     rounds: int | None = option(
         None, "Rounds of training. By default until validation rows show no more gain.", minimum=1

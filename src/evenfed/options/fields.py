@@ -22,9 +22,11 @@ def option(
     choices: Collection[str] = (),
     metavar: str | None = None,
     python_only: bool = False,
+    or_function: bool = False,
 ) -> Any:
     """Declare a field of an `Options` group. A default of None means "not given"."""
     limits = {"minimum": minimum, "above": above, "maximum": maximum, "choices": choices}
+    limits["or_function"] = or_function
     shown = {"help": help, "metavar": metavar, "python_only": python_only}
     return field(default=default, metadata=limits | shown)
 
@@ -47,6 +49,8 @@ class Options:
     def __post_init__(self) -> None:
         for declared in fields(self):
             value = getattr(self, declared.name)
+            if callable(value) and declared.metadata.get("or_function"):
+                continue
             if value is not None and "help" in declared.metadata:
                 label = self.label(declared.name)
                 value = _converted(value, kind_of(declared), label)

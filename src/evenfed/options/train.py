@@ -1,5 +1,6 @@
 """Options that say how to train."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,7 @@ from evenfed.options.fields import Options, option
 from evenfed.options.hooks import picklable
 from evenfed.options.privacy import PrivacyOptions
 from evenfed.options.validation import ValidationOptions
-from evenfed.registry import METRICS
+from evenfed.registry import CUSTOM, METRICS
 
 LOCAL_STEPS: tuple[str, ...] = ("lr", "batch_size", "local_epochs", "lr_decay")  # of no use to a solver
 
@@ -32,7 +33,9 @@ class LearningOptions(Options):
     hidden: tuple[str, ...] = option((), "Layer widths of mlp, cnn or lstm.", metavar="WIDTHS")
     glove: Path | None = option(None, "A GloVe text file of frozen word vectors for lstm.", metavar="FILE")
     standardize: bool = option(True, "Scale numbers to mean 0 and variance 1.")
-    metric: str | None = option(None, "By default accuracy, or rmse for regression.", choices=METRICS)
+    metric: str | Callable[..., Any] | None = option(
+        None, "By default accuracy, or rmse for regression.", choices=METRICS, or_function=True
+    )
     rounds: int | None = option(
         None,
         "Rounds of a named method (500 for a linear model, else 200), or the most for each of auto's fits.",
@@ -71,6 +74,10 @@ class LearningOptions(Options):
         """Patterns for the layers that never leave a client."""
         return ()
 
+    @property
+    def metric_name(self) -> str | None:
+        return CUSTOM if callable(self.metric) else self.metric
+
     def for_torch(self) -> str | None:
         """An option that only PyTorch can honour, if one is given."""
         given: dict[str, Any] = {
@@ -80,7 +87,7 @@ class LearningOptions(Options):
         }
         given |= {"--device": self.device != "cpu", "--backend": self.backend == "torch"}
         given |= {"--optimizer": self.optimizer != "sgd", "--momentum": self.momentum, "--clip": self.clip}
-        given |= {"--local-layers": self.kept_local()}
+        given |= {"--local-layers": self.kept_local(), "a function as metric": callable(self.metric)}
         return next((name for name, is_given in given.items() if is_given), None)
 
 

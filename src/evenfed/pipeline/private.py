@@ -54,7 +54,11 @@ class PrivateJob:
         if self.guarantee.unit == ROW and schema.kind not in ("table", "array"):
             what = "a dict of inputs" if schema.kind == "keywords" else "text"
             raise InputError(f"The guarantee for rows does not cover {what}. Pass --privacy-unit {CLIENT}.")
-        if self.guarantee.unit == ROW and task.choose_metric(options.metric) == "auc" and task.outputs > 2:
+        if (
+            self.guarantee.unit == ROW
+            and task.choose_metric(options.metric_name) == "auc"
+            and task.outputs > 2
+        ):
             raise InputError("Under --epsilon, AUC is for two classes. Pass --metric balanced-accuracy.")
         return plan
 

@@ -77,5 +77,5 @@ def _for_sums(rows: Federation, parts: np.ndarray, encoder: Encoder, options: Tr
     """The real model waits for the columns' means, which decide its inputs."""
     plan = plan_model(TrainOptions(), rows.schema, encoder.source_shape, type(encoder.task))
     model = plan.family.build(plan.model, encoder, options)
-    metric = encoder.task.choose_metric(options.metric)
+    metric = encoder.task.choose_metric(options.metric_name)
     return LocalBackend(arrange(rows, parts, encoder), model, metric, options.seed, None)

@@ -68,6 +68,8 @@ class LocalResampler(Resampler):
     """`rows` are those that the saved model is fitted on."""
 
     def __init__(self, federation: Federation, options: TrainOptions) -> None:
+        if options.save_predictions and federation.learning_task.needs_own_loss:
+            raise InputError("--save-predictions writes one value for each row. Use run.predict for these.")
         self.everyone, self.options = federation, options
         self.usual: str | None = None
         seed = federation._split_seed(options.seed)

@@ -62,6 +62,8 @@ def score(clients: Clients, engine: Engine, fitted: Fitted, event: Event | None)
             names, counts, ours, appraisal, event, seed=engine.seed, baseline=baseline, others=tallies
         )
         others = {name: fairness_metrics(tally) for name, tally in tallies.items()}
+    if clients.encoder.task.needs_own_loss:  # its guess is the model's own, and so explains no gap
+        found["uncertainty"]["base_rate"] = []
     judgement = judge(names, ours, appraisal)
     if clients.subgroups:
         found["subgroups"], left_out = score_subgroups(clients, engine, fitted, event, found)

@@ -48,7 +48,7 @@ def private_rows(plan: Plan, data: Prepared, options: LearningOptions) -> Privat
     return PrivateRows(
         data,
         plan.family.build(plan.model, data.encoder, options),
-        data.encoder.task.choose_metric(options.metric),
+        data.encoder.task.choose_metric(options.metric_name),
     )
 
 

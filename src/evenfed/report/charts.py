@@ -57,7 +57,9 @@ def changes(found: Findings) -> Chart | None:
     if not found.paired:
         return None
     title = found.of_listed("Who gained and who lost")
-    axis = "gain (points)" if found.scale.metric.percent else f"gain (fall in {found.scale.label})"
+    axis = (
+        "gain (points)" if found.scale.metric.percent else f"gain ({found.scale.gain} in {found.scale.label})"
+    )
     if len(found.scored) > MOST_NAMED:
         before = np.array(column(found.paired, "baseline"))
         points, note = _points(found, found.paired, before, found.gains(), _CHANGES)

@@ -8,7 +8,7 @@ import numpy as np
 
 from evenfed.metrics.fairness import tenth
 from evenfed.options.privacy import CLIENT
-from evenfed.registry import METRICS
+from evenfed.registry import METRICS, TASKS
 from evenfed.report.words import Scale, printable
 from evenfed.summary import ClientEntry, Results, RunSummary, Summary, by_name
 
@@ -61,6 +61,7 @@ class Findings:
         self.no_skill, self.evaluation = summary.get("no_skill") or {}, summary.get("evaluation")
         self.marked["base_rate"] = set(self.uncertainty.get("base_rate", ()))
         self.subgroups, self.fair_over = summary.get("subgroups") or [], by_name(summary).get("fair_over")
+        self.guesses_outputs = TASKS[summary["data"]["task"]].needs_own_loss  # and not from the target
         self.has_classes = summary["data"]["task"] == "classification"
         rows = sum(client["test"] for client in summary["clients"])
         self.event_rate = self.evaluation["events"] / rows if self.evaluation and rows else 0.5

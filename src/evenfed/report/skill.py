@@ -69,7 +69,9 @@ def _beside_guessing(found: Findings, judgement: Judgement) -> str:
     scale, clients = found.scale, len(found.scored)
     ours, guessed = scale.score(found.test["mean"]), scale.score(found.no_skill["mean"])
     guess = f"always answering {_commonest(found)}"
-    if not found.has_classes:
+    if found.guesses_outputs:
+        guess = "giving all of a client's rows the model's mean output there"
+    elif not found.has_classes:
         guess = "always answering a client's mean"
     elif scale.metric.ranks or not scale.metric.percent:
         guess = "giving every row its client's base rate"

@@ -70,7 +70,8 @@ def _spread(found: Findings) -> str:
         return "the spread between clients may be only sampling noise"
     ours, guessed = (np.array([one[key] for one in found.scored], float) for key in ("score", "no_skill"))
     with np.errstate(all="ignore"):
-        if found.marked["behind"] == found.marked["base_rate"] and np.var(ours - guessed) < np.var(ours) / 2:
+        as_guessed = not found.guesses_outputs and np.var(ours - guessed) < np.var(ours) / 2
+        if found.marked["behind"] == found.marked["base_rate"] and as_guessed:
             cause = "their base rates" if found.has_classes else "the spread of each one's target"
             return f"the spread between clients is real, but mostly {cause}"
     part = "under 1%" if share < 0.01 else "most" if share > 0.95 else f"about {share:.0%}"

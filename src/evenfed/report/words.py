@@ -53,7 +53,9 @@ class Scale:
         self.metric = METRICS[metric]
         self.like = 10.0 if self.metric.percent else typical
         self.label = self.metric.label
-        self.axis = f"{self.label} (%)" if self.metric.percent else f"{self.label} (lower is better)"
+        better = "higher" if self.metric.sign > 0 else "lower"
+        self.axis = f"{self.label} (%)" if self.metric.percent else f"{self.label} ({better} is better)"
+        self.gain = "rise" if self.metric.sign > 0 else "fall"
 
     def like_for(self, key: str, variance: float | None) -> float | None:
         """A number whose three significant digits suit a fairness metric, given a typical `variance`."""

@@ -23,7 +23,7 @@ from evenfed.runs import ties
 from evenfed.summary import RunSummary
 
 # The second adds trees and bounds for wild cells, the third a schema's ranges, the fourth checksums in place
-# of a frozen base, and local layers.
+# of a frozen base, local layers, inputs by keyword, targets of any shape and a metric function.
 FORMAT, NEWEST_FORMAT = 1, 4
 FILES = ("run.json", "model.safetensors", "clients.csv", "history.csv", "report.html", "coefficients.csv")
 SUMMARY, MODEL, CLIENTS, HISTORY, PAGE, COEFFICIENTS = FILES
@@ -63,7 +63,8 @@ def files_of(has_predictions: bool) -> tuple[str, ...]:
 
 def format_for(spec: Mapping[str, Any], encoder: Encoder) -> int:
     """The oldest that holds the model, so that older releases open all that they can."""
-    if spec.keys() & {"frozen", "local_layers"}:
+    is_any_data = encoder.schema.kind == "keywords" or encoder.task.needs_own_loss
+    if is_any_data or spec.keys() & {"frozen", "local_layers", "metric"}:
         return 4
     return 3 if encoder.ranges else 2 if "family" in spec or encoder.bounds else FORMAT
 

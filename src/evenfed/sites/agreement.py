@@ -138,7 +138,7 @@ class SchemaAgreement:
         """A back end of the given kind on these sites, and the encoder that they all use."""
         plan = plan_model(options, self.sums.schema, self.sums.shape, self.task)
         encoder = Encoder.fit(self.sums, self.task, standardize=options.standardize, form=plan.form)
-        metric = self.task.choose_metric(options.metric)
+        metric = self.task.choose_metric(options.metric_name)
         name = str(self.job.model if self.job.brings_code else plan.model)
         model = plan.family.build(plan.model, encoder, options)
         agreement = Agreement(self.job, encoder.to_json(), name, plan.family.name, base=base_of(model))

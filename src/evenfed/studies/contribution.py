@@ -75,7 +75,7 @@ def study(
                 f"{source}: {method} values models on clients' validation rows, and the split leaves none. "
                 "Give --split a validation share, as in 60/20/20, or use --method cgsv, which needs none."
             )
-        utility = Utility(engine, options.metric or "loss")
+        utility = Utility(engine, options.metric_name or "loss")
         with Journal(working) as engine.journal:
             engine.journal.open(clients.backend, progress)
             valuation = _value(engine, utility, members, method, training, options.orders)
@@ -90,7 +90,7 @@ def study(
         "format": FORMAT,
         "method": method,
         "total": valuation.total,
-        "valued_by": "cosine" if method == "cgsv" else options.metric or "loss",
+        "valued_by": "cosine" if method == "cgsv" else options.metric_name or "loss",
         "beats_untrained": helps,
         "budget": options.budget,
         "metric": run.summary["metric"],

@@ -8,16 +8,19 @@ from typing import Any, ClassVar, Protocol, Self
 import numpy as np
 
 from evenfed.errors import InputError
+from evenfed.metrics.reversal import correlations
 from evenfed.metrics.scoring import Predictions, Rows
 from evenfed.moments import Moments, too_large
-from evenfed.registry import TASKS
+from evenfed.registry import CUSTOM, TASKS
 from evenfed.tasks.losses import Loss
 
 ClassCounts = dict[Any, int] | None  # label -> training rows
 
 
 class TargetColumn(Protocol):
-    """A target as a table or an array holds it. A task reads it in one of two ways."""
+    """A target as a table or an array holds it. A task reads it in one of three ways."""
+
+    is_shaped: bool  # a row has several values
 
     def holds_labels(self) -> bool:
         """What it looks like, where no task was named. Test rows have no say."""
@@ -27,6 +30,9 @@ class TargetColumn(Protocol):
 
     def numbers(self) -> np.ndarray:
         """Each row's number, as float64."""
+
+    def array(self) -> np.ndarray:
+        """Each row's numbers, in their own shape and type."""
 
     def refuse(self, rows: np.ndarray, problem: str) -> None:
         """Raise an `InputError` that names the first of the marked rows, if there is one."""
@@ -41,6 +47,8 @@ class Task(ABC):
     name: ClassVar[str]
     metrics: ClassVar[tuple[str, ...]]  # the default first
     losses: ClassVar[Mapping[str, Loss]]  # by the linear model that has it; any other model has the first
+    # Only the user's loss relates outputs to the target. They may be huge, so back ends keep rows' losses.
+    needs_own_loss: ClassVar[bool] = False
     classes: tuple[Any, ...] | None = None
 
     def __str__(self) -> str:
@@ -120,6 +128,10 @@ class Task(ABC):
         """The encoded target's mean under each row's outputs, or what rises with it."""
         return outputs[:, 0].astype(np.float64)
 
+    def trends(self, outputs: np.ndarray, target: np.ndarray, rows: Rows) -> np.ndarray:
+        """Within each client, the correlation of what the outputs expect with the encoded target."""
+        return correlations(self.expected(outputs), target, rows)
+
     def predictions(self, outputs: np.ndarray, losses: np.ndarray, metric: str) -> Predictions:
         """What the metric scores."""
         return Predictions(self.decode(outputs), losses=losses)
@@ -135,8 +147,13 @@ class Task(ABC):
     @classmethod
     def choose_metric(cls, name: str | None) -> str:
         """The metric that was asked for, if it suits the task, or else the default."""
-        if name is None or name in cls.metrics:
+        if name is None or name in (*cls.metrics, CUSTOM):
             return name or cls.metrics[0]
+        if cls.needs_own_loss:
+            raise InputError(
+                f"--metric {name} needs one label or number in each row. Leave it out to score by the loss, "
+                "or pass metric= a function of (outputs, targets) that gives a value for each row."
+            )
         needed = next(task.name for task in TASKS.values() if name in task.metrics)
         raise InputError(
             f"--metric {name} is for {needed}, and the target was read as {cls.name}. "
@@ -160,6 +177,7 @@ def read_target(column: TargetColumn, name: str | None) -> tuple[Task, np.ndarra
     """The named task, or else the one that the column looks like, and the target under it."""
     if name is not None and name not in TASKS:
         raise InputError(f'task cannot be "{name}". Choose from {", ".join(TASKS)}.')
+    name = name or ("structured" if column.is_shaped else None)
     return (TASKS[name] if name else usual_task(column.holds_labels())).read(column)
 
 

@@ -100,3 +100,34 @@ class Counting(nn.Module):
         if self.training:
             self.seen = self.seen + len(x)
         return x
+
+
+class Reader(nn.Module):
+    """Stands in for a text model: a mean of its tokens' vectors under the mask, and a number beside them."""
+
+    def __init__(self, tokens=12, outputs=3):
+        super().__init__()
+        self.table, self.out = nn.Embedding(tokens, 4), nn.Linear(5, outputs)
+
+    def forward(self, *, input_ids, attention_mask, age):
+        words = (self.table(input_ids) * attention_mask.unsqueeze(2)).sum(1) / attention_mask.sum(1, True)
+        return {"logits": self.out(torch.cat([words, age.unsqueeze(1)], dim=1))}
+
+
+def keywords(sizes=(12, 7)):
+    """As `arrays`, with a dict of inputs for a `Reader`."""
+    X, y, clients, split = arrays(sizes)
+    ids, lengths = (np.abs(X) * 4).astype(np.int64) % 12, 1 + np.arange(len(y)) % 5
+    inputs = {
+        "input_ids": ids,
+        "attention_mask": np.arange(5) < lengths[:, None],
+        "age": X[:, 0].astype(float),
+    }
+    return inputs, y, clients, split
+
+
+def fedavg_step(module, losses, sizes, lr):
+    """The parameters after one full-batch step at each client, averaged by size."""
+    total = sum(size * loss for size, loss in zip(sizes, losses, strict=True)) / sum(sizes)
+    gradients = torch.autograd.grad(total, list(module.parameters()))
+    return flat(module) - lr * nn.utils.parameters_to_vector(gradients).numpy()

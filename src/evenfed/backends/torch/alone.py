@@ -22,7 +22,7 @@ def lone_outputs(backend: Any, request: TrainAlone, stream: int) -> Array:
     rows, model = LoneRows(backend.data, backend.roster.everyone), backend.model
     read = model.reader(replace(backend.data.inputs, values=_own_values(rows)))
     source, stacked = (
-        Source(read, lambda index: backend.as_targets(rows.target[index])),
+        Source(read, lambda index: backend.as_targets(rows.target[index]), backend.scoring.reduce),
         copy(backend.stacked),
     )
     if stacked:

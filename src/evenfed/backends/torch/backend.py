@@ -11,15 +11,16 @@ from torch import Tensor
 from evenfed.backends.local import LocalBackend, Outputs
 from evenfed.backends.torch.alone import lone_outputs
 from evenfed.backends.torch.chain import find_chain
-from evenfed.backends.torch.checks import check_fit
+from evenfed.backends.torch.checks import check_fit, check_scores
 from evenfed.backends.torch.devices import CPU, isolated
 from evenfed.backends.torch.finetuning import fine_tune
 from evenfed.backends.torch.model import SAMPLE_ROWS, TorchModel
 from evenfed.backends.torch.plain import PlainTrainer
-from evenfed.backends.torch.rows import Rows, Source
+from evenfed.backends.torch.rows import Rows
 from evenfed.backends.torch.scheduling import Trainer, groups, in_threads
 from evenfed.backends.torch.stacked import StackedTrainer
 from evenfed.backends.torch.state import copy_with_module, to_numpy
+from evenfed.backends.torch.structured import mean_outputs
 from evenfed.data.keys import mix
 from evenfed.data.prepared import Prepared
 from evenfed.exchange import (
@@ -55,12 +56,15 @@ class TorchBackend(LocalBackend):
         self.state = model.state
         self.threads = 1 if model.light else threads
         with self.running():
-            self.source = Source(model.reader(data.inputs), self._targets)
+            self.source, self.scoring = model.sources(model.reader(data.inputs), self._targets)
             random_state = torch.get_rng_state()
             check_fit(model, self.source, data.index("train"), bool((data.target < 0).any()))
             draws = not torch.equal(random_state, torch.get_rng_state())
             sample = self.source.inputs(np.arange(SAMPLE_ROWS) % len(data.target))
-            chain = None if model.columns else find_chain(model.module, self.state.names, sample)
+            is_flat = not (model.columns or self.task.needs_own_loss)
+            chain = find_chain(model.module, self.state.names, sample) if is_flat else None
+            if model.metric or self.task.needs_own_loss:
+                check_scores(self, data.index("train"))
         self.stacked = None if chain is None else StackedTrainer(chain, self.state, model.loss, self.source)
         # Threads would share torch's generator, and the user's lazy data set need not be safe in them.
         in_turn = draws or self.stacked or self.state.hooks or not isinstance(data.inputs.values, np.ndarray)
@@ -146,7 +150,7 @@ class TorchBackend(LocalBackend):
         )
         if not request.whole:  # no epochs give the shared model's outputs, to pair each row with
             request = replace(request, strengths=(0, *request.strengths))
-        outputs, personal = fine_tune(request, self.model, self.source, self.stacked, fit, scored)
+        outputs, personal = fine_tune(request, self.model, self.scoring, self.stacked, fit, scored)
         self.personal = personal or self.personal
         shared = None if request.whole else outputs.pop(0)
         return [self.score(one, request.score_on, against=shared, detail=request.detail) for one in outputs]
@@ -179,7 +183,14 @@ class TorchBackend(LocalBackend):
             personal = self.personal
         owners = None if personal is None else np.repeat(self.owners(personal), self.roster.rows(part))
         with self.running():
-            return self.model.scores(model, self.source.inputs, self.data.index(part), personal, owners)
+            index, source = self.data.index(part), self.scoring
+            return self.model.scores(model, source.inputs, index, personal, owners, source.reduce)
+
+    def guesses(self, overall: Vector, model: Vector) -> tuple[Outputs, Outputs]:
+        if not self.task.needs_own_loss:
+            return super().guesses(overall, model)
+        found = mean_outputs(self, model)
+        return found, found
 
     def row_losses(self, outputs: Outputs, target: np.ndarray) -> Vector:
         if not len(target):
@@ -191,8 +202,7 @@ class TorchBackend(LocalBackend):
         return self.as_targets(self.data.target[index])
 
     def as_targets(self, target: np.ndarray) -> Tensor:
-        dtype = self.state.dtype if target.dtype.kind == "f" else torch.int64
-        return torch.from_numpy(target).to(dtype).to(self.model.device)
+        return self.model.loss.as_targets(target, self.state.dtype, self.model.device)
 
     def rows_of(self, clients: Indexes, part: Part, stream: int = 0) -> Rows:
         return Rows.of_spans(self.spans[part][clients], mix(self.keys[clients], stream))

@@ -15,10 +15,13 @@ from torch import nn
 from evenfed.backends.torch.devices import CPU, find_device, isolated
 from evenfed.backends.torch.frozen import check_same_base, checksums
 from evenfed.backends.torch.glove import read_glove
-from evenfed.backends.torch.losses import choose_loss
+from evenfed.backends.torch.losses import checked_loss, choose_loss
+from evenfed.backends.torch.metric import RowMetric
 from evenfed.backends.torch.model import TorchModel
 from evenfed.backends.torch.networks import NETWORKS, built_in, default_widths, input_shape
+from evenfed.backends.torch.pretrained import refuse_other_vocabulary
 from evenfed.backends.torch.state import copy_with_module
+from evenfed.backends.torch.structured import StructuredLoss
 from evenfed.backends.torch.traits import examine, first_line
 from evenfed.data.encoder import Encoder
 from evenfed.errors import InputError, did_you_mean
@@ -49,13 +52,18 @@ def build_model(model: Any, encoder: Encoder, options: LearningOptions) -> Torch
                 module.get_parameter("embedding.weight").copy_(torch.from_numpy(vectors))
         else:
             module = _users_module(model, encoder)
+            refuse_other_vocabulary(module, encoder)
             if frozen := checksums(module):  # a factory draws any random base again from the seed
                 spec |= {"frozen": frozen, "seed": options.seed}
     if options.kept_local():
         spec["local_layers"] = list(options.kept_local())
     if not any(tensor.requires_grad for tensor in module.parameters()):
         raise InputError("The module has no parameter to train: it has none, or all are frozen.")
-    return _wrap(module, spec, encoder, device, options.loss)
+    if callable(options.metric):
+        spec["metric"] = options.metric_name
+    built = _wrap(module, spec, encoder, device, options.loss)
+    built.metric = RowMetric(options.metric) if callable(options.metric) else None
+    return built
 
 
 def restore_model(
@@ -81,7 +89,12 @@ def _wrap(
         raise InputError("mps has no float64, and the module uses it. Pass module.float(), or --device cpu.")
     if isinstance(loss, nn.Module):
         loss = deepcopy(loss).to(device)
-    return TorchModel(module, spec, encoder, choose_loss(encoder.task, spec["name"], loss), device)
+    if not encoder.task.needs_own_loss:
+        return TorchModel(module, spec, encoder, choose_loss(encoder.task, spec["name"], loss), device)
+    function: Any = (
+        loss if loss is None else checked_loss(loss)
+    )  # a loaded run has none, and predicts without
+    return TorchModel(module, spec, encoder, StructuredLoss(function), device)
 
 
 def _users_module(model: Any, encoder: Encoder) -> nn.Module:
@@ -106,6 +119,8 @@ def _users_module(model: Any, encoder: Encoder) -> nn.Module:
             copied.requires_grad_(own.requires_grad)
     module.zero_grad()
     if any(nn.parameter.is_lazy(tensor) for tensor in (*module.parameters(), *module.buffers())):
+        if encoder.schema.kind == "keywords":
+            raise InputError("The module has lazy layers. Call it once on a batch, so that they have sizes.")
         # A first pass gives lazy layers their sizes.
         modes = {layer: layer.training for layer in module.modules()}
         sample = torch.zeros(2, *input_shape(encoder), dtype=torch.int64 if encoder.tokens else torch.float32)

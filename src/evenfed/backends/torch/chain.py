@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, fx, nn
 from torch.nn import functional
 
+from evenfed.backends.torch.batches import Batch
 from evenfed.backends.torch.state import copy_with_module
 from evenfed.options.hooks import hooks_of
 
@@ -37,9 +38,9 @@ class Dense:
 Chain = list[Dense | Activation]
 
 
-def find_chain(module: nn.Module, names: list[str], sample: Tensor) -> Chain | None:
+def find_chain(module: nn.Module, names: list[str], sample: Batch) -> Chain | None:
     """The module's steps, if it does nothing else, in training and in eval mode alike."""
-    if not sample.is_floating_point() or not _has_only_linear_layers(module):
+    if not (isinstance(sample, Tensor) and sample.is_floating_point()) or not _has_only_linear_layers(module):
         return None
     try:
         copies = (nn.Sequential(copy_with_module(module, module)).train(mode) for mode in (True, False))

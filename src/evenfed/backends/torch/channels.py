@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
+from evenfed.backends.torch.batches import Batch, call, each
 from evenfed.backends.torch.traits import main_output
 
 Setting = Callable[[], AbstractContextManager[Any]]
@@ -22,15 +23,15 @@ class _ViewsAsReshapes(TorchFunctionMode):
         return function(*arguments, **(keywords or {}))
 
 
-def prefer_channels_last(module: nn.Module, sample: Tensor) -> Setting:
+def prefer_channels_last(module: nn.Module, sample: Batch) -> Setting:
     """Change the kernels' layout if the outputs stay the same. The module must then run under the result."""
     kernels = [layer.weight for layer in module.modules() if type(layer) is nn.Conv2d]
-    if not kernels or sample.device.type != "cpu":
+    if not kernels or kernels[0].device.type != "cpu":
         return nullcontext
 
     def output(setting: Setting) -> Tensor:
         with torch.random.fork_rng(devices=[]), setting():
-            return main_output(module(sample.clone()))
+            return main_output(call(module, each(sample, Tensor.clone)))
 
     expected, usual = output(nullcontext), [kernel.data for kernel in kernels]
     for kernel in kernels:

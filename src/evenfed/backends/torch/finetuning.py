@@ -43,7 +43,7 @@ def fine_tune(
     outputs = [model.no_scores(len(scored.index)) for _ in request.strengths]
 
     positions = scored.positions(np.flatnonzero(fit.counts == 0))
-    unchanged = model.scores(request.model, source.inputs, scored.index[positions], None, None)
+    unchanged = model.scores(request.model, source.inputs, scored.index[positions], None, None, source.reduce)
     for scores in outputs:
         scores[positions] = unchanged
 

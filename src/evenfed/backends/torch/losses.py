@@ -34,6 +34,13 @@ class Loss(ABC):
     def scores(self, raw: Tensor) -> Tensor:
         return raw
 
+    def raw_of(self, scores: Tensor) -> Tensor:
+        """Outputs that would give these scores."""
+        return scores
+
+    def as_targets(self, target: np.ndarray, float_type: torch.dtype, device: torch.device) -> Tensor:
+        return torch.from_numpy(target).to(float_type if target.dtype.kind == "f" else torch.int64).to(device)
+
     def mean(self, raw: Tensor, target: Tensor) -> Tensor:
         return self.each(raw, target).mean()
 
@@ -65,6 +72,11 @@ class ClassLoss(Loss):
             raw = torch.cat([1 - raw if self.normalised else torch.zeros_like(raw), raw], dim=1)
         return raw.clamp_min(_LEAST_PROBABILITY).log() if self.normalised else raw
 
+    def raw_of(self, scores: Tensor) -> Tensor:
+        if math.prod(self.row_shape) > 1:
+            return scores.exp() if self.normalised else scores
+        return scores[:, 1:].exp() if self.normalised else scores[:, 1:] - scores[:, :1]
+
 
 class CrossEntropy(ClassLoss):
     def mean(self, raw: Tensor, target: Tensor) -> Tensor:
@@ -95,6 +107,9 @@ class SquaredError(Loss):
 class Hinge(Loss):
     def scores(self, raw: Tensor) -> Tensor:
         return torch.cat([-raw, raw], dim=1) if raw.shape[1] == 1 else raw
+
+    def raw_of(self, scores: Tensor) -> Tensor:
+        return scores.diff(dim=1) / 2 if scores.shape[1] == 2 else scores
 
     def each(self, raw: Tensor, target: Tensor) -> Tensor:
         width = raw.shape[1]
@@ -152,7 +167,7 @@ class CustomLoss(Loss):
         except (RuntimeError, ValueError):  # it branches on values, or leaves torch
             losses = torch.stack([self.mean(*row) for row in zip(raw, target, strict=True)])
         # The mean of one ignored row is 0 / 0.
-        return losses.masked_fill(losses.isnan() & raw.isfinite().all(dim=2)[:, 0], 0)
+        return losses.masked_fill(losses.isnan() & raw.isfinite().flatten(1).all(dim=1), 0)
 
     def by_client(self, raw: Tensor, target: Tensor, counts: Indexes) -> Vector:
         clients = zip(raw.split(counts.tolist()), target.split(counts.tolist()), strict=True)
@@ -168,8 +183,7 @@ class CustomClassLoss(CustomLoss, ClassLoss):
     """In place of cross-entropy, whose scores it keeps."""
 
     def of_scores(self, scores: Tensor, target: Tensor) -> Tensor:
-        raw = scores.exp() if self.normalised else scores
-        losses = self.each(raw[:, 1:] if math.prod(self.row_shape) == 1 else raw, target.clamp_min(0))
+        losses = self.each(self.raw_of(scores), target.clamp_min(0))
         return losses.masked_fill(target < 0, UNKNOWN_CLASS_LOSS)
 
 
@@ -185,6 +199,10 @@ def choose_loss(task: Task, model: str, function: Any = None) -> Loss:
     own, replaces_cross_entropy = task.loss(model), isinstance(task.loss(), of_tasks.CrossEntropy)
     if function is None or (replaces_cross_entropy and _is_plain_cross_entropy(function)):
         return _IN_TORCH[type(own)]() if type(own) in _IN_TORCH else NumpyLoss(own)
+    return (CustomClassLoss if replaces_cross_entropy else CustomLoss)(checked_loss(function))
+
+
+def checked_loss(function: Any) -> Callable[[Tensor, Tensor], Tensor]:
     if isinstance(function, type) or not callable(function):
         raise InputError(
             "loss= takes a function of (outputs, targets), or a loss module such as "
@@ -194,7 +212,7 @@ def choose_loss(task: Task, model: str, function: Any = None) -> Loss:
         raise InputError(
             'loss= must be a mean over rows, or large clients would seem badly served. Use reduction="mean".'
         )
-    return (CustomClassLoss if replaces_cross_entropy else CustomLoss)(function)
+    return function
 
 
 def _is_plain_cross_entropy(function: Any) -> bool:

@@ -1,6 +1,7 @@
 """A module as the engine sees a model: a flat vector, and predictions from one."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -10,19 +11,22 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
+from evenfed.backends.torch.batches import Batch, as_batch, call, cast, each, rows_in
 from evenfed.backends.torch.channels import prefer_channels_last
-from evenfed.backends.torch.devices import isolated
+from evenfed.backends.torch.devices import CPU, isolated
 from evenfed.backends.torch.losses import Loss
-from evenfed.backends.torch.rows import pieces
+from evenfed.backends.torch.metric import RowMetric
+from evenfed.backends.torch.rows import Reduce, Source, pieces
 from evenfed.backends.torch.state import ModuleState, copy_with_module, to_numpy
-from evenfed.backends.torch.traits import Traits, examine, main_output
+from evenfed.backends.torch.structured import KEPT, StructuredLoss
+from evenfed.backends.torch.traits import Traits, examine, main_output, misfit
 from evenfed.data.encoder import Encoder
 from evenfed.data.schema import Inputs
 from evenfed.errors import InputError
 from evenfed.exchange import Indexes, Vector
 from evenfed.exchange.model import Model, Personal
 
-Reader = Callable[[Indexes], Tensor]
+Reader = Callable[[Indexes], Batch]
 SAMPLE_ROWS = 3
 _SMALL_MODEL = 200_000
 _HEAVY_LAYERS = (nn.modules.conv._ConvNd, nn.RNNBase, nn.MultiheadAttention)
@@ -32,6 +36,7 @@ class TorchModel(Model):
     """Owns a private module, whose values are scratch space: every use loads a vector first."""
 
     traits: Traits  # known from the first call of `reader`
+    metric: RowMetric | None = None
 
     def __init__(
         self, module: nn.Module, spec: dict[str, Any], encoder: Encoder, loss: Loss, device: torch.device
@@ -59,6 +64,8 @@ class TorchModel(Model):
         self.light = not heavy and sum(tensor.numel() for tensor in module.parameters()) < _SMALL_MODEL
         self.columns: list[int] | None = None  # the outputs that stand for a class, where not all do
         self._initial = self.state.read().cpu()
+        floats = (tensor.dtype for tensor in module.parameters() if tensor.is_floating_point())
+        self._float_type = next(floats, torch.float32)
 
     @property
     def tensor_sizes(self) -> tuple[int, ...]:
@@ -101,22 +108,49 @@ class TorchModel(Model):
         self.state.set_training(False)
         module = copy_with_module(self.module, self.module)
         for parameter in module.parameters():  # undo the channels-last layout
-            parameter.data = parameter.data.clone(memory_format=torch.contiguous_format)
+            if parameter.ndim == 4:
+                parameter.data = parameter.data.clone(memory_format=torch.contiguous_format)
         return module
 
     def outputs(
         self, vector: Vector, inputs: Inputs, personal: Personal | None = None, owners: Indexes | None = None
     ) -> NDArray[np.float32]:
         if not len(inputs.codes):
-            return self.no_scores()
+            return np.zeros((0, self.task.outputs), np.float32)
         with isolated(self.device, threads=1 if self.light else None):
-            return self.scores(vector, self.reader(inputs), np.arange(len(inputs.codes)), personal, owners)
+            read, index = self.reader(inputs), np.arange(len(inputs.codes))
+            if inputs.values.dtype.names:  # their shapes may differ from training's, as a text's length does
+                self._try(read(index[:1]))
+            return self.scores(vector, read, index, personal, owners)
+
+    def row_scores(self, outputs: np.ndarray, truth: np.ndarray, losses: np.ndarray) -> Vector:
+        if self.metric is None:
+            raise InputError(
+                "This run was scored by a function of your own, and a run folder holds no code. "
+                "Use the Run that train returned."
+            )
+        if self.task.needs_own_loss:
+            return outputs[:, 1].astype(np.float64)
+        return self.metric.of_scores(outputs, truth, losses, self.task, self.loss)
+
+    def sources(self, read: Reader, targets: Callable[[Indexes], Tensor]) -> tuple[Source, Source]:
+        """For training, and for scoring."""
+        if not isinstance(loss := self.loss, StructuredLoss):
+            return Source(read, targets), Source(read, targets)
+        scorer = loss.scorer(targets, self.metric)
+        return Source(read, targets, loss.batch_losses(targets)), Source(read, targets, scorer)
 
     def no_scores(self, rows: int = 0) -> NDArray[np.float32]:
-        return np.zeros((rows, self.task.outputs), np.float32)
+        return np.zeros((rows, KEPT if self.task.needs_own_loss else self.task.outputs), np.float32)
 
     def scores(
-        self, vector: Vector, read: Reader, index: Indexes, personal: Personal | None, owners: Indexes | None
+        self,
+        vector: Vector,
+        read: Reader,
+        index: Indexes,
+        personal: Personal | None,
+        owners: Indexes | None,
+        reduce: Reduce | None = None,
     ) -> NDArray[np.float32]:
         """As `outputs`, for some of the rows that `read` gives."""
         scores = self.no_scores(len(index))
@@ -130,7 +164,10 @@ class TorchModel(Model):
                 entries = torch.tensor(personal.entries, device=self.device)
                 flat[entries] = self.state.to_device(personal.values[owner])
             self.state.load(flat)
-            scores[places] = self.as_scores(self.run(read, index[places]))
+            found = self.as_scores(self.run(read, index[places], reduce))
+            if found.shape[1:] != scores.shape[1:]:  # outputs in their own shape
+                scores = np.empty((len(index), *found.shape[1:]), np.float32)
+            scores[places] = found
         return scores
 
     def as_scores(self, raw: Tensor) -> NDArray[np.float32]:
@@ -141,56 +178,60 @@ class TorchModel(Model):
         read = partial(self._read, inputs)
         if not hasattr(self, "traits"):
             self._examine(read(np.arange(SAMPLE_ROWS) % len(inputs.codes), None))
-        return partial(read, dtype=self.traits.input_type)
+        return partial(read, whole_type=self.traits.whole_type)
 
-    def run(self, read: Reader, index: Indexes) -> Tensor:
-        """The raw outputs of the loaded vector, in eval mode."""
+    def run(self, read: Reader, index: Indexes, reduce: Reduce | None = None) -> Tensor:
+        """The raw outputs of the loaded vector in eval mode, or what `reduce` keeps of them."""
         self.state.set_training(False)
-        return torch.cat([self.forward(read(piece)) for piece in pieces(index, self.traits.rows_at_once)])
+        found = ((self.forward(read(piece)), piece) for piece in pieces(index, self.traits.rows_at_once))
+        return torch.cat([reduce(raw, piece) if reduce else raw for raw, piece in found])
 
-    def forward(self, batch: Tensor) -> Tensor:
-        """The raw outputs, as (rows, width)."""
-        raw = self._forward_one_row(batch) if len(batch) == 1 and self.batch_norms else self._call(batch)
+    def forward(self, batch: Batch) -> Tensor:
+        """The raw outputs, as (rows, width); or in their own shape, if only the loss knows what it means."""
+        raw = self._forward_one_row(batch) if self.batch_norms and rows_in(batch) == 1 else self._call(batch)
         raw = raw if self.columns is None else raw[:, self.columns]
         return raw.to(self.state.dtype)
 
-    def _call(self, batch: Tensor) -> Tensor:
+    def _call(self, batch: Batch) -> Tensor:
         with self._setting():
-            return main_output(self.module(batch)).reshape(len(batch), -1)
+            raw, rows = main_output(call(self.module, batch)), rows_in(batch)
+        if not self.task.needs_own_loss:
+            return raw.reshape(rows, -1)
+        return raw if raw.ndim == len(self.traits.shape) else raw.reshape(rows, *self.traits.shape[1:])
 
-    def _forward_one_row(self, row: Tensor) -> Tensor:
+    def _try(self, batch: Batch) -> None:
+        self.state.set_training(False)
+        try:
+            self.forward(batch)
+        except Exception as error:  # the user's code
+            raise misfit(self.module, batch, error) from error
+
+    def _forward_one_row(self, row: Batch) -> Tensor:
         """One row has no variance: BatchNorm uses its running statistics, or sees the row twice."""
         training = [layer for layer in self.batch_norms if layer.training]
         for layer in training:
             layer.training = False
         try:
-            return self._call(torch.cat([row, row]))[:1]
+            return self._call(each(row, lambda one: torch.cat([one, one])))[:1]
         finally:
             for layer in training:
                 layer.training = True
 
-    def _read(self, inputs: Inputs, index: Indexes, dtype: torch.dtype | None) -> Tensor:
+    def _read(self, inputs: Inputs, index: Indexes, whole_type: torch.dtype | None) -> Batch:
         values = np.asarray(inputs.values[index])
         if self.levels:
             values = _with_one_hot(values, inputs.codes[index], self.levels)
-        try:
-            batch = torch.from_numpy(values)
-        except (TypeError, ValueError) as error:
-            raise InputError(f"PyTorch cannot take rows of type {values.dtype}. Pass numbers.") from error
-        if dtype is None:
-            dtype = self._float_type() if batch.is_floating_point() else batch.dtype
-        return batch.to(dtype).to(self.device)  # the cast comes first, as mps has no float64
+        batch = cast(as_batch(values), self._float_type, whole_type)  # first, as mps has no float64
+        return batch if self.device == CPU else each(batch, lambda one: one.to(self.device))
 
-    def _float_type(self) -> torch.dtype:
-        return next((p.dtype for p in self.module.parameters() if p.is_floating_point()), torch.float32)
-
-    def _examine(self, sample: Tensor) -> None:
+    def _examine(self, sample: Batch) -> None:
         self.state.set_training(False)
-        self.traits = traits = examine(self.module, sample, self._float_type())
+        traits = examine(self.module, sample, self._float_type)
+        self.traits = replace(traits, head=None) if self.task.needs_own_loss else traits
         self.loss.normalised = traits.normalised
         self.loss.row_shape = traits.shape[1:]
         self.columns = _columns_by_label(self.task.classes or (), int(np.prod(traits.shape[1:])))
-        self._setting = prefer_channels_last(self.module, sample.to(traits.input_type))
+        self._setting = prefer_channels_last(self.module, cast(sample, self._float_type, traits.whole_type))
 
 
 def _with_one_hot(numbers: np.ndarray, codes: np.ndarray, levels: int) -> np.ndarray:

@@ -33,7 +33,7 @@ class PlainTrainer:
         """The client's raw outputs under its model."""
         self.model.state.load(models[0])
         seed_draws(self.model.device, int(rows.keys[0]))
-        return self.model.run(self.source.inputs, rows.index)
+        return self.model.run(self.source.inputs, rows.index, self.source.reduce)
 
     def descend(
         self,

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,13 +13,16 @@ from evenfed.data.keys import Keys, mix
 from evenfed.data.prepared import rows_in
 from evenfed.exchange import Indexes
 
+Reduce = Callable[[Tensor, Indexes], Tensor]  # some rows' outputs, to what is kept of them
+
 
 @dataclass(frozen=True, eq=False)
 class Source:
     """Where the inputs and the targets of rows come from."""
 
-    inputs: Callable[[Indexes], Tensor]
+    inputs: Callable[[Indexes], Any]  # a `Batch`
     targets: Callable[[Indexes], Tensor]
+    reduce: Reduce | None = None
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,15 +7,17 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from evenfed.backends.torch.batches import Batch, call, cast, each, rows_in, shape_of, tensors_in
 from evenfed.errors import InputError
 
 _CELLS_AT_ONCE = 2**19  # in the widest layer of one pass; more would only leave the cache
+_MOST_CELLS = 2**24  # which the fewest rows of a pass may not exceed
 _RESHAPES = ("Squeeze", "View", "Select", "ReshapeAlias", "UnsafeView")
 
 
 @dataclass(frozen=True)
 class Traits:
-    input_type: torch.dtype
+    whole_type: torch.dtype | None  # that whole numbers must be cast to
     shape: tuple[int, ...]  # of the output for the sample
     normalised: bool  # it ends in a sigmoid or a softmax
     rows_at_once: int  # in one pass without gradients
@@ -36,21 +38,29 @@ def main_output(result: Any) -> Tensor:
     raise InputError(f"The module must return a tensor of scores, but it returns {type(result).__name__}.")
 
 
-def examine(module: nn.Module, sample: Tensor, float_type: torch.dtype) -> Traits:
+def examine(module: nn.Module, sample: Batch, float_type: torch.dtype) -> Traits:
     """Run the module, which is in eval mode. Whole numbers reach it as they are, if it can take them so."""
-    types = [float_type] if sample.is_floating_point() else [sample.dtype, torch.int64, float_type]
-    for input_type in dict.fromkeys(types):
+    has_whole = not all(tensor.is_floating_point() for tensor in tensors_in(sample))
+    has_table = any(isinstance(part, nn.Embedding) for part in module.modules())
+    for whole_type in (None, torch.int64, float_type) if has_whole else (None,):
         try:
-            return _trace(module, sample.to(input_type, copy=True))
+            return _trace(module, each(cast(sample, float_type, whole_type), Tensor.clone), whole_type)
         except InputError:
             raise
         except Exception as error:  # the user's code
-            if input_type == types[0] or not any(isinstance(part, nn.Embedding) for part in module.modules()):
+            if whole_type is None or not has_table:
                 cause = error
-    raise InputError(
-        f"The module does not fit the data. A batch of {len(sample)} rows has shape {tuple(sample.shape)}"
-        f"{_first_layer(module)}: {first_line(cause)}. Change the module's input layer, or reshape the rows."
-    ) from cause
+    raise misfit(module, sample, cause) from cause
+
+
+def misfit(module: nn.Module, batch: Batch, cause: Exception) -> InputError:
+    remedy = "Change the module's input layer, or reshape the rows."
+    if not isinstance(batch, Tensor):
+        remedy = "The module is called as module(**inputs), so check the names and shapes that forward takes."
+    return InputError(
+        f"The module does not fit the data. A batch of {rows_in(batch)} rows has shape {shape_of(batch)}"
+        f"{_first_layer(module)}: {first_line(cause)}. {remedy}"
+    )
 
 
 def first_line(error: Exception) -> str:
@@ -64,28 +74,29 @@ def _first_layer(module: nn.Module) -> str:
     return ""
 
 
-def _trace(module: nn.Module, sample: Tensor) -> Traits:
+def _trace(module: nn.Module, sample: Batch, whole_type: torch.dtype | None) -> Traits:
     calls: list[tuple[nn.Module, Any, Any]] = []
     hooks = [
-        layer.register_forward_hook(lambda *call: calls.append(call))
+        layer.register_forward_hook(lambda *made: calls.append(made))
         for layer in module.modules()
         if not isinstance(layer, torch.jit.ScriptModule)
     ]
     try:
         with torch.enable_grad():
-            output = main_output(module(sample))
+            output = main_output(call(module, sample))
     finally:
         for hook in hooks:
             hook.remove()
     results = [result[0] if isinstance(result, tuple) and result else result for *_, result in calls]
-    cells = max(value.numel() for value in (sample, output, *results) if isinstance(value, Tensor))
-    rows_at_once = min(max(_CELLS_AT_ONCE // max(cells // len(sample), 1), 32), 8192)
-    owners = [call for call in calls if _trained(call[0])]
-    last = max((n for n, call in enumerate(owners) if any(p.ndim > 1 for p in _trained(call[0]))), default=0)
+    sizes = (value.numel() for value in (*tensors_in(sample), output, *results) if isinstance(value, Tensor))
+    cells = max(max(sizes) // rows_in(sample), 1)
+    rows_at_once = min(max(_CELLS_AT_ONCE // cells, 32), 8192, max(_MOST_CELLS // cells, 1))
+    owners = [made for made in calls if _trained(made[0])]
+    last = max((n for n, made in enumerate(owners) if any(p.ndim > 1 for p in _trained(made[0]))), default=0)
     layers = tuple(dict.fromkeys(layer for layer, *_ in owners[last:]))
     head = _head(module, owners, output) if len(layers) == 1 else None
     normalised = _last_operation(output) in ("Sigmoid", "Softmax")
-    return Traits(sample.dtype, tuple(output.shape), normalised, rows_at_once, layers, head)
+    return Traits(whole_type, tuple(output.shape), normalised, rows_at_once, layers, head)
 
 
 def _trained(layer: nn.Module) -> list[nn.Parameter]:
@@ -97,7 +108,7 @@ def _head(module: nn.Module, owners: list[tuple[nn.Module, Any, Any]], output: T
     if type(layer) is not nn.Linear or len(arguments) != 1 or arguments[0].ndim != 2:
         return None
     uses = [tensor for _, tensor in module.named_parameters(remove_duplicate=False) if tensor is layer.weight]
-    alone = len(uses) == 1 and sum(call[0] is layer for call in owners) == 1
+    alone = len(uses) == 1 and sum(made[0] is layer for made in owners) == 1
     trained = all(tensor.requires_grad for tensor in layer.parameters())
     if not (alone and trained and _last_operation(output) in ("Addmm", "Mm")):
         return None

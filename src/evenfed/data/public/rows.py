@@ -127,6 +127,8 @@ def _read_again(
 
 
 def _with_public_target(rows: Federation, public: PublicSchema, asked: str | None) -> Federation:
+    if rows.learning_task.needs_own_loss:
+        raise InputError("The guarantee of --epsilon needs one label or number in each row. Leave it out.")
     column = public.require(TARGET, "the target of rows without named columns")
     task, given = public_task(public, column, asked), rows.learning_task.as_given(rows.target)
     if task.classes:

@@ -28,7 +28,7 @@ class TableTarget:
     """
 
     known: Mask
-    is_labels = False
+    is_labels = is_shaped = False
 
     def __init__(self, table: Grid, column: str, named: bool, fit_rows: Mask, has_client: Mask) -> None:
         self.table, self.column, self.named = table, column, named
@@ -57,6 +57,9 @@ class TableTarget:
         _, seen = self._take(self.found)
         few = len(seen) <= min(_FEW_CLASSES, max(2, np.count_nonzero(self.fit_rows & self.known) / 2))
         return few and bool((seen == seen.round()).all())
+
+    def array(self) -> np.ndarray:
+        raise InputError("--task structured is for arrays and data sets. Use Federation.from_arrays.")
 
     def labels(self) -> tuple[tuple[Any, ...], np.ndarray]:
         if isinstance(self.found, Labels):

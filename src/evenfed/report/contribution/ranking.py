@@ -1,6 +1,5 @@
 """A contribution summary as tables and charts."""
 
-from evenfed.registry import METRICS
 from evenfed.report.chart import Chart, Series, row_ticks
 from evenfed.report.charts import MOST_NAMED, MOST_POINTS, Marks, column
 from evenfed.report.tables import Cell, Table, number_cell
@@ -37,8 +36,8 @@ class Ranking:
         self.joined = "rewarded" if self.by_cosine else "joined"
         self.unit = "agreement with the common update"  # of a contribution
         if not self.by_cosine:
-            metric = METRICS[summary["valued_by"]]
-            self.unit = f"{'points of' if metric.percent else 'fall in'} validation {metric.label}"
+            by = Scale(summary["valued_by"])
+            self.unit = f"{'points of' if by.metric.percent else by.gain + ' in'} validation {by.label}"
 
     def table(self, most: int, *, full: bool) -> Table:
         """All clients, or the `most` largest and smallest. A column with nothing to say is left out."""

@@ -31,7 +31,7 @@ class HeldOutBackend(LocalBackend):
     def part_outputs(self, model: Vector, part: Part, personal: Personal | None) -> Outputs:
         return (self._held.shared if personal is None else self._held.outputs)[self.data.index(part)]
 
-    def guesses(self, overall: Vector) -> tuple[Outputs, Outputs]:
+    def guesses(self, overall: Vector, model: Vector) -> tuple[Outputs, Outputs]:
         return self._held.guesses, self._held.guesses
 
     def score(
