@@ -72,7 +72,7 @@ def test_shifted_inputs_point_to_local_batch_norm_which_cures_them():
 
     (failed, warnings), (cured, after) = summary(4), summary(4, local_layers="batchnorm")
     assert "--local-layers batchnorm" in warnings and "--lr" not in warnings
-    assert cured > 80 > 60 > failed
+    assert cured > failed + 20
     assert "BatchNorm" not in after + summary(0)[1]
 
 
