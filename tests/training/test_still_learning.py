@@ -2,9 +2,11 @@
 
 import numpy as np
 import pytest
+from numpy.testing import assert_array_equal
 
+import evenfed
 from evenfed.report.unnamed import Reader
-from tests.rules.federations import made, one_unlike, train
+from tests.rules.federations import made, one_unlike, train, training_losses
 
 STILL_FALLING = "The training loss was still falling after {} rounds"
 
@@ -40,3 +42,36 @@ def test_learning_the_training_rows_by_heart_is_no_reason_for_more_rounds():
     losses = [row["train_loss"] for row in run.history if row["train_loss"]]
     assert losses[24] - losses[34] > 0.06 * (losses[0] - losses[34])
     assert not any("still falling" in warning for warning in run.summary["warnings"])
+
+
+@pytest.fixture(scope="module")
+def slow():
+    """A column of noise on a large scale makes the safe step short."""
+    found = made([100] * 4, [(3, -3, 0)] * 4)
+    found.X[:, 2] *= 25
+    for X, _ in found.training:
+        X[:, 2] *= 25
+    found.data = evenfed.Federation.from_arrays(found.X, found.y, found.owners, split=found.parts)
+    return found
+
+
+@pytest.mark.parametrize(("name", "q"), [("qfedavg", 1), ("qfedsgd", 0.5), ("qfedsgd", 2)])
+def test_q_fedavgs_defaults_train_the_model_and_can_be_given_again(slow, name, q):
+    given = {"q": q, "standardize": False}
+    run, short = train(slow, name, **given), train(slow, name, rounds=499, **given)
+    best = evenfed.train(slow.data, algorithm="fedsgd", rounds=1000)
+    assert short.summary["rounds"] == 499 and STILL_FALLING.format(499) in short.summary["warnings"][0]
+    losses = [training_losses(slow, one).mean() for one in (best, run, short)]
+    assert losses[1] - losses[0] < 0.4 * (losses[2] - losses[0])
+    rounds = run.summary["rounds"] - 51  # the pilots'
+    assert f"Trained for {rounds:,} rounds" in run.summary["reasons"][1]
+    again = train(slow, name, rounds=rounds, lr=run.summary["lr"], **given)
+    assert_array_equal(run.predict_proba(slow.X), again.predict_proba(slow.X))
+
+
+@pytest.mark.parametrize("name", ["qfedavg", "qfedsgd"])
+def test_where_the_safe_step_converges_it_is_kept_with_the_usual_rounds(name):
+    federation = one_unlike()
+    run, short = train(federation, name), train(federation, name, rounds=1)
+    assert run.summary["lr"] == short.summary["lr"]
+    assert run.summary["rounds"] <= 551 and not run.summary["warnings"]

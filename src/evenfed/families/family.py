@@ -27,6 +27,7 @@ class Defaults:
     """How long and how heavy a family's local steps are. Work is in the units of `scoring_cost`."""
 
     rounds: int  # of a named method
+    most_rounds: int  # of one whose step q shrinks, while its loss falls
     valued_rounds: int  # at most, of the FedAvg that `contribute` values
     reward_rounds: int  # at most, of cgsv
     reward_batch_size: int
@@ -83,6 +84,10 @@ class Family(ABC):
     def step_size(self, engine: Engine, work: Work) -> float:
         """A local step that no client overshoots with."""
         raise NotImplementedError(f"{self.name} has local steps, so it must size them")
+
+    def longer_steps(self, engine: Engine, work: Work) -> list[float]:
+        """Steps above `step_size`, rising, that are worth a try where the server damps them."""
+        return []
 
 
 @dataclass(frozen=True)

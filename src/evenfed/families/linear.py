@@ -18,12 +18,13 @@ from evenfed.registry import TASKS
 from evenfed.tasks.task import Task, linear_models
 
 _MOST_BATCH_STEP = 0.1  # a longer one is stable, but leaves the last model at the mercy of its last batches
+_STEP_MULTIPLES = (3, 10, 30, 100)
 
 
 class Linear(Family):
     name, backend = "linear", "compiled"
     local_steps = Defaults(
-        rounds=500, valued_rounds=100, reward_rounds=640, reward_batch_size=0,
+        rounds=500, most_rounds=4000, valued_rounds=100, reward_rounds=640, reward_batch_size=0,
         round_work=3e6, process_work=2.5e10, process_megabytes=240,
     )  # fmt: skip
     has_solver = has_curvature = solves_personal = scores_in_bulk = weighs_subgroups = True
@@ -74,6 +75,13 @@ class Linear(Family):
             # A squared error has no largest gradient, so there the step must be safe at the least distance.
             smoothness /= (work.loss_bound if engine.backend.loss.bounded_gradient else work.loss_margin) / 2
         return 1 / (smoothness + work.l2 + work.firmest_pull)
+
+    def longer_steps(self, engine: Engine, work: Work) -> list[float]:
+        if not engine.backend.loss.bounded_gradient:  # its bound is tight, and beyond it clients run away
+            return []
+        least = (1 / _MOST_BATCH_STEP if work.batch_size or work.epochs > 1 else 0.0) + work.l2
+        steps = {1 / max(1 / (multiple * work.lr), least) for multiple in _STEP_MULTIPLES}
+        return sorted(step for step in steps if step > 1.01 * work.lr)
 
 
 LINEAR = Linear()

@@ -19,7 +19,7 @@ from evenfed.tasks.task import Task, linear_models
 class Network(Family):
     name, backend = "network", "torch"
     local_steps = Defaults(
-        rounds=200, valued_rounds=50, reward_rounds=160, reward_batch_size=32,
+        rounds=200, most_rounds=800, valued_rounds=50, reward_rounds=160, reward_batch_size=32,
         round_work=2e7, process_work=5e10, process_megabytes=330,
     )  # fmt: skip
 

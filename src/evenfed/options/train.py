@@ -38,7 +38,8 @@ class LearningOptions(Options):
     )
     rounds: int | None = option(
         None,
-        "Rounds of a named method (500 for a linear model, else 200), or the most for each of auto's fits.",
+        "Rounds of a named method (500 for a linear model, else 200; q-FedAvg goes on while its loss falls), "
+        "or the most for each of auto's fits.",
         minimum=1,
     )
     batch_size: int | None = option(None, "Rows in a local step; 0 means all of the client's.", minimum=0)

@@ -18,6 +18,7 @@ from evenfed.rules.fedavg import FedAvg, FedSGD
 from evenfed.rules.registry import make_rule
 from evenfed.rules.rule import Rule, settings_of
 from evenfed.training.alpha import choose_alpha
+from evenfed.training.q_defaults import choose_step, damping_q, train_on
 from evenfed.training.stalls import stall_warnings
 
 DEFAULT_BATCH = 10
@@ -45,7 +46,7 @@ def runs_pilots(options: TrainOptions) -> bool:
 
 
 def fit_named(engine: Engine, options: TrainOptions) -> Fitted:
-    """Exactly `rounds` rounds of the rule on the training rows."""
+    """The rule on the training rows, for exactly `rounds` rounds if those are given."""
     learner, reasons = named_learner(engine, chosen_rule(options), options), []
     if options.personalize and not has_personal_models(learner.work):
         raise InputError(
@@ -58,8 +59,13 @@ def fit_named(engine: Engine, options: TrainOptions) -> Fitted:
         work = replace(learner.work, part=ALL_ROWS) if options.folds else learner.work
         learner = RuleLearner(engine, AlphaFedAvg(alpha=alpha), work, learner.schedule)
         reasons.append(reason)
+    if options.lr is None and damping_q(learner):
+        reasons += choose_step(engine, learner)
     reset_clients(engine, learner.work)
     engine.run([learner], rounds=learner.schedule.rounds)
+    if options.rounds is None and damping_q(learner):
+        learner, why = train_on(engine, learner, options.eval_every)
+        reasons += why
     fitted = replace(named_result(learner), reasons=reasons, warnings=_unused(learner, options))
     if not learner.failure:
         fitted.personalized = finish_personal(engine, learner, options)
