@@ -1,6 +1,8 @@
 """Where long work says how far it is."""
 
 import logging
+from collections.abc import Sequence
+from typing import Any
 
 from evenfed.summary import DataEntry
 
@@ -13,6 +15,9 @@ class Progress:
 
     def advance(self, steps: int = 1) -> None:
         """Steps of the current stage are done."""
+
+    def validated(self, row: dict[str, Any], tally: Any, names: Sequence[str]) -> None:
+        """A validation pass is done: its row of the history, and the `Tally` of these clients."""
 
     def show_data(self, data: DataEntry) -> None:
         """How the data was understood, before the work on it starts."""

@@ -54,11 +54,7 @@ def adapt_source(
     rows = load_clients(source, encoder, reading, options, seed)
     command = command_line("adapt", source, options, reading) if run._folder else None
     command = command and command.replace("adapt", f"adapt {shlex.quote(str(run._folder))}", 1)
-    with (
-        claim(output, storage.files_of(has_predictions=False), rows.source)
-        if output
-        else nullcontext() as folder
-    ):
+    with claim(output, storage.FILES, rows.source) if output else nullcontext() as folder:
         adapted = adapt_run(run, rows, encoder, seed, options.threads, command, progress)
         if output and folder:
             adapted._write(folder, output.report)

@@ -17,7 +17,6 @@ from evenfed.files import write_out
 from evenfed.options.data import FileOptions
 from evenfed.options.predict import PredictOptions
 from evenfed.runs import storage
-from evenfed.runs.predictions import is_a_runs
 from evenfed.runs.run import Run, load
 from evenfed.spreadsheet import csv_text
 
@@ -27,7 +26,7 @@ def predict_file(
 ) -> str | None:
     """The CSV; or nothing, once it is written to `options.out`."""
     if options.out:
-        names = storage.files_of(is_a_runs(folder / storage.PREDICTIONS))
+        names = *storage.FILES, *storage.optional_files(folder)
         _check_out(options.out, [Path(source), *(folder / name for name in names)])
     run = load(folder, options.model, device=options.device)
     encoder, seed = run._stored.encoder, run.summary["seed"]

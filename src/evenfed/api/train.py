@@ -2,8 +2,10 @@
 
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
+from evenfed.api.callback import with_callback
 from evenfed.data.federation import Federation
 from evenfed.data.prepare import fingerprint
 from evenfed.data.sources import load_source
@@ -11,6 +13,7 @@ from evenfed.engine.checkpoint import Checkpoint
 from evenfed.errors import InputError
 from evenfed.options import DataOptions, OutputOptions, TrainOptions, sort_keywords
 from evenfed.options.command import command_line
+from evenfed.options.output import CallbackOptions
 from evenfed.pipeline.resampling import LocalResampler, Resampler, check_validation
 from evenfed.pipeline.resumable import raise_if_stopped, run_in_folder
 from evenfed.pipeline.validation import train_validated
@@ -39,10 +42,14 @@ def train(data: Any = None, **options: Any) -> Run:
 
     The keywords are the flags of `evenfed train`, with underscores. `model` may also be a `torch.nn.Module`,
     with an optional `loss`, and `algorithm` a `Rule` of your own. With `out`, the run is checkpointed and
-    saved there. Bad input raises `InputError`, and a run that diverges raises `TrainingError`.
+    saved there. `callback(record)` is called after each validation pass, with a dict of the `round`, the
+    `stage`, and `scores` and `losses` by client. Bad input raises `InputError`, and a run that diverges
+    raises `TrainingError`.
     """
-    reading, training, output = sort_keywords(options, DataOptions, TrainOptions, OutputOptions)
-    return train_source(data, reading, training, output if output.out or output.resume else None)
+    groups = DataOptions, TrainOptions, OutputOptions, CallbackOptions
+    reading, training, output, watching = sort_keywords(options, *groups)
+    work = partial(train_source, data, reading, training, output if output.out or output.resume else None)
+    return work() if watching.callback is None else with_callback(watching.callback, training, work)
 
 
 def train_source(

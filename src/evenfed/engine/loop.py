@@ -48,15 +48,21 @@ class Engine:
             for learner, state in zip(learners, states, strict=True):
                 vars(learner).update(state)
             self.progress.advance(done)
+
+        def reached() -> tuple[int, list[dict[str, Any]]]:
+            return done, [learner.state() for learner in learners]
+
         with np.errstate(all="ignore"):  # learners look for non-finite values themselves
             while active := [learner for learner in learners if not learner.done]:
                 self.step(active)
                 done += 1
                 self.progress.advance()
                 if checkpoint and checkpoint.due():
-                    checkpoint.write((done, [learner.state() for learner in learners]))
+                    checkpoint.write(reached())
+                if self.log.untold:
+                    self._tell(checkpoint, reached())
         if checkpoint:
-            checkpoint.finish((done, [learner.state() for learner in learners]))
+            checkpoint.finish(reached())
 
     def step(self, learners: Sequence[Learner]) -> None:
         """One round, which the learners share. Only `run` can be resumed."""
@@ -93,6 +99,7 @@ class Engine:
             checkpoint.finish(replies)
             if checkpoint.due():
                 checkpoint.write()
+        self._tell(checkpoint)
         return replies
 
     def once(self, key: Hashable, work: Callable[[], Found]) -> Found:
@@ -104,6 +111,17 @@ class Engine:
             self.journal.keep(key, piece)
         log.rounds, log.client_updates = rounds + piece[1], updates + piece[2]
         return piece[0]
+
+    def _tell(self, checkpoint: Checkpoint | None, under_way: Any = None) -> None:
+        """Pass on the new validation passes. If a listener ends the run, it can be resumed from here."""
+        passes, self.log.untold = self.log.untold, []
+        try:
+            for row, tally in passes:
+                self.progress.validated(row, tally, self.roster.names)
+        except BaseException:
+            if checkpoint:
+                checkpoint.write(under_way)
+            raise
 
     def _exchange(self, requests: Sequence[Request], counted: bool = True) -> list[Any]:
         backend, log = self.backend, self.log

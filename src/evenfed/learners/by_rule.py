@@ -16,7 +16,7 @@ from evenfed.learners.secure_rule import Weighing
 from evenfed.learners.server_step import server_step
 from evenfed.metrics.tallies import Tally
 from evenfed.packing import digests
-from evenfed.rules.rule import Context, Rule
+from evenfed.rules.rule import WEIGHED, Context, Rule
 
 _MOST_HISTORY_ROWS = 1000
 _GOOD_LOSS_MULTIPLE = 2  # of the first round's loss
@@ -125,11 +125,15 @@ class RuleLearner(Learner):
             if self.round == rounds:
                 self.model = self.iterate_sum / rounds
         self.done = self.round == rounds
-        noted = self.round % self._record_every == 0 or (every and self.round % every == 0)
-        if (noted or self.done or self.round == 1) and self.stage and len(reports.clients):
+        weighed = self.rule_state.pop(WEIGHED, None)
+        is_scored = self.done or (every and self.round % every == 0)
+        noted = is_scored or self.round % self._record_every == 0 or self.round == 1
+        if noted and self.stage and len(reports.clients):
             size = self.rule_state.get("effective_step")
             loss = float(np.dot(reports.weights, reports.losses) / reports.weights.sum())
             log.record(self.stage, train_loss=loss, effective_step=None if size is None else float(size))
+            if weighed and (is_scored or not every):  # beside the scores, if there are any
+                log.record_weights(*weighed)
         return None
 
     def sampled(self) -> Indexes:

@@ -52,6 +52,11 @@ def plain(value: Any) -> float | None:
     return float(value) if value is not None and math.isfinite(value) else None
 
 
+def plain_row(row: dict[str, Any]) -> dict[str, Any]:
+    """`plain` for the fractions in a row of a table."""
+    return {key: plain(cell) if isinstance(cell, float) else cell for key, cell in row.items()}
+
+
 def plain_cells(values: np.ndarray) -> list[float | None]:
     """`plain` for many, of which equal ones share memory."""
     distinct, index = np.unique(values, return_inverse=True)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from evenfed.options.fields import Options, option
 
@@ -22,3 +23,10 @@ class OutputOptions(FolderOptions):
     """The folder of a training run or a study, which can be resumed."""
 
     resume: bool = option(False, "Carry on the unfinished run in --out, with the same data and options.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class CallbackOptions(Options):
+    """Who hears of a run as it goes. It is no part of the job."""
+
+    callback: Any = option(None, "A function of the record of each validation pass.", python_only=True)

@@ -126,6 +126,9 @@ class TrainOptions(PrivacyOptions, ValidationOptions, EvaluationOptions, Learnin
     eval_every: int | None = option(
         None, "Rounds between validation passes; 0 means only at the end. By default 20 in a run.", minimum=0
     )
+    track_clients: bool = option(
+        False, "Write client_history.csv: each client's validation score, loss and weight, round by round."
+    )
     secure: bool = option(
         False, "Mask every vector, so that the server gets only sums over three or more sites."
     )

@@ -62,7 +62,7 @@ def fit_folds(
         with _within(name), resampler.fold(None if by_client else number, left_out) as clients:
             if not (by_client or clients.backend.roster.rows("test").any()):
                 continue
-            stages = _Prefixed(progress, f"Fold {number + 1} of {count}")
+            stages = _OfFold(progress, number + 1, count)
             engine = FoldEngine(clients.backend, options.seed, checkpoint, stages)
             fitted = fit(engine, options)
             if by_client:
@@ -93,15 +93,18 @@ def _within(fold: str) -> Iterator[None]:
         raise InputError(f"In {fold}: {error}") from error
 
 
-class _Prefixed(Progress):
-    def __init__(self, progress: Progress, prefix: str) -> None:
-        self._progress, self._prefix = progress, prefix
+class _OfFold(Progress):
+    def __init__(self, progress: Progress, number: int, count: int) -> None:
+        self._progress, self._number, self._count = progress, number, count
 
     def begin(self, label: str, total: int | None = None) -> None:
-        self._progress.begin(f"{self._prefix}. {label}", total)
+        self._progress.begin(f"Fold {self._number} of {self._count}. {label}", total)
 
     def advance(self, steps: int = 1) -> None:
         self._progress.advance(steps)
+
+    def validated(self, row: dict[str, Any], tally: Any, names: Sequence[str]) -> None:
+        self._progress.validated(row | {"fold": self._number}, tally, names)
 
     def warn(self, text: str) -> None:
         self._progress.warn(text)

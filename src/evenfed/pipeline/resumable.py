@@ -36,7 +36,10 @@ def run_in_folder(
     train: Callable[[Checkpoint], Run], job: Job, output: OutputOptions, source: str, module: Any = None
 ) -> Run:
     """Call `train` while holding the folder, and save what it returns. `module` reopens a finished run."""
-    files = storage.files_of("save_predictions" in job["options"])
+    files = (
+        *storage.FILES,
+        *(name for name, one in storage.OPTIONAL.items() if one.option in job["options"]),
+    )
     with resumable(job, output, source, files, storage.read_summary) as place:
         if place.finished:
             return load(place.folder, module)

@@ -9,7 +9,7 @@ from evenfed.engine.fitted import Fitted
 from evenfed.engine.log import Log
 from evenfed.engine.loop import Engine
 from evenfed.errors import some_names
-from evenfed.metrics.fairness import plain
+from evenfed.metrics.fairness import plain_row
 from evenfed.options import TrainOptions
 from evenfed.options.evaluation import EvaluationOptions
 from evenfed.pipeline.clients import Clients
@@ -18,6 +18,7 @@ from evenfed.pipeline.scoring import Scores, event_of, score
 from evenfed.progress import QUIET, Progress
 from evenfed.report.verdict import verdict
 from evenfed.report.words import target_of
+from evenfed.runs.client_history import client_history_text
 from evenfed.runs.run import Run
 from evenfed.runs.storage import StoredModel, format_for
 from evenfed.summary import Job, Origin, Results, RunSummary
@@ -36,6 +37,7 @@ def train_clients(
     """The run that the options ask for. If training failed, its summary says so under "stopped"."""
     started = perf_counter()
     engine = Engine(clients.backend, options.seed, checkpoint, progress)
+    engine.log.tracks_clients = options.track_clients
     origin: Origin = {"job": job} if job else {}
     event_of(clients, options)  # so that a mistyped label costs no training
     fitted = with_covariance(clients, engine, fit(engine, options), options)
@@ -133,16 +135,16 @@ def run_of(
     """Hand the results to any sites, and keep them with the model."""
     backend, log = clients.backend, engine.log
     model = backend.model.delivered(fitted.model)
-    history = [
-        {key: plain(cell) if isinstance(cell, float) else cell for key, cell in row.items()}
-        for row in log.history
-    ]
+    history = [plain_row(row) for row in log.history]
     # Sites get no command or job, which may name the server's files.
     missed = clients.deliver(said, history, fitted.model) if clients.deliver and not fitted.failure else []
     summary: RunSummary = {**said, "warnings": said["warnings"] + missed, "command": command, **origin}
     personal = backend.personal if fitted.personalized else None
     stored = StoredModel(model.spec, clients.encoder, model.to_tensors(fitted.model), personal)
-    return Run(summary, history, stored, model)
+    run = Run(summary, history, stored, model)
+    if log.tracks_clients:
+        run._client_history = client_history_text(log.tracked, engine.roster.names).encode()
+    return run
 
 
 def fault_sentences(faults: Iterable[tuple[str, int, str]]) -> list[str]:

@@ -43,6 +43,7 @@ def train_validated(
     tester = _Tester(clients, resampler, options)
     folds = list(fit_folds(resampler, names, options, checkpoint, progress)) if options.folds else []
     engine = (FoldEngine if folds else Engine)(clients.backend, options.seed, checkpoint, progress)
+    engine.log.tracks_clients = options.track_clients
     fitted = with_covariance(clients, engine, fit(engine, options), options)
     progress.begin("Scoring")
     scores = tester.out_of_fold(folds) if folds else tester.score(clients, engine, fitted)

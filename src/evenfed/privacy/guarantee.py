@@ -16,7 +16,15 @@ from evenfed.tasks.task import linear_models
 
 METHODS = ("auto", "fedavg", "fedsgd", "qfedavg", "qfedsgd")
 TRAINING, TEST, ALL = "training", "test", "all"
-_UNCOVERED = {"folds", "holdout_clients", "save_predictions", "fair_over", "local_layers", "lr_decay"}
+_UNCOVERED = {
+    "folds",
+    "holdout_clients",
+    "save_predictions",
+    "track_clients",
+    "fair_over",
+    "local_layers",
+    "lr_decay",
+}
 _MOST_ROUNDS, _LONGEST_STEP = 10_000, 1000
 _LEAST_SAMPLED_DELTA = 1e-10
 _CANNOT = "The guarantee of --epsilon does not cover"

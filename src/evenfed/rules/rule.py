@@ -12,6 +12,7 @@ from evenfed.exchange.updates import Tilt
 from evenfed.options.fields import Options
 
 State = dict[str, Any]
+WEIGHED = "_weighed"  # in a step's state: the clients and their coefficients, for --track-clients
 Search = Mapping[str, tuple[float, ...]]
 
 
@@ -78,7 +79,8 @@ class Rule:
         try:
             coefficients, state = returned
             step = np.dot(coefficients, reports.updates)
-            return step, {**state, "effective_step": np.add.reduce(coefficients)}
+            noted = {"effective_step": np.add.reduce(coefficients), WEIGHED: (reports.clients, coefficients)}
+            return step, {**state, **noted}
         except (TypeError, ValueError) as error:
             raise wrongly_weighed(self, reports) from error
 

@@ -1,15 +1,12 @@
 """predictions.csv: the rows behind a run's figures."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 
 from evenfed.exchange.keeping import PERSONAL, SHARED, Kept
 from evenfed.labels import as_text
 from evenfed.tasks.task import stored_task
-
-_START = b"row,client,target,prediction"
 
 
 def predictions_text(kept: Sequence[Kept], model: str) -> str:
@@ -29,11 +26,3 @@ def predictions_text(kept: Sequence[Kept], model: str) -> str:
         made = task.columns(one.outputs.get(PERSONAL, one.outputs[SHARED]), model)
         frames.append(pl.DataFrame({"row": one.rows, "client": clients, "target": target} | made))
     return csv_text(pl.concat(frames, how="vertical_relaxed").sort("row"))
-
-
-def is_a_runs(path: Path) -> bool:
-    """Whether a run wrote the file. People also put the output of `evenfed predict` under that name."""
-    if not path.is_file():
-        return False
-    with path.open("rb") as file:
-        return file.read(len(_START)) == _START

@@ -20,8 +20,8 @@ from evenfed.options.fields import sort_keywords
 from evenfed.options.output import FolderOptions
 from evenfed.progress import QUIET
 from evenfed.runs import storage
+from evenfed.runs.client_history import client_history_rows
 from evenfed.runs.folder import claim, write_results
-from evenfed.runs.predictions import is_a_runs
 from evenfed.runs.storage import StoredModel
 from evenfed.summary import RunSummary
 from evenfed.tasks.losses import softmax
@@ -46,6 +46,7 @@ class Run:
         self._vector: Vector = layout.from_tensors(stored.tensors)
         self._folder: Path | None = None
         self._predictions: str | None = None  # the text of predictions.csv
+        self._client_history: bytes | None = None
 
     @property
     def classes(self) -> np.ndarray | None:
@@ -56,6 +57,14 @@ class Run:
     def model(self) -> Any:
         """The shared model: a trained copy of a module, or a linear `weight` and `bias`, and any `trees`."""
         return self._layout.export(self._vector)
+
+    @cached_property
+    def client_history(self) -> list[dict[str, Any]] | None:
+        """The rows of `client_history.csv`, if the run was trained with `track_clients`."""
+        try:
+            return None if self._client_history is None else client_history_rows(self._client_history)
+        except ValueError as error:
+            raise InputError(f"{storage.CLIENT_HISTORY} is damaged ({error}). Copy it again.") from error
 
     def predict(self, X: Any, clients: Any = None, *, shared: bool = False, **reading: Any) -> np.ndarray:
         """A label or a number for each row of an array, a data frame or a file.
@@ -78,9 +87,11 @@ class Run:
 
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False, report: bool = True) -> None:
         """Write the run folder. One that already holds a run is replaced only with `overwrite`."""
-        if self._folder and is_a_runs(saved := self._folder / storage.PREDICTIONS):
-            self._predictions = self._predictions or saved.read_bytes().decode()
-        names = storage.files_of(self._predictions is not None)
+        if self._folder and storage.PREDICTIONS in storage.optional_files(self._folder):
+            self._predictions = (
+                self._predictions or (self._folder / storage.PREDICTIONS).read_bytes().decode()
+            )
+        names = *storage.FILES, *self._optional_files()
         with claim(FolderOptions(out=Path(path), overwrite=overwrite), names) as folder:
             self._write(folder, report)
 
@@ -111,9 +122,9 @@ class Run:
         from evenfed.report.page import render
 
         history = storage.history_text(self.history)
-        takes_predictions = self._predictions is not None or is_a_runs(folder / storage.PREDICTIONS)
         return {
-            **({storage.PREDICTIONS: self._predictions} if takes_predictions else {}),
+            **dict.fromkeys(storage.optional_files(folder)),  # an earlier run's are removed
+            **self._optional_files(),
             storage.MODEL: storage.model_bytes(self._stored, self.summary, history),
             storage.CLIENTS: clients_table(self.summary),
             storage.HISTORY: history,
@@ -121,6 +132,10 @@ class Run:
             storage.PAGE: render(self.summary, self.history) if report else None,
             storage.SUMMARY: storage.summary_text(self.summary),  # last: it marks the run as finished
         }
+
+    def _optional_files(self) -> dict[str, bytes | str]:
+        files = (storage.PREDICTIONS, self._predictions), (storage.CLIENT_HISTORY, self._client_history)
+        return {name: content for name, content in files if content is not None}
 
     def _outputs_for(self, source: Any, clients: Any, shared: bool, reading: dict[str, Any]) -> np.ndarray:
         data_dir, seed = reading.pop("data_dir", None), self.summary["seed"]
@@ -183,4 +198,6 @@ def load(path: str | os.PathLike[str], model: Any = None, *, device: str = "cpu"
     except InputError as error:
         raise InputError(f"{folder / storage.MODEL}: {error}") from error
     run._folder = folder
+    if storage.CLIENT_HISTORY in storage.optional_files(folder):
+        run._client_history = (folder / storage.CLIENT_HISTORY).read_bytes()
     return run

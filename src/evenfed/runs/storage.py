@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from zlib import crc32
 
 import numpy as np
@@ -19,7 +19,7 @@ from evenfed.data.encoder import Encoder
 from evenfed.engine.log import HISTORY_COLUMNS
 from evenfed.errors import InputError, TrainingError, some_names
 from evenfed.exchange.model import Personal
-from evenfed.runs import ties
+from evenfed.runs import client_history, ties
 from evenfed.summary import RunSummary
 
 # The second adds trees and bounds for wild cells, the third a schema's ranges, the fourth checksums in place
@@ -27,7 +27,7 @@ from evenfed.summary import RunSummary
 FORMAT, NEWEST_FORMAT = 1, 4
 FILES = ("run.json", "model.safetensors", "clients.csv", "history.csv", "report.html", "coefficients.csv")
 SUMMARY, MODEL, CLIENTS, HISTORY, PAGE, COEFFICIENTS = FILES
-PREDICTIONS = "predictions.csv"  # a run takes this name only when it is asked to
+PREDICTIONS, CLIENT_HISTORY = "predictions.csv", "client_history.csv"
 CHECKPOINT = "checkpoint"
 
 _PERSONAL, _HEADER = "evenfed.personal.", "evenfed.header"
@@ -56,9 +56,26 @@ class StoredModel:
     personal: Personal | None
 
 
-def files_of(has_predictions: bool) -> tuple[str, ...]:
-    """The names that a run takes in its folder."""
-    return (*FILES, *[PREDICTIONS] * has_predictions)
+class OptionalFile(NamedTuple):
+    option: str  # which asks for it
+    start: str  # by which a run's is known
+
+
+# A run takes these names only when it is asked to.
+OPTIONAL = {
+    PREDICTIONS: OptionalFile("save_predictions", "row,client,target,prediction"),
+    CLIENT_HISTORY: OptionalFile("track_clients", ",".join(client_history.COLUMNS)),
+}
+
+
+def optional_files(folder: Path) -> list[str]:
+    """Those that a run wrote there. People also use the names, as for the output of `evenfed predict`."""
+    found = []
+    for name, (_, start) in OPTIONAL.items():
+        if (folder / name).is_file():
+            with (folder / name).open("rb") as file:
+                found += [name] * (file.read(len(start)) == start.encode())
+    return found
 
 
 def format_for(spec: Mapping[str, Any], encoder: Encoder) -> int:
