@@ -60,15 +60,19 @@ def test_a_forbidden_run_is_refused_before_any_figure_leaves_and_both_sides_get_
 @pytest.mark.parametrize("secure", [False, True])
 def test_columns_that_are_dropped_or_not_allowed_are_not_even_named(tmp_path, secure):
     rows = [
-        row | {"hiv": "?!" if place == 9 else place % 2, "mrn": f"P{place}", "remark": ""}
+        row | {"hiv_status": "?!" if place == 9 else place % 2, "record_number": f"P{place}", "remark": ""}
         for place, row in enumerate(hospital_rows())
     ]
     hospitals = Hospitals(tmp_path, rows=rows)
-    hospitals.set_policy('columns = ["age", "dose", "ward", "pulse", "mrn", "remark"]\ntargets = ["ill"]')
+    hospitals.set_policy(
+        'columns = ["age", "dose", "ward", "pulse", "record_number", "remark"]\ntargets = ["ill"]'
+    )
     federated = hospitals.connect()
     run = hospitals.train(federated, drop="pulse", secure=secure, **NAMED)
     assert run._stored.encoder.schema.features == ("age", "dose", "ward")
-    assert not re.search(rb"hiv|mrn|remark", b"".join(payload for _, payload in federated.replies))
+    assert not re.search(
+        rb"hiv_status|record_number|remark", b"".join(payload for _, payload in federated.replies)
+    )
 
 
 @pytest.fixture
@@ -121,12 +125,12 @@ def test_no_weights_gradient_is_that_of_a_few_rows(tmp_path):
     rows = [row | {"split": "train", "smokes": place % 2} for place, row in enumerate(hospital_rows())]
     for place, row in enumerate(rows[:70]):
         row["smokes"] = int(place == 20)
-    rows[10]["ill"] = "HIV"
+    rows[10]["ill"] = "Hepatitis"
     hospitals = Hospitals(tmp_path, rows=rows)
     hospitals.set_policy("min_rows = 5")
     options = {"split_column": "split", "algorithm": "fedsgd", "rounds": 1, "lr": 1.0}
     run = hospitals.train(federated := hospitals.connect(), **options)
-    assert b"hiv" not in b"".join(sent_by(federated, "east")).lower()
+    assert b"hepatitis" not in b"".join(sent_by(federated, "east")).lower()
     assert any("biases the model" in warning for warning in run.summary["warnings"])
     encoder, (reports,) = run._stored.encoder, read_message(sent_by(federated, "east")[1]).replies
     intercept, *_, smokes, dose_is_missing = reports.updates.reshape(-1, 2)[:6, 0]
@@ -140,7 +144,7 @@ def test_no_weights_gradient_is_that_of_a_few_rows(tmp_path):
     )  # all have a ward
 
     with pytest.raises(
-        evenfed.InputError, match='fewer training rows of the class "HIV" than the policy of "east"'
+        evenfed.InputError, match='fewer training rows of the class "Hepatitis" than the policy of "east"'
     ):
         hospitals.train(secure=True, overwrite=True, **options)
     hospitals.write("west", [row | {"ill": "HIV"} for row in hospitals.of("west")[:4]] + hospitals.of("west"))
