@@ -2,15 +2,23 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 HEART := ../shared/data/heart/heart.csv
+CLINICS := examples/clinics.csv --client clinic --target readmitted --drop patient
 
-.PHONY: demo test test-long lint format docs
+.PHONY: demo install kernels test test-long lint format docs
 
 demo: $(VENV)/.base
 ifneq ($(wildcard $(HEART)),)
 	$(BIN)/evenfed train $(HEART) --client hospital --target disease
 else
-	$(BIN)/evenfed train examples/clinics.csv --client clinic --target readmitted --drop patient
+	$(BIN)/evenfed train $(CLINICS)
 endif
+
+install: $(VENV)/.dev
+
+# Has Numba compile the usual kernels once, which each worker of the tests would else do for itself.
+kernels: $(VENV)/.dev
+	$(BIN)/evenfed train $(CLINICS) --out $(VENV)/run --overwrite >/dev/null
+	$(BIN)/evenfed train $(CLINICS) --out $(VENV)/run --overwrite --algorithm fedavg >/dev/null
 
 # The workers fill the cores, so idle threads must sleep and not spin.
 test: $(VENV)/.dev
