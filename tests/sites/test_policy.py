@@ -147,7 +147,9 @@ def test_no_weights_gradient_is_that_of_a_few_rows(tmp_path):
         evenfed.InputError, match='fewer training rows of the class "Hepatitis" than the policy of "east"'
     ):
         hospitals.train(secure=True, overwrite=True, **options)
-    hospitals.write("west", [row | {"ill": "HIV"} for row in hospitals.of("west")[:4]] + hospitals.of("west"))
+    hospitals.write(
+        "west", [row | {"ill": "Hepatitis"} for row in hospitals.of("west")[:4]] + hospitals.of("west")
+    )
     secure = hospitals.train(secure=True, overwrite=True, **options)
     assert secure.summary["clients"][0]["train"] == 70
     assert 'three sites have the cells, or some categories, of "ward"' in secure.summary["warnings"][0]
