@@ -12,6 +12,7 @@ from typing import Any
 from measure import Measured, command, header, row
 
 ROWS_EACH, FEATURES = 20, 10
+QFEDAVG = ["--algorithm", "qfedavg", "--rounds", 500]
 ONE_ROUND = ["--algorithm", "qfedavg", "--rounds", 1, "--no-report"]
 
 
@@ -81,14 +82,14 @@ def many_clients(folder: Path) -> None:
 
 def million(folder: Path) -> None:
     path = generated(folder / "million.parquet", 1_000_000)
-    show("1,000,000 clients from Parquet: `qfedavg` and its page", train(path, "--algorithm", "qfedavg"))
+    show("1,000,000 clients from Parquet: `qfedavg` and its page", train(path, *QFEDAVG))
     show("1,000,000 clients from Parquet: `auto` and its page", train(path))
 
 
 def categories(folder: Path) -> None:
     path = generated(folder / "categories.csv", 1000, 1000, levels=50_000)
-    for method in ("qfedavg", "auto"):
-        show(f"a million rows with 50,000 categories: `{method}`", train(path, "--algorithm", method))
+    for method, flags in (("qfedavg", QFEDAVG), ("auto", [])):
+        show(f"a million rows with 50,000 categories: `{method}`", train(path, *flags))
 
 
 def main() -> None:

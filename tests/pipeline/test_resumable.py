@@ -4,6 +4,7 @@ import json
 import re
 import shutil
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,7 @@ import evenfed
 from evenfed.data import split
 from evenfed.data.keys import client_keys
 from evenfed.engine import checkpoint
+from evenfed.families.linear import Linear
 from evenfed.packing import pack, unpack
 from evenfed.pipeline import scoring
 from evenfed.rules.registry import RULES
@@ -64,6 +66,12 @@ def test_every_method_resumes_to_the_same_bits(data, tmp_path, algorithm, backen
     options = {"rounds": 6, "eval_every": 2, "clients_per_round": sampled, "backend": backend}
     personal = {"personalize": True} if algorithm == "qmaml" else {}
     assert_resumes_to_the_same_bits(data, tmp_path, algorithm=algorithm, lr=0.1, **options, **personal)
+
+
+def test_q_fedavgs_pilots_and_added_rounds_resume_to_the_same_bits(data, tmp_path, monkeypatch):
+    monkeypatch.setattr(Linear, "local_steps", replace(Linear.local_steps, rounds=20, most_rounds=80))
+    assert_resumes_to_the_same_bits(data, tmp_path, breaks=5, algorithm="qfedsgd", q=3)
+    assert "Trained for 40 rounds" in evenfed.load(tmp_path / "whole").summary["reasons"][1]
 
 
 @pytest.mark.parametrize(

@@ -71,7 +71,9 @@ def print_results(console: Console, summary: Summary) -> None:
         print_table(console, risks)
     print_section(
         console,
-        "How it was trained" if found.privacy or found.is_adapted else "What auto chose, and why",
+        "How it was trained"
+        if found.privacy or found.is_adapted or by_name(summary).get("algorithm") != "auto"
+        else "What auto chose, and why",
         by_name(summary).get("reasons", ()),
     )
     print_section(console, "Verdict", summary["verdict"])

@@ -44,9 +44,8 @@ def choose_step(engine: Engine, planned: RuleLearner) -> list[str]:
     falls = np.nan_to_num(first - np.array(lasts)).clip(0) * steady
     planned.work = works[np.argmax(falls >= _NEARLY_BEST * falls.max())]
     return [
-        f"Took the step {planned.work.lr:.3g}: of {len(works)} from {work.lr:.3g} to {steps[-1]:.3g}, it is "
-        f"the shortest that did nearly as well on the training rows as any that did not overshoot, in "
-        f"pilots of {_PILOT_ROUNDS} rounds."
+        f"Took the step {planned.work.lr:.3g}, after pilots of {_PILOT_ROUNDS} rounds at {len(works)} steps "
+        f"from {work.lr:.3g} to {steps[-1]:.3g}: the shortest that was steady and nearly the best."
     ]
 
 
