@@ -141,6 +141,11 @@ def test_half_precision_keeps_steps_below_its_rounding(dtype):
     assert np.linalg.norm(found - expected) < 0.03 * np.linalg.norm(expected)
 
 
+def test_training_leaves_the_callers_tiny_numbers_as_they_were():
+    one_round(backend_for(mlp()))
+    assert torch.tensor(1e-38) / 4 > 0
+
+
 def test_turning_cudnn_off_leaves_its_other_settings(monkeypatch):
     for name in ("deterministic", "benchmark"):
         monkeypatch.setattr(torch.backends.cudnn, name, True)

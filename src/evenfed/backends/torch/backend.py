@@ -1,5 +1,6 @@
 """Clients in this process that train a PyTorch module."""
 
+from collections import deque
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from typing import Any
@@ -54,6 +55,8 @@ class TorchBackend(LocalBackend):
     ) -> None:
         super().__init__(data, model, metric, seed, threads)
         self.state = model.state
+        # The final scores ask for the same outputs several times, and a forward pass is costly.
+        self._tested: deque[tuple[Vector, Personal | None, Outputs]] = deque(maxlen=3)
         self.threads = 1 if model.light else threads
         with self.running():
             self.source, self.scoring = model.sources(model.reader(data.inputs), self._targets)
@@ -182,9 +185,15 @@ class TorchBackend(LocalBackend):
         if len(self.model.local):  # the shared layers alone are no model
             personal = self.personal
         owners = None if personal is None else np.repeat(self.owners(personal), self.roster.rows(part))
+        for known, own, outputs in self._tested if part == "test" else ():
+            if own is personal and np.array_equal(known, model):
+                return outputs.copy()
         with self.running():
             index, source = self.data.index(part), self.scoring
-            return self.model.scores(model, source.inputs, index, personal, owners, source.reduce)
+            outputs = self.model.scores(model, source.inputs, index, personal, owners, source.reduce)
+        if part == "test":
+            self._tested.append((model.copy(), personal, outputs.copy()))
+        return outputs
 
     def guesses(self, overall: Vector, model: Vector) -> tuple[Outputs, Outputs]:
         if not self.task.needs_own_loss:

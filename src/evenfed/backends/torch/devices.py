@@ -1,5 +1,6 @@
 """Where torch runs, and how to use it without changing the caller's settings."""
 
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -52,7 +53,7 @@ def isolated(device: torch.device, seed: int = 0, threads: int | None = None) ->
         if threads and threads != callers_threads:
             torch.set_num_threads(threads)
         seed_draws(device, seed)
-        with torch.no_grad():
+        with torch.no_grad(), _without_denormals():
             yield
     finally:
         torch.set_rng_state(host_state)
@@ -60,3 +61,16 @@ def isolated(device: torch.device, seed: int = 0, threads: int | None = None) ->
             accelerator.set_rng_state(device_state, device)
         if torch.get_num_threads() != callers_threads:
             torch.set_num_threads(callers_threads)
+
+
+@contextmanager
+def _without_denormals() -> Iterator[None]:
+    """Vanishing gradients end below 1e-38, where processors are slow. Torch's pool would keep the setting."""
+    is_ours = torch.get_num_threads() == 1 and sys.float_info.min / 2 > 0
+    try:
+        if is_ours:
+            torch.set_flush_denormal(True)
+        yield
+    finally:
+        if is_ours:
+            torch.set_flush_denormal(False)
