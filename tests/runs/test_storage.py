@@ -113,12 +113,12 @@ def test_a_summary_of_other_clients_is_refused(cli, folder):
 def test_a_newer_format_is_refused_by_name(cli, folder):
     path = folder / "model.safetensors"
     with safe_open(path, "np") as file:
-        header = json.loads(file.metadata()["evenfed"]) | {"format": 4}
+        header = json.loads(file.metadata()["evenfed"]) | {"format": 99}
     save_file(load_file(path), path, {"evenfed": json.dumps(header)})
-    refused(cli("predict", folder, CLINICS), "model.safetensors has format 4", "Upgrade")
-    (folder / "run.json").write_text('{"format": 4}')
+    refused(cli("predict", folder, CLINICS), "model.safetensors has format 99", "Upgrade")
+    (folder / "run.json").write_text('{"format": 99}')
     for command in (["predict", folder, CLINICS], ["report", folder], [*QUICK, "--out", folder, "--resume"]):
-        refused(cli(*command), "run.json has format 4", "Upgrade")
+        refused(cli(*command), "run.json has format 99", "Upgrade")
 
 
 def test_what_is_no_run_folder_is_refused(cli, folder):
