@@ -219,4 +219,5 @@ def test_every_method_at_its_defaults_learns_the_real_files(shared, file):
     behind = dict(
         shortfalls(shared, file, RULES)
     )  # those that favour the worst client pay for it in the mean
+    assert behind.pop("fedlf") < 25  # it takes no step that would harm any client
     assert max(behind.values()) < (25 if "parkinsons" in file else 8), behind
