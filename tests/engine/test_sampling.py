@@ -27,9 +27,10 @@ def test_a_round_has_exactly_its_count_of_distinct_clients_with_rows(sizes, coun
 
 @pytest.mark.parametrize("weighting", ["size", "uniform"])
 @pytest.mark.parametrize("count", [1, 4, 11])
-def test_sampling_is_unbiased(weighting, count):
+@pytest.mark.parametrize("in_turns", [False, True])
+def test_sampling_is_unbiased(weighting, count, in_turns):
     weights = client_weights(np.array([500, 3, 40, 41, 7, 90, 90, 12, 1, 25, 200, 60]), weighting)
-    sampler, rounds = Sampler(weights, count, seed=3), 20_000
+    sampler, rounds = Sampler(weights, count, 3, in_turns), 20_000
     drawn = np.bincount(np.concatenate([sampler.cohort(r) for r in range(rounds)]), minlength=12) / rounds
     error = np.sqrt(sampler.chances * (1 - sampler.chances) / rounds)
     assert (np.abs(drawn - sampler.chances) <= 4 * error).all()
@@ -43,3 +44,10 @@ def test_a_cohort_follows_from_the_seed_and_round_alone():
     cohorts = [walked.cohort(r).tolist() for r in range(300)]
     assert Sampler(weights, 5, seed=7).cohort(299).tolist() == cohorts[299]
     assert [Sampler(weights, 5, seed=8).cohort(r).tolist() for r in range(5)] != cohorts[:5]
+
+
+def test_in_turns_each_client_trains_once_before_any_trains_twice():
+    sampler = Sampler(client_weights(np.full(30, 7), "size"), 3, seed=2, in_turns=True)
+    for first in range(0, 200, 10):
+        drawn = np.concatenate([sampler.cohort(first + r) for r in range(10)])
+        assert sorted(drawn) == list(range(30))

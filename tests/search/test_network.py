@@ -100,6 +100,7 @@ def test_with_nothing_to_choose_by_it_keeps_the_shared_model(sizes, reason, roun
     assert reason in summary["reasons"][-1]
     assert (summary["q"], summary["personalized"], summary["candidates"]) == (0, False, [])
     assert summary["test"] == summary["baseline"]
+    assert {client["alone"] for client in summary["clients"]} == {None}
 
 
 def regression():

@@ -1,5 +1,7 @@
 """The local step, the server's step, early stopping and the work that a network gets by default."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
@@ -7,6 +9,10 @@ from sklearn.linear_model import LinearRegression
 from torch import nn
 
 import evenfed
+from evenfed.learners.by_rule import Schedule
+from evenfed.learners.early_stopping import EarlyStopper
+from evenfed.options import TrainOptions
+from evenfed.search.network_budget import plan_budget
 from tests.backends.torch.cases import flat, mlp, seeded
 
 SHARED = {"personalize": False, "q": 0, "weighting": "size", "threads": 1}
@@ -144,6 +150,30 @@ def test_a_small_federation_trains_whole_and_a_large_one_costs_no_more_as_it_gro
     large, larger = planned(500, 20), planned(2000, 20)
     assert large["settings"]["clients_per_round"] < 500
     assert larger["client_updates"] == large["client_updates"]
+
+
+def test_many_rounds_are_given_fewer_clients_each():
+    engine = SimpleNamespace(
+        roster=SimpleNamespace(rows=lambda _: np.full(100, 450)),
+        model=SimpleNamespace(spec={"name": "mlp"}, size=1000),
+        backend=SimpleNamespace(
+            task=SimpleNamespace(losses=()), aggregator=SimpleNamespace(transparent=True)
+        ),
+    )
+    counts = [plan_budget(engine, TrainOptions(rounds=rounds)).per_round for rounds in (None, 100, 200, 1000)]
+    assert counts == [100, 100, 44, 10]
+
+
+@pytest.mark.parametrize(("training_loss", "stop"), [(1.0, 80), (0.5, 55)])
+def test_a_model_that_does_not_overfit_waits_as_many_rounds_as_its_best_took(training_loss, stop):
+    run = EarlyStopper.__new__(EarlyStopper)
+    vars(run).update(stage=None, model=np.zeros(1), optimiser_state=None, round=0, done=False)
+    run.schedule = Schedule(1000, eval_every=1)
+    while not run.done:
+        run.round, run.recent_losses = run.round + 1, (training_loss, 1)
+        loss = np.array([1 + abs(run.round - 40) / 1000])
+        run.validated(SimpleNamespace(losses=loss, scores=loss, counts=np.array([50]), metric="loss"), None)
+    assert (run.best_round, run.round) == (40, stop)
 
 
 def test_clients_of_many_rows_get_larger_batches_and_fewer_of_them_train_in_a_round():

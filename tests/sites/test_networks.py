@@ -7,6 +7,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 import evenfed
 from evenfed.exchange import Train
 from evenfed.sites.messages import Ask
+from tests.backends.torch.cases import mlp
 from tests.backends.torch.test_frozen_base import adapted
 from tests.backends.torch.test_local_layers import CLIENTS, DATA, USUAL, X, normed
 from tests.sites.fakes import hand_over, rehearse
@@ -45,3 +46,17 @@ def test_a_site_with_another_base_is_named(tmp_path, monkeypatch):
     assert {(fault["client"], "frozen weights" in fault["reason"]) for fault in run.summary["faults"]} == {
         ("c001", True)
     }
+
+
+def test_gradients_under_secure_sums_give_the_same_and_a_site_raises_their_rows_to_its_own_least(
+    tmp_path, monkeypatch
+):
+    monkeypatch.setattr("evenfed.search.warm_start.probe_step", lambda *_: 1e-3)  # so that gradients win
+    options = {"model": mlp(outputs=3), "rounds": 40, "q": 1, "weighting": "size", "personalize": False}
+    monkeypatch.setattr("evenfed.search.race.ROWS_A_GRADIENT", 3)
+    here = evenfed.train(DATA, threads=1, **options)
+    monkeypatch.setattr("evenfed.search.race.ROWS_A_GRADIENT", 1)
+    (policy := tmp_path / "policy.toml").write_text("min_rows = 3")
+    run = rehearse(DATA, tmp_path, secure=True, policy=policy, **options)
+    assert run.summary["settings"]["gradient_rows"] == 1
+    np.testing.assert_allclose(run.predict_proba(X), here.predict_proba(X), atol=1e-3)

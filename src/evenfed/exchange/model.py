@@ -46,6 +46,10 @@ class Model(ABC):
         """How the `trainable` entries divide into tensors."""
         return (self.trainable,)
 
+    @property
+    def tensor_shapes(self) -> tuple[tuple[int, ...], ...]:
+        return tuple((size,) for size in self.tensor_sizes)
+
     def accepts(self, vector: Vector) -> bool:
         return vector.shape == (self.size,)
 

@@ -33,6 +33,7 @@ class Schedule:
     weighting: str = "size"
     eval_every: int = 0
     first_round: int = 0  # where the random draws start, for a stage that follows another
+    in_turns: bool = False  # see `Sampler`
 
 
 class RuleLearner(Learner):
@@ -63,7 +64,7 @@ class RuleLearner(Learner):
         weights = client_weights(rows, schedule.weighting)
         everyone = int(np.count_nonzero(weights))
         per_round = min(schedule.per_round or everyone, everyone)
-        self._sampler = Sampler(weights, min(rule.draws(per_round), everyone), engine.seed)
+        self._sampler = Sampler(weights, min(rule.draws(per_round), everyone), engine.seed, schedule.in_turns)
         self._weights = weights / np.where(weights > 0, self._sampler.chances, 1.0)
         self._record_every = -(-schedule.rounds // _MOST_HISTORY_ROWS)
 

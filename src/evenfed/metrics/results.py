@@ -56,6 +56,8 @@ def results(
     if baseline is not None:
         columns |= {"change_low": cells(change.low), "change_high": cells(change.high)}
     columns |= {name: cells(other.scores) for name, other in others.items()}
+    if "shared" in others:
+        columns.setdefault("alone", cells(None))
     columns["no_skill"] = cells(guess.scores)
     columns["evaluation"] = risk.by_client(risks) if risks else cells(None)
     entries = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]

@@ -12,9 +12,8 @@ import numpy as np
 from evenfed.engine.fitted import Fitted
 from evenfed.engine.loop import Engine
 from evenfed.exchange import ALL_ROWS, Evaluate, Part, Personalize
-from evenfed.learners.by_rule import RuleLearner, Schedule
+from evenfed.learners.by_rule import RuleLearner
 from evenfed.learners.lbfgs import Objective
-from evenfed.learners.optimisers import AdaptiveAdam
 from evenfed.metrics.tallies import Tally
 from evenfed.options import TrainOptions
 from evenfed.rules.tilted import AveragedTilted, Tilted
@@ -37,12 +36,15 @@ class NetworkSearch:
         self.engine, self.options = engine, options
         self.budget = budget = plan_budget(engine, options)
         self.warm = warm = WarmStart(engine, options, budget)
-        self.work = warm.work
+        # A client by itself takes local steps, whatever it sends for the shared model.
+        self.work = replace(warm.work, batch_size=budget.work.batch_size, sample=0)
         self.plain = Objective(l2=self.work.l2)
         self.given = Objective(options.q or 0.0, options.weighting or "size", self.work.l2)
         self.settling = min(budget.settling, max(warm.rounds // 2, _FEWEST_SETTLING_ROUNDS))
         self.fitted = Fitted(warm.model, **vars(self.given), lr=self.work.lr, reasons=warm.reasons)
         self.fitted.settings = {"batch_size": self.work.batch_size, "clients_per_round": budget.per_round}
+        if warm.by_gradients:
+            self.fitted.settings["gradient_rows"] = warm.work.sample
         self.tried: list[Candidate] = []
 
     def run(self) -> Fitted:
@@ -71,23 +73,28 @@ class NetworkSearch:
         """From the warm start, each objective's last rounds. All of them see the same clients and batches.
 
         The server's step fades out. A penalised model keeps its step and is averaged over the rounds, which
-        generalises better, and its refit is given all the rounds that are kept for settling.
+        generalises better. Its refit is given all the rounds that are kept for settling, as is one by
+        gradients, whose weights decay.
         """
-        per_round, first_round, averaged = self.budget.per_round, self.warm.rounds_run, self.warm.penalised
-        rounds = self.budget.settling if averaged and part == ALL_ROWS else self.settling
+        warm, averaged, rounds = self.warm, self.warm.penalised, self.settling
+        if part == ALL_ROWS and (averaged or warm.by_gradients):
+            rounds = self.budget.settling
+        elif warm.by_gradients:  # enough to rank them
+            rounds = min(rounds, self.budget.settling // 2)
+        schedule = replace(warm.schedule, rounds=rounds, eval_every=0, first_round=warm.rounds_run)
         learners = [
             RuleLearner(
                 self.engine,
                 (AveragedTilted if averaged else Tilted)(q=objective.q),
-                replace(self.work, part=part),
-                Schedule(rounds, per_round, objective.weighting, first_round=first_round),
-                model=self.warm.model,
-                optimiser=AdaptiveAdam(settles_from=self.warm.gain, fades=not averaged),
+                replace(warm.work, part=part),
+                replace(schedule, weighting=objective.weighting),
+                model=warm.model,
+                optimiser=warm.settling_optimiser(),
                 stage=None if place else label,  # the history follows the first
             )
             for place, objective in enumerate(objectives)
         ]
-        run_sharing(self.engine, learners, per_round, label, rounds)
+        run_sharing(self.engine, learners, schedule.per_round, label, rounds)
         return learners
 
     def _choose_shared(self) -> tuple[Candidate, Candidate]:
@@ -144,5 +151,7 @@ class NetworkSearch:
         return self.engine.ask([by_epochs(self.engine, self.work, epochs, _USUAL_EPOCHS_ALONE)])[0]
 
     def _affordable_epochs(self, at_least: int) -> tuple[int, ...]:
-        passes = max(self.warm.rounds_run * self.budget.passes_a_round, at_least)
+        rows, sample = self.engine.roster.rows("train"), self.warm.work.sample
+        share = np.minimum(rows, sample).sum() / rows.sum() if sample else 1
+        passes = max(self.warm.rounds_run * self.budget.passes_a_round * share, at_least)
         return tuple(epochs for epochs in EPOCHS if epochs <= passes)

@@ -15,7 +15,7 @@ from evenfed.options import TrainOptions
 _MOST_UPDATE_VALUES = 2**27  # held by the server in one round: 1 GiB
 _ROWS_A_FIT, _DENSE_ROWS_A_FIT = 500_000, 2_000_000  # a row costs far less in dense layers
 _FEWEST_ROUNDS, _MOST_ROUNDS = 50, 200
-_FEWEST_CLIENTS, _MOST_CLIENTS = 5, 100
+_FEWEST_CLIENTS, _CLIENTS_OF_A_LONG_RUN, _MOST_CLIENTS = 5, 10, 100
 _STEPS_AN_EPOCH = 40
 _SETTLING_SHARE = 0.25
 
@@ -48,6 +48,8 @@ def plan_budget(engine: Engine, options: TrainOptions) -> Budget:
     per_round = options.clients_per_round
     if per_round is None:
         per_round = int(np.clip(visits / _FEWEST_ROUNDS, _FEWEST_CLIENTS, _MOST_CLIENTS))
+        if options.rounds:  # a long run spreads its work thinner, and does not multiply it
+            per_round = min(per_round, max(int(2 * visits / options.rounds), _CLIENTS_OF_A_LONG_RUN))
         if everyone <= min(2 * per_round, _MOST_CLIENTS):  # sampling would add noise and save little
             per_round = everyone
         fewest = 2 if engine.backend.aggregator.transparent else FEWEST_MEMBERS

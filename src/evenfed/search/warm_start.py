@@ -9,17 +9,18 @@ from dataclasses import replace
 from evenfed.engine.loop import Engine
 from evenfed.exchange import ALL_ROWS, Evaluate, Vector, Work
 from evenfed.learners.by_rule import RuleLearner, Schedule
-from evenfed.learners.early_stopping import EarlyStopper, mean_loss, stopping_criterion
-from evenfed.learners.optimisers import AdaptiveAdam
+from evenfed.learners.early_stopping import OVERFIT, EarlyStopper, mean_loss, stopping_criterion
+from evenfed.learners.muon import Muon
+from evenfed.learners.optimisers import AdaptiveAdam, Optimiser
 from evenfed.metrics.tallies import Tally
 from evenfed.options import TrainOptions
 from evenfed.rules.fedavg import FedAvg
 from evenfed.search.choice import cannot_choose
 from evenfed.search.network_budget import Budget
+from evenfed.search.race import by_gradients, race
 from evenfed.search.step_probe import probe_step
 
 PENALTY = 6  # times 1 / rows
-_OVERFIT = 1.5  # the validation loss over the training loss
 _RETRIES = 2
 
 
@@ -28,6 +29,8 @@ class WarmStart:
 
     model: Vector
     work: Work
+    schedule: Schedule
+    optimiser: Optimiser | None
     gain: float  # the server's, when `model` was reached
     rounds: int  # that led to `model`
     rounds_run: int  # before early stopping went back to it
@@ -40,11 +43,22 @@ class WarmStart:
         self._schedule = Schedule(budget.rounds - budget.settling, budget.per_round, eval_every=every)
         self.reasons: list[str] = []
         self._validation: Tally | None = None  # of `model`, if it overfits
-        self._adopt(self._first_run(options.lr))
+        self._adopt(self._first_run(options))
         if not self.failure and not cannot_choose(engine.roster):
-            self._look_for_overfitting(try_penalty=options.l2 is None)
+            self._look_for_overfitting(try_penalty=options.l2 is None and not self.by_gradients)
         if not self.failure:
             self._explain_stop()
+
+    @property
+    def by_gradients(self) -> bool:
+        """Whether clients send one gradient each, in place of local steps."""
+        return isinstance(self.optimiser, Muon)
+
+    def settling_optimiser(self) -> Optimiser:
+        """The server's step for the last rounds. It fades out, unless their models are to be averaged."""
+        if isinstance(self.optimiser, Muon):
+            return replace(self.optimiser, fades=True)
+        return AdaptiveAdam(settles_from=self.gain, fades=not self.penalised)
 
     def take_in_validation_rows(self) -> None:
         """If the model overfits, train it afresh in the same way on all rows.
@@ -54,36 +68,52 @@ class WarmStart:
         if self._validation is None:
             return
         engine, label = self._engine, "Refitting"
-        rounds = self.rounds_run if self.penalised else self.rounds
-        work, schedule = replace(self.work, part=ALL_ROWS), Schedule(rounds, self._budget.per_round)
-        afresh = RuleLearner(engine, FedAvg(), work, schedule, optimiser=AdaptiveAdam(), stage=label)
+        rounds = self.rounds_run if self.penalised or self.by_gradients else self.rounds
+        work, schedule = (
+            replace(self.work, part=ALL_ROWS),
+            replace(self.schedule, rounds=rounds, eval_every=0),
+        )
+        afresh = RuleLearner(engine, FedAvg(), work, schedule, optimiser=self.optimiser, stage=label)
         engine.run([afresh], label, rounds)
         # Nothing watched this run. It has seen the validation rows, so only a bad one does worse on them.
         (seen,) = engine.ask([Evaluate(afresh.model)])
         if not afresh.failure and mean_loss(seen) < mean_loss(self._validation):
-            self.model, self.gain = afresh.model, afresh.optimiser_state["gain"]
+            self.model, self.gain = afresh.model, afresh.optimiser_state.get("gain", self.gain)
 
-    def _first_run(self, given_step: float | None) -> EarlyStopper:
+    def _first_run(self, options: TrainOptions) -> EarlyStopper:
         """A probed step that runs away is lowered."""
-        work = replace(self._budget.work, lr=given_step or probe_step(self._engine, self._budget.work))
-        run = self._train(work)
-        for _ in range(0 if given_step else _RETRIES):
+        work = replace(self._budget.work, lr=options.lr or probe_step(self._engine, self._budget.work))
+        run = self._race(work, options)
+        for _ in range(0 if options.lr else _RETRIES):
             if run.failure:
                 self.reasons.append(f"The step {work.lr:g} ran away, so auto restarted at a tenth.")
                 work = replace(work, lr=float(f"{work.lr / 10:g}"))
-                run = self._train(work)
+                run = self._race(work, options)
         return run
 
-    def _train(self, work: Work, label: str = "Training", stage: str = "training") -> EarlyStopper:
-        schedule = self._schedule
-        run = EarlyStopper(self._engine, FedAvg(), work, schedule, optimiser=AdaptiveAdam(), stage=stage)
-        if schedule.rounds:
-            self._engine.run([run], label, schedule.rounds)
+    def _race(self, work: Work, options: TrainOptions) -> EarlyStopper:
+        """Local steps and single gradients set out together, and the better goes on."""
+        run = self._by_local_steps(work, "training")
+        if rival := by_gradients(self._engine, options, self._budget, work, self._schedule):
+            run, reason = race(self._engine, self._budget, run, rival)
+            self.reasons += [reason] if reason else []
+            run.go_on()
+        return self._train(run, "Training")
+
+    def _by_local_steps(self, work: Work, stage: str) -> EarlyStopper:
+        return EarlyStopper(
+            self._engine, FedAvg(), work, self._schedule, optimiser=AdaptiveAdam(), stage=stage
+        )
+
+    def _train(self, run: EarlyStopper, label: str) -> EarlyStopper:
+        if left := run.schedule.rounds - run.round:
+            self._engine.run([run], label, left)
         return run
 
     def _adopt(self, run: EarlyStopper) -> None:
         self.model = run.conclude()
         self.work, self.gain, self.failure = run.work, run.best_gain, run.failure
+        self.schedule, self.optimiser = run.schedule, run.optimiser
         self.rounds, self.rounds_run = run.best_round, run.round
 
     def _look_for_overfitting(self, try_penalty: bool) -> None:
@@ -91,7 +121,7 @@ class WarmStart:
             return
         unseen, seen = self._engine.ask([Evaluate(self.model), Evaluate(self.model, "train")])
         both = (unseen.counts > 0) & (seen.counts > 0)
-        if not both.any() or not unseen.losses[both].mean() > _OVERFIT * seen.losses[both].mean():
+        if not both.any() or not unseen.losses[both].mean() > OVERFIT * seen.losses[both].mean():
             return
         self._validation = unseen
         if try_penalty:
@@ -100,7 +130,7 @@ class WarmStart:
     def _try_penalty(self, without: Tally) -> None:
         engine, label = self._engine, "Trying a penalty"
         l2 = float(f"{PENALTY / engine.roster.rows('train').sum():.2g}")
-        run = self._train(replace(self.work, l2=l2), label, label)
+        run = self._train(self._by_local_steps(replace(self.work, l2=l2), label), label)
         (tally,) = engine.ask([Evaluate(run.conclude())])
         helps = not run.failure and stopping_criterion(tally) < stopping_criterion(without)
         if helps:

@@ -168,6 +168,8 @@ class Gate:
             raise RefusedError(f"was asked for its {request.sends} unmasked, in a run with --secure")
         if isinstance(request, CountCells | Grow):
             self._admit_trees(job)
+        if isinstance(request, Train) and 0 < request.work.sample < fewest:
+            request = replace(request, work=replace(request.work, sample=fewest))
         if 0 < request.rows_behind(setup.roster) < fewest:
             raise self._forbids("min_rows", f"sending its {request.sends} over so few rows")
         if isinstance(request, OverGroups):

@@ -71,6 +71,10 @@ class TorchModel(Model):
     def tensor_sizes(self) -> tuple[int, ...]:
         return tuple(self.state.sizes[: len(self.state.parameters)])
 
+    @property
+    def tensor_shapes(self) -> tuple[tuple[int, ...], ...]:
+        return tuple(tuple(parameter.shape) for parameter in self.state.parameters)
+
     def initial(self) -> Vector:
         return np.delete(self._initial.numpy(), self.local).astype(np.float64)
 
