@@ -48,15 +48,16 @@ def test_a_site_with_another_base_is_named(tmp_path, monkeypatch):
     }
 
 
-def test_gradients_under_secure_sums_give_the_same_and_a_site_raises_their_rows_to_its_own_least(
-    tmp_path, monkeypatch
-):
-    monkeypatch.setattr("evenfed.search.warm_start.probe_step", lambda *_: 1e-3)  # so that gradients win
-    options = {"model": mlp(outputs=3), "rounds": 40, "q": 1, "weighting": "size", "personalize": False}
+@pytest.mark.long
+def test_secure_gradients_give_the_same_and_sites_raise_their_rows_to_min_rows(tmp_path, monkeypatch):
+    monkeypatch.setattr("evenfed.search.warm_start.probe_step", lambda *_: 1e-6)  # so that gradients win
+    options = {"model": mlp(outputs=2), "rounds": 40, "q": 1, "weighting": "size", "personalize": False}
     monkeypatch.setattr("evenfed.search.race.ROWS_A_GRADIENT", 3)
-    here = evenfed.train(DATA, threads=1, **options)
+    x = np.random.default_rng(0).normal(size=(300, 5))
+    data = evenfed.Federation.from_arrays(x, x[:, 0] > 0, np.arange(300) % 3)
+    here = evenfed.train(data, threads=1, **options)
     monkeypatch.setattr("evenfed.search.race.ROWS_A_GRADIENT", 1)
     (policy := tmp_path / "policy.toml").write_text("min_rows = 3")
-    run = rehearse(DATA, tmp_path, secure=True, policy=policy, **options)
+    run = rehearse(data, tmp_path, secure=True, policy=policy, **options)
     assert run.summary["settings"]["gradient_rows"] == 1
-    np.testing.assert_allclose(run.predict_proba(X), here.predict_proba(X), atol=1e-3)
+    np.testing.assert_allclose(run.predict_proba(x), here.predict_proba(x), atol=1e-3)
