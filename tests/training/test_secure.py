@@ -22,7 +22,7 @@ def gap(data=DATA, rows=X, **options):
     return np.abs(predict(plain, rows, CLIENTS) - predict(secure, rows, CLIENTS)).max()
 
 
-READ_UPDATES = ["fedfv", "fedlf", "fedmgda", "median"]
+READ_UPDATES = ["fedfv", "fedlf", "fedmgda", "median", "scaffold"]
 
 
 @pytest.mark.parametrize("algorithm", sorted(RULES.keys() - READ_UPDATES))
