@@ -76,6 +76,29 @@ def test_shifted_inputs_point_to_local_batch_norm_which_cures_them():
     assert "BatchNorm" not in after + summary(0)[1]
 
 
+def test_a_rule_sees_the_sizes_of_the_shared_tensors_only():
+    class Noting(evenfed.Rule):
+        def start(self, context):
+            assert context.tensor_sizes == (30, 6, 18, 3)
+            raise StopIteration
+
+    with pytest.raises(StopIteration):
+        evenfed.train(DATA, model=normed(), algorithm=Noting(), local_layers="batchnorm", **USUAL)
+
+
+@pytest.mark.parametrize("local", [(), "batchnorm"])
+def test_batch_norm_serves_targets_of_any_shape(local):
+    data = evenfed.Federation.from_arrays(
+        X + 9 * (CLIENTS == "c000")[:, None], X[:, :3], CLIENTS, split=SPLIT
+    )
+    options = {"algorithm": "fedavg", "rounds": 10, "lr": 0.1, "batch_size": 4, "local_epochs": 2}
+    run = evenfed.train(data, model=normed(), loss=nn.MSELoss(), local_layers=local, **options)
+    tested = SPLIT == "test"
+    errors = run.predict(data.features.values[tested], CLIENTS[tested]) - X[tested, :3]
+    assert run.summary["test"]["mean"] == pytest.approx(np.mean(errors**2), rel=1e-4)
+    assert any("--local-layers batchnorm" in warning for warning in run.summary["warnings"]) == (not local)
+
+
 def test_rows_of_an_unknown_client_get_a_warning(caplog):
     run = evenfed.train(DATA, model=mlp(), algorithm="fedavg", local_layers="2", **USUAL)
     run.predict(X, CLIENTS)

@@ -17,6 +17,7 @@ from evenfed.backends.torch.devices import CPU, isolated
 from evenfed.backends.torch.finetuning import fine_tune
 from evenfed.backends.torch.model import SAMPLE_ROWS, TorchModel
 from evenfed.backends.torch.plain import PlainTrainer
+from evenfed.backends.torch.renormalising import renormalised_scores
 from evenfed.backends.torch.rows import Rows
 from evenfed.backends.torch.scheduling import Trainer, groups, in_threads
 from evenfed.backends.torch.stacked import StackedTrainer
@@ -159,22 +160,8 @@ class TorchBackend(LocalBackend):
         return [self.score(one, request.score_on, against=shared, detail=request.detail) for one in outputs]
 
     def evaluate_renormalised(self, request: Evaluate) -> Tally:
-        model, rows = self.model, self.rows_of(self.roster.everyone, request.part)
-        mixed, scores = rows.shuffled(0), model.no_scores(len(rows.index))
-        self.state.load(model.whole(request.model))
-        self.state.set_training(False)
-        layers = [layer for layer in model.batch_norms if layer not in self.state.always_eval]
-        try:
-            for layer in layers:
-                layer.training = True
-            for index in filter(len, np.split(mixed.index, mixed.starts[1:])):
-                for batch in np.array_split(index, -(-len(index) // max(model.traits.rows_at_once, 64))):
-                    raw = model.forward(self.source.inputs(batch))
-                    scores[np.searchsorted(rows.index, batch)] = model.as_scores(raw)
-        finally:
-            for layer in layers:
-                layer.training = False
-        return self.score(scores, request.part)
+        rows = self.rows_of(self.roster.everyone, request.part)
+        return self.score(renormalised_scores(self.model, request.model, self.scoring, rows), request.part)
 
     def outputs_alone(self, request: TrainAlone) -> Outputs:
         """For the test rows."""

@@ -1,5 +1,6 @@
 """A module as the engine sees a model: a flat vector, and predictions from one."""
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
@@ -69,11 +70,12 @@ class TorchModel(Model):
 
     @property
     def tensor_sizes(self) -> tuple[int, ...]:
-        return tuple(self.state.sizes[: len(self.state.parameters)])
+        return tuple(map(math.prod, self.tensor_shapes))
 
     @property
     def tensor_shapes(self) -> tuple[tuple[int, ...], ...]:
-        return tuple(tuple(parameter.shape) for parameter in self.state.parameters)
+        parameters = zip(self.state.parameters, self.state.local, strict=False)
+        return tuple(tuple(parameter.shape) for parameter, is_local in parameters if not is_local)
 
     def initial(self) -> Vector:
         return np.delete(self._initial.numpy(), self.local).astype(np.float64)
