@@ -22,7 +22,8 @@ kernels: $(VENV)/.dev
 
 # The workers fill the cores, so idle threads must sleep and not spin.
 test: $(VENV)/.dev
-	OMP_WAIT_POLICY=PASSIVE OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal
+	OMP_WAIT_POLICY=PASSIVE OPENBLAS_NUM_THREADS=1 POLARS_MAX_THREADS=1 \
+	$(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal
 
 test-long: $(VENV)/.dev
 	$(BIN)/pytest -m long

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -14,6 +15,7 @@ from tests.commands_page import PAGE, commands_page
 ROOT = Path(__file__).parents[1]
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
 BLOCK = re.compile(r"^(<!-- not run: .+ -->\n+)?```(sh|python)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+PLAIN_COMMAND = re.compile(r"evenfed( +([\w./,=-]+|'[^']*'))+")
 # One process for a page, so that its Python blocks share their names.
 RUNNER = """
 import subprocess
@@ -33,18 +35,41 @@ def name(page):
     return str(page.relative_to(ROOT))
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=name)
-def test_examples_run(page, tmp_path):
-    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+def run_apart(words, folder):
+    """In a new process, with the threads that a user's has."""
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
-    done = subprocess.run(
-        [sys.executable, "-c", RUNNER.format(examples(page))],
-        cwd=tmp_path,
-        env={**os.environ, "PATH": path, "MPLBACKEND": "agg"},
-        capture_output=True,
-        text=True,
-    )
+    environment = {**os.environ, "PATH": path, "MPLBACKEND": "agg"}
+    environment.pop("POLARS_MAX_THREADS", None)
+    done = subprocess.run(words, cwd=folder, env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout[-2000:] + done.stderr[-4000:]
+
+
+WITH_EXAMPLES = [page for page in PAGES if examples(page)]
+
+
+@pytest.mark.parametrize("page", WITH_EXAMPLES, ids=name)
+def test_examples_run(page, tmp_path, cli, monkeypatch):
+    """In this process, but for blocks that need a shell: starting Python would take most of the time."""
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    monkeypatch.setenv("MPLBACKEND", "agg")
+    names = {"__name__": "__main__"}
+    for language, code in examples(page):
+        lines = code.replace("\\\n", "").splitlines()
+        if language == "python":
+            exec(compile(code, "example", "exec"), names)
+        elif all(map(PLAIN_COMMAND.fullmatch, lines)):
+            for line in lines:
+                done = cli(*shlex.split(line)[1:])
+                assert done.status == 0, done.err
+        else:
+            run_apart(["sh", "-ec", code], tmp_path)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("page", WITH_EXAMPLES, ids=name)
+def test_examples_run_in_new_processes(page, tmp_path):
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    run_apart([sys.executable, "-c", RUNNER.format(examples(page))], tmp_path)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=name)

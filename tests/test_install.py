@@ -11,6 +11,7 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 CLINICS = [ROOT / "examples/clinics.csv", "--client", "clinic", "--target", "readmitted", "--drop", "patient"]
+FEW_KERNELS = ["--algorithm", "fedavg", "--rounds", 3, "--lr", 0.1]
 
 
 def run(*words, **keywords):
@@ -57,14 +58,18 @@ def test_a_wheel_trains_from_a_folder_that_cannot_hold_the_cache(tmp_path):
     project, installed = copy_of_the_project(tmp_path / "project"), tmp_path / "installed"
     run(sys.executable, "-m", "build", "--wheel", "--no-isolation", project)
     shutil.unpack_archive(next(project.glob("dist/*.whl")), installed, "zip")
+    packed = (
+        {path.relative_to(one) for path in one.glob("evenfed/**/*")} for one in (installed, project / "src")
+    )
+    assert next(packed) == next(packed)
     assert (installed / "evenfed/py.typed").exists()
     # A file in the folder's place stops root too, whom permissions do not.
     (installed / "evenfed/backends/compiled/__pycache__").touch()
     environment = {**os.environ, "PYTHONPATH": str(installed), "XDG_CACHE_HOME": str(tmp_path / "cache")}
     environment.pop("NUMBA_CACHE_DIR", None)
+    train = "train", *CLINICS, *FEW_KERNELS, "--json"
     first, second = (
-        run(sys.executable, "-m", "evenfed", "train", *CLINICS, "--json", cwd=tmp_path, env=environment)
-        for _ in range(2)
+        run(sys.executable, "-m", "evenfed", *train, cwd=tmp_path, env=environment) for _ in range(2)
     )
     assert "Compiling" in first.stderr and "Compiling" not in second.stderr
     assert json.loads(first.stdout)["clients"] == json.loads(second.stdout)["clients"]

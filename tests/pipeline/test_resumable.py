@@ -282,11 +282,12 @@ def test_a_checkpoint_of_another_run_is_not_believed(cli, unfinished):
 
 
 DITTO = [*TRAIN, "--algorithm", "ditto", "--rounds", "8"]
+FEW_FITS = [*TRAIN, "--model", "logistic", "--q", "1", "--weighting", "size", "--no-report"]
 # What a later version might change, with requests of the same classes as before; and whether work survives.
 LATER = {
-    "the strengths tried": (TRAIN, (linear, "PROXIMAL_TERMS", {1.0: (30.0, 3.0), 0.3: (3.0,)}), True),
-    "the last tolerance": (TRAIN, (solver, "FINAL", 1e-3), True),
-    "the first tolerance": (TRAIN, (solver, "RANKING", 1e-2), False),
+    "the strengths tried": (FEW_FITS, (linear, "PROXIMAL_TERMS", {1.0: (30.0, 3.0), 0.3: (3.0,)}), True),
+    "the last tolerance": (FEW_FITS, (solver, "FINAL", 1e-3), True),
+    "the first tolerance": (FEW_FITS, (solver, "RANKING", 1e-2), False),
     "the batch": (DITTO, (named, "DEFAULT_BATCH", 7), False),
     "the validation passes": (DITTO, (named, "_VALIDATION_PASSES", 2), False),
     "the split": (DITTO, (split, "client_keys", lambda names, seed: client_keys(names, seed + 1)), False),

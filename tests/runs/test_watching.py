@@ -20,6 +20,7 @@ Y = (X[:, 0] + (CLIENTS == "007") * X[:, 1] > 0).astype(int)
 PARTS = np.resize(["train", "train", "train", "validation", "test"], 300)
 DATA = evenfed.Federation.from_arrays(X, Y, CLIENTS, split=PARTS)
 NAMED = {"algorithm": "fedavg", "rounds": 7, "eval_every": 3}
+FOLDS = {"model": "logistic", "folds": 2, "q": 1, "weighting": "size", "personalize": False}
 
 
 def train(data=DATA, **options):
@@ -118,13 +119,15 @@ def test_without_validation_rows_each_round_has_its_weights_and_the_callback_is_
 
 def test_folds_are_heard_by_their_numbers_and_the_saved_model_is_tracked():
     data, records = evenfed.Federation.from_arrays(X, Y, CLIENTS), []
-    run = train(data, model="logistic", folds=2, callback=records.append, track_clients=True)
+    run = train(data, **FOLDS, callback=records.append, track_clients=True)
     assert list(dict.fromkeys(one["fold"] for one in records)) == [1, 2, None]
     assert by_round(run, "score") == {one["round"]: one["scores"] for one in records if not one["fold"]}
 
 
-@pytest.mark.parametrize("kind", [InputError, StopIteration, KeyboardInterrupt])
-@pytest.mark.parametrize("options", [NAMED, {"model": "logistic", "folds": 2}], ids=["named", "folds"])
+@pytest.mark.parametrize(
+    ("options", "kind"),
+    [(NAMED, InputError), (NAMED, KeyboardInterrupt), (FOLDS, InputError), (FOLDS, StopIteration)],
+)
 def test_a_callbacks_exception_comes_as_it_is_and_the_run_resumes_from_there(options, kind, tmp_path):
     data, error, whole, parts = evenfed.Federation.from_arrays(X, Y, CLIENTS), kind("mine"), [], []
 

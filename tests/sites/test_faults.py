@@ -15,6 +15,7 @@ from evenfed.sites.messages import Ask, Describe, read_message, read_sums
 from tests.sites.fakes import SILENT, Error, Message, as_content
 
 NAMED = {"algorithm": "qfedavg", "rounds": 5, "lr": 0.1, "eval_every": 0}  # its round r is message r + 1
+ONE_FIT = {"q": 0, "l2": 0.01, "weighting": "size", "personalize": False}  # nothing for auto to choose
 
 
 def faults(run):
@@ -76,7 +77,7 @@ def test_the_solver_reaches_the_same_optimum_when_sites_come_and_go(hospitals, m
 
 
 def test_auto_solves_for_the_others_when_a_site_never_comes_back(hospitals):
-    options = {"q": 0, "l2": 0.01, "weighting": "size", "personalize": False, "standardize": False}
+    options = ONE_FIT | {"standardize": False}
     federated = hospitals.connect(lambda name, round_, *_: SILENT if name == "east" and round_ > 4 else None)
     run = hospitals.train(federated, drop="ward,dose", **options)
     others = evenfed.read(hospitals.whole, client="site", target="ill", drop="ward,dose").subset(
@@ -167,8 +168,14 @@ SPOILED = {
 }
 
 
+@pytest.fixture(scope="module")
+def after_a_crash():
+    """The weights of a run in which the site crashed instead, by the kind of request."""
+    return {}
+
+
 @pytest.mark.parametrize(("kind", "change", "reason"), SPOILED.values(), ids=SPOILED)
-def test_an_unsound_reply_is_named_and_counts_as_no_reply(hospitals, kind, change, reason):
+def test_an_unsound_reply_is_named_and_counts_as_no_reply(hospitals, after_a_crash, kind, change, reason):
     def train(name, outcome):
         def meddle(site, _, call, reply):
             if site == "south" and isinstance(call, Ask) and isinstance(call.orders[0][0], kind) and not done:
@@ -178,7 +185,7 @@ def test_an_unsound_reply_is_named_and_counts_as_no_reply(hospitals, kind, chang
 
         done, options = (
             [],
-            NAMED | {"rounds": 2} if kind in (Train, Evaluate) else {"rounds": 1, "personalize": False},
+            NAMED | {"rounds": 2} if kind in (Train, Evaluate) else ONE_FIT | {"rounds": 1},
         )
         return hospitals.train(hospitals.connect(meddle), out=hospitals.folder / name, **options)
 
@@ -188,7 +195,9 @@ def test_an_unsound_reply_is_named_and_counts_as_no_reply(hospitals, kind, chang
     ((site, _, why),) = faults(spoiled)
     assert site == "south"
     assert reason in why
-    assert np.array_equal(spoiled.model["weight"], train("crashed", lambda _: Error(8)).model["weight"])
+    if kind not in after_a_crash:
+        after_a_crash[kind] = train("crashed", lambda _: Error(8)).model["weight"]
+    assert np.array_equal(spoiled.model["weight"], after_a_crash[kind])
 
 
 @pytest.mark.parametrize("payload", [b"", b"junk", pack({"record": 1}), pack([1.0])])

@@ -78,6 +78,7 @@ def test_an_impossible_histogram_is_left_out(sites, lane, value, reason):
             return reply
         return None
 
-    (fault,) = sites.train(sites.connect(meddle), **QUICK).summary["faults"]
+    options = QUICK | {"rounds": 10, "q": 0, "weighting": "size", "personalize": False}
+    (fault,) = sites.train(sites.connect(meddle), **options).summary["faults"]
     assert fault["client"] == "site 1"
     assert reason in fault["reason"]
