@@ -65,3 +65,20 @@ def test_no_process_and_no_row_outlives_a_rehearsal(deployment, tmp_path, ending
         wait_for(lambda: not deployment.survivors(), "children to follow their parent")
     assert deployment.survivors() == []
     assert not list(scratch.rglob("rows*"))
+
+
+def test_a_rehearsal_carries_a_dict_of_inputs_with_a_loss_and_a_metric_of_ones_own():
+    torch = pytest.importorskip("torch")
+
+    class Two(torch.nn.Linear):
+        def forward(self, left, right):
+            return super().forward(left) + right.unsqueeze(1)
+
+    left = np.random.default_rng(0).normal(size=(120, 3))
+    X = {"left": left, "right": np.arange(120) % 3}
+    data = evenfed.Federation.from_arrays(X, left[:, :2] > 0, np.arange(120) % 2)
+    options = {"model": Two(3, 2), "loss": torch.nn.BCEWithLogitsLoss(), "algorithm": "qfedavg", "rounds": 3}
+    options |= {"lr": 0.1, "metric": lambda outputs, y: -((outputs > 0) != y).sum(dim=1)}
+    alone, rehearsed = evenfed.train(data, **options), evenfed.train(data, backend="flower", **options)
+    assert rehearsed.predict(X) == pytest.approx(alone.predict(X), abs=1e-5)
+    assert rehearsed.summary["test"] == pytest.approx(alone.summary["test"])

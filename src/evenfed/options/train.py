@@ -88,7 +88,7 @@ class LearningOptions(Options):
         }
         given |= {"--device": self.device != "cpu", "--backend": self.backend == "torch"}
         given |= {"--optimizer": self.optimizer != "sgd", "--momentum": self.momentum, "--clip": self.clip}
-        given |= {"--local-layers": self.kept_local(), "a function as metric": callable(self.metric)}
+        given |= {"--local-layers": self.kept_local(), "metric=function": callable(self.metric)}
         return next((name for name, is_given in given.items() if is_given), None)
 
 

@@ -52,8 +52,7 @@ class PrivateJob:
             replace(options, model=None) if options.model == "auto" else options, schema, shape, type(task)
         )
         if self.guarantee.unit == ROW and schema.kind not in ("table", "array"):
-            what = "a dict of inputs" if schema.kind == "keywords" else "text"
-            raise InputError(f"The guarantee for rows does not cover {what}. Pass --privacy-unit {CLIENT}.")
+            raise InputError(f"The guarantee for rows does not cover text. Pass --privacy-unit {CLIENT}.")
         if (
             self.guarantee.unit == ROW
             and task.choose_metric(options.metric_name) == "auc"

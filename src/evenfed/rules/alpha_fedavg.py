@@ -32,8 +32,9 @@ class AlphaFedAvg(Rule):
     def start(self, context: Context) -> State:
         if not context.classes:
             raise InputError(
-                "alpha-fedavg weighs clients by their accuracy, and a regression has none. Choose a method "
-                "that goes by the loss, such as qfedavg, or pass --task classification."
+                "alpha-fedavg weighs clients by their accuracy, and a regression has none, nor a target of "
+                "several values. Choose a method that goes by the loss, such as qfedavg, or pass "
+                "--task classification."
             )
         return {"alpha": PUBLISHED_ALPHA if self.alpha is None else self.alpha}
 

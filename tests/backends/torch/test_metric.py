@@ -7,6 +7,9 @@ from torch import nn
 
 import evenfed
 from evenfed import Federation, InputError
+from evenfed.metrics.scoring import Predictions
+from evenfed.metrics.tallies import tally
+from evenfed.metrics.uncertainty import assess
 from tests.backends.torch.cases import arrays, federation, mlp
 
 QUICK = {"algorithm": "fedavg", "rounds": 2, "lr": 0.1, "threads": 1}
@@ -89,3 +92,20 @@ def test_divergence_is_not_blamed_on_the_function():
     options = QUICK | {"lr": 1e6, "rounds": 20, "eval_every": 1}
     with pytest.raises(evenfed.TrainingError, match="--lr"):
         evenfed.train(federation(classes=0), metric=lambda outputs, y: -torch.square(outputs - y), **options)
+
+
+@pytest.mark.parametrize("kind", ["right or wrong", "around zero"])
+def test_intervals_cover_the_true_scores_whatever_their_range(kind):
+    random, covered = np.random.default_rng(1), []
+    for seed in range(60):
+        true, sizes = random.uniform(0.7, 0.95, 10), random.integers(5, 60, 10)
+        values = (random.random(sizes.sum()) < true.repeat(sizes)).astype(float)
+        if kind == "around zero":
+            true -= 0.8
+            values = random.normal(true.repeat(sizes), 0.3)
+        said, bounds = Predictions(values, scores=values), np.append(0, sizes.cumsum())
+        found = assess(tally("custom", values, said, bounds, classes=0, detail=True), seed)
+        (low, high), (least, most) = found.intervals["mean"], found.intervals["worst10"]
+        each = np.mean((found.low <= true) & (true <= found.high))
+        covered.append([each, low <= true.mean() <= high, least <= true.min() <= most])
+    assert min(np.mean(covered, axis=0)) > 0.88 and np.mean(covered, axis=0)[0] < 0.99
