@@ -44,6 +44,14 @@ def test_it_stops_early_on_labels_that_are_noise():
     assert stopped["test_loss"]["mean"] < whole["test_loss"]["mean"] - 0.1
 
 
+@pytest.mark.parametrize(("optimizer", "is_tried"), [("sgd", True), ("adamw", False)])
+def test_a_penalty_is_tried_on_a_model_that_overfits_unless_adamw_trains_it(optimizer, is_tried):
+    data = federation(lambda x, clients, random: random.integers(0, 2, len(x)), (60,) * 3, width=40)
+    options = SMALL | {"rounds": 8, "lr": 0.1, "personalize": False, "q": 0, "eval_every": 0}
+    summary = evenfed.train(data, **options, optimizer=optimizer).summary
+    assert ("The model overfitted" in summary["reasons"][0]) == is_tried
+
+
 def test_clients_that_disagree_get_their_own_last_layer_and_nothing_more(tmp_path):
     data = federation(opposed)
     run = evenfed.train(data, **SMALL, lr=0.3, rounds=40, eval_every=0)

@@ -45,7 +45,9 @@ class WarmStart:
         self._validation: Tally | None = None  # of `model`, if it overfits
         self._adopt(self._first_run(options))
         if not self.failure and not cannot_choose(engine.roster):
-            self._look_for_overfitting(try_penalty=options.l2 is None and not self.by_gradients)
+            # Muon has a decay of its own. AdamW would read the penalty as one, too small to be worth a run.
+            is_open = options.l2 is None and options.optimizer == "sgd" and not self.by_gradients
+            self._look_for_overfitting(try_penalty=is_open)
         if not self.failure:
             self._explain_stop()
 
