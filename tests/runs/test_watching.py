@@ -101,10 +101,14 @@ def test_afls_weights_are_its_lambda(secure):
     assert np.ptp(weights[-1]) > 0.005
 
 
-def test_a_client_outside_the_round_has_no_weight_and_a_rule_without_weights_leaves_cells_empty():
-    sampled = train(**NAMED, clients_per_round=1, track_clients=True)
+@pytest.mark.parametrize("algorithm", ["qfedavg", "fedadam", "scaffold"])
+def test_a_client_outside_the_round_has_a_weight_of_0(algorithm):
+    sampled = train(**NAMED | {"algorithm": algorithm}, clients_per_round=1, track_clients=True)
     assert [sorted(one.values()) for one in by_round(sampled, "weight").values()] == [[0, 0, 1]] * 3
-    unweighed = train(**NAMED | {"algorithm": "fedfv"}, track_clients=True)
+
+
+def test_a_rule_without_weights_leaves_those_cells_empty():
+    unweighed = train(**NAMED | {"algorithm": "median"}, track_clients=True)
     assert [row["weight"] for row in unweighed.client_history] == [None] * 9
 
 

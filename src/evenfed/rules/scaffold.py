@@ -8,7 +8,7 @@ import numpy as np
 from evenfed.errors import InputError
 from evenfed.exchange import Reports, Vector, Work
 from evenfed.options.fields import option
-from evenfed.rules.rule import Context, Rule, Search, State, normalised
+from evenfed.rules.rule import WEIGHED, Context, Rule, Search, State, normalised
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,4 +41,8 @@ class Scaffold(Rule):
         renewed = np.dot(shares / (reports.steps * reports.lr), reports.updates)
         control = renewed if control is None else (1 - shares.sum()) * control + renewed
         step = self.s * np.dot(normalised(reports.weights), reports.updates)
-        return step, {"control": control, "effective_step": self.s}
+        return step, {
+            "control": control,
+            "effective_step": self.s,
+            WEIGHED: (reports.clients, reports.weights),
+        }
