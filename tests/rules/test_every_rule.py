@@ -95,7 +95,8 @@ def test_steps_stay_finite_and_modest_at_the_edges(name, edge):
     for settings in ({}, strongest | {"q": 50} if "q" in setting_fields(name) else strongest):
         with np.errstate(divide="raise", over="raise", invalid="raise"):
             steps = steps_of(name, settings, [reports_of(**EDGES[edge])] * 3)
-        assert np.linalg.norm(steps, axis=1).max() <= (0 if edge == "only zero updates" else 2 + 1e-9)
+        most = 2 * max(settings.get("s", 1), 1)  # a server's step above 1 lengthens it by design
+        assert np.linalg.norm(steps, axis=1).max() <= (0 if edge == "only zero updates" else most + 1e-9)
 
 
 @every_rule
