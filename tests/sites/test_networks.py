@@ -7,6 +7,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 import evenfed
 from evenfed.exchange import Train
 from evenfed.sites.messages import Ask
+from evenfed.sites.site import Site
 from tests.backends.torch.cases import mlp
 from tests.backends.torch.test_frozen_base import adapted
 from tests.backends.torch.test_local_layers import CLIENTS, DATA, USUAL, X, normed
@@ -35,6 +36,24 @@ def test_sites_give_the_same_and_no_message_holds_a_local_value(options, tmp_pat
     assert normed()[0].weight.detach().numpy().tobytes() in sent  # as a shared layer does
     for secret in (untrained, *trained, *(untrained - trained[:, 12:30])):
         assert not any(pair.tobytes() in sent for pair in sliding_window_view(secret, 2) if pair.all())
+
+
+@pytest.mark.parametrize(
+    "options", [{"rounds": 3}, {"algorithm": "scaffold", "rounds": 1, "clients_per_round": 2}], ids=str
+)
+def test_local_layers_train_once_though_calls_come_again(options, tmp_path, monkeypatch):
+    heard, really = {}, Site.reply
+
+    def with_the_last_calls_again(site, call):  # as from a server that resumes
+        calls = heard.setdefault(site.name, [])
+        calls.append(call)
+        return [really(site, one) for one in (call, *calls[-3:])][-1]
+
+    monkeypatch.setattr(Site, "reply", with_the_last_calls_again)
+    options = USUAL | {"local_layers": "batchnorm,3"} | options
+    run = rehearse(DATA, tmp_path, model=normed(), **options)
+    here = evenfed.train(DATA, model=normed(), **options)
+    np.testing.assert_allclose(run._stored.personal.values, here._stored.personal.values, atol=1e-5)
 
 
 def test_a_site_with_another_base_is_named(tmp_path, monkeypatch):

@@ -11,7 +11,7 @@ from evenfed.exchange import checks
 from evenfed.exchange.aggregator import Encoding
 from evenfed.exchange.checks import InvalidReply, expect_array, expect_list
 from evenfed.exchange.pooling import checked_histograms, encode_histograms, pool_histograms
-from evenfed.exchange.request import Request, Setup
+from evenfed.exchange.request import AFTER_ROUNDS, Request, Setup
 from evenfed.exchange.roster import Indexes, Part, Roster, Vector
 from evenfed.exchange.training import Work
 from evenfed.metrics.tallies import Tally, is_sound, join
@@ -155,6 +155,13 @@ class Personalize(FitAtClients):
 
     def client_updates(self, reply: list[Tally], roster: Roster) -> int:
         return int(np.count_nonzero(roster.rows(self.part)[self.recipients(roster)])) * len(self.strengths)
+
+    @property
+    def personal_round(self) -> int | None:
+        if not self.keep:
+            return None
+        # Local layers go on from what the client has, once any control variate is dropped.
+        return AFTER_ROUNDS + 1 if self.work and self.work.local_layers else -1
 
 
 def check_tally(reply: Any, setup: Setup, rows: int, detail: bool, paired: bool) -> bool:

@@ -8,9 +8,8 @@ import numpy as np
 
 from evenfed.exchange.aggregator import Encoding
 from evenfed.exchange.alone import TrainAlone
-from evenfed.exchange.checks import expect
-from evenfed.exchange.request import Request, Setup
-from evenfed.exchange.roster import Indexes, Roster, Vector
+from evenfed.exchange.request import Acknowledged, Request, Setup
+from evenfed.exchange.roster import Indexes, Vector
 from evenfed.packing import message
 
 PREDICTIONS = -1  # in place of a fold's number
@@ -32,7 +31,7 @@ class Kept:
 
 @message
 @dataclass(slots=True, eq=False)
-class Keep(Request):
+class Keep(Acknowledged):
     """In one process the reply is what is `Kept`. A site stores that, and only says that it has."""
 
     number: int  # of the fold, or PREDICTIONS
@@ -42,23 +41,14 @@ class Keep(Request):
     against: Vector | None = None  # the baseline
     alone: TrainAlone | None = None
 
-    sends = "receipt"
-
     def answer(self, backend: Any) -> Kept:
         return backend.keep(self)
 
     def encode(self, reply: Kept, setup: Setup, encoding: Encoding) -> bool:
         return True
 
-    def check(self, reply: Any, setup: Setup, client: int) -> bool:
-        expect(reply, bool)
-        return True
-
     def merge(self, replies: Mapping[int, Any], setup: Setup) -> None:
         return None
-
-    def rows_behind(self, roster: Roster) -> int:
-        return 0
 
     def suits(self, setup: Setup) -> bool:
         sound = isinstance(self.number, int) and self.guess.shape == (setup.task.outputs,)

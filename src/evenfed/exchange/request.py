@@ -16,6 +16,9 @@ from evenfed.exchange.roster import Indexes, Roster, Vector
 from evenfed.packing import digest
 from evenfed.tasks.task import Task
 
+# In place of a round's number, for what builds on the state that the last round left at a client.
+AFTER_ROUNDS = 2**62
+
 
 @dataclass(eq=False)
 class Setup:
@@ -106,8 +109,29 @@ class Request(ABC):
 
     @property
     def personal_round(self) -> int | None:
-        """The round in which it changes clients' personal models: -1 outside rounds, None if it does not."""
+        """The round in which it changes what clients keep: -1 if it starts that afresh, None if it does not.
+
+        A site answers from what it kept before that round, so a request that comes twice acts once.
+        """
         return None
+
+
+class Acknowledged(Request):
+    """A request that a site carries out, and answers with a receipt."""
+
+    __slots__ = ()
+
+    sends = "receipt"
+
+    def check(self, reply: Any, setup: Setup, client: int) -> bool:
+        expect(reply, bool)
+        return True
+
+    def merge(self, replies: Mapping[int, Any], setup: Setup) -> Any:
+        return True
+
+    def rows_behind(self, roster: Roster) -> int:
+        return 0
 
 
 @dataclass(frozen=True)

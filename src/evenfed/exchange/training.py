@@ -8,8 +8,8 @@ from typing import Any, ClassVar
 import numpy as np
 
 from evenfed.exchange.aggregator import Summed
-from evenfed.exchange.checks import NEGATIVE_LOSS, WRONG_COUNT, InvalidReply, expect
-from evenfed.exchange.request import CohortRequest, Listed, Request, Setup
+from evenfed.exchange.checks import NEGATIVE_LOSS, WRONG_COUNT, InvalidReply
+from evenfed.exchange.request import AFTER_ROUNDS, Acknowledged, CohortRequest, Listed, Setup
 from evenfed.exchange.roster import Indexes, Part, Roster, Vector
 from evenfed.options.train import LearningOptions
 from evenfed.packing import message
@@ -165,30 +165,18 @@ class Train(CohortRequest):
 
 @message
 @dataclass(slots=True, eq=False)
-class Reset(Request):
+class Reset(Acknowledged):
     """Clients forget what they keep between rounds: their control variates, and their `models` too."""
 
     models: bool = True
-
-    sends = "receipt"
 
     def answer(self, backend: Any) -> bool:
         backend.reset(self)
         return True
 
-    def check(self, reply: Any, setup: Setup, client: int) -> bool:
-        expect(reply, bool)
-        return True
-
-    def merge(self, replies: Mapping[int, Any], setup: Setup) -> bool:
-        return True
-
-    def rows_behind(self, roster: Roster) -> int:
-        return 0
-
     @property
     def personal_round(self) -> int | None:
-        return -1
+        return -1 if self.models else AFTER_ROUNDS
 
 
 @message

@@ -9,6 +9,7 @@ from evenfed.data.schema import Inputs
 from evenfed.data.subgroups import Subgroups
 from evenfed.exchange.keeping import PREDICTIONS, Kept
 from evenfed.exchange.model import Personal
+from evenfed.exchange.request import AFTER_ROUNDS
 from evenfed.files import write_whole
 from evenfed.packing import digest, pack, unpack
 from evenfed.sites.messages import Agreement
@@ -44,7 +45,8 @@ class Store:
 
     def keep_personal(self, personal: Personal, round_: int = -1) -> None:
         """Keep the model that a round left, and forget those of later rounds."""
-        earlier = list(self._versions(round_).items())[1 - _ROUNDS_KEPT :]
+        earlier = list(self._versions(round_).items())
+        earlier = earlier[1 - _ROUNDS_KEPT :] if round_ < AFTER_ROUNDS else earlier
         write_state(self._personal, dict([*earlier, (round_, personal)]))
 
     def clear(self) -> None:
