@@ -8,7 +8,7 @@ from torch import nn
 
 import evenfed
 from evenfed.backends.torch.state import ModuleState
-from tests.backends.torch.cases import arrays, federation, seeded
+from tests.backends.torch.cases import arrays, federation, mlp, seeded
 
 DATA, X = federation(), arrays()[0]
 QUICK = {"algorithm": "fedavg", "rounds": 2, "lr": 0.1}
@@ -71,3 +71,33 @@ def test_a_pretrained_module_trains_with_dropout_unless_it_is_all_frozen():
     set_apart = adapted().train()
     set_apart[0].dropout.eval()
     assert modes(set_apart) == (False, False)
+
+
+def _frozen_below(module):
+    module[0].requires_grad_(False)
+    return module
+
+
+def _statistics_held(module):
+    module[1].eval()
+    return module
+
+
+@pytest.mark.parametrize("options", [{"algorithm": "ditto"}, {"local_layers": "3"}], ids=str)
+@pytest.mark.parametrize("prepared", [nn.Module.train, _frozen_below, _statistics_held])
+def test_personal_models_load_alike_however_the_module_is_frozen_by_then(prepared, options, tmp_path):
+    def build():
+        return mlp(nn.BatchNorm1d(6), nn.Linear(6, 6), nn.BatchNorm1d(6))
+
+    clients, options = arrays()[2], QUICK | options | {"out": tmp_path, "report": False}
+    expected = evenfed.train(DATA, model=prepared(build()), **options).predict_proba(X, clients)
+    for module in (build(), _frozen_below(build()), build().requires_grad_(False).eval()):
+        np.testing.assert_array_equal(evenfed.load(tmp_path, module).predict_proba(X, clients), expected)
+
+
+def test_a_run_that_does_not_name_what_moved_refuses_a_module_that_trains_too_little(tmp_path):
+    run = evenfed.train(DATA, model=mlp(), **QUICK | {"algorithm": "ditto"})
+    del run._stored.spec["moving"]
+    run.save(tmp_path, report=False)
+    with pytest.raises(evenfed.InputError, match="frozen in training, and no others"):
+        evenfed.load(tmp_path, _frozen_below(mlp()))

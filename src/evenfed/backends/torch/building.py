@@ -62,6 +62,8 @@ def build_model(model: Any, encoder: Encoder, options: LearningOptions) -> Torch
     if callable(options.metric):
         spec["metric"] = options.metric_name
     built = _wrap(module, spec, encoder, device, options.loss)
+    if spec["name"] == "module":  # personal models are stored by their places among these
+        built.spec["moving"] = built.state.moving_names
     built.metric = RowMetric(options.metric) if callable(options.metric) else None
     return built
 

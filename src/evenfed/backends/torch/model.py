@@ -48,7 +48,7 @@ class TorchModel(Model):
         self.device = device
         self.task = encoder.task
         self.levels = encoder.levels
-        self.state = state = ModuleState(module, device, spec.get("local_layers", ()))
+        self.state = state = ModuleState(module, device, spec.get("local_layers", ()), spec.get("moving"))
         # The engine's vector lacks the local layers' entries of the state's.
         local = [number for number, is_local in enumerate(state.local) if is_local]
         self.local = state.entries(local) if local else np.zeros(0, np.int64)
@@ -106,6 +106,13 @@ class TorchModel(Model):
             whole = self.state.read()
             self._initial[self.local] = whole.cpu()[self.local]
             return to_numpy(self.sent(whole)).astype(np.float64)
+
+    def check_personal(self, vector: Vector, personal: Personal) -> None:
+        if personal.entries.max(initial=-1) >= self.state.size:
+            raise InputError(
+                "the personal models have more values than the module trains. "
+                "Pass it with the layers frozen that were frozen in training, and no others."
+            )
 
     def export(self, vector: Vector) -> nn.Module:
         """A trained copy, in eval mode."""

@@ -28,14 +28,25 @@ class ModuleState:
 
     Frozen parameters are in no vector. Nor are counters, masks and the buffers of frozen layers: those are
     constants, put back whenever a vector is loaded. The patterns in `local` mark what stays at a client.
+    A stored run names what was `moving`, since the module may be frozen in another way when it is loaded.
     """
 
-    def __init__(self, module: nn.Module, device: torch.device, local: Sequence[str] = ()) -> None:
+    def __init__(
+        self,
+        module: nn.Module,
+        device: torch.device,
+        local: Sequence[str] = (),
+        moving: Collection[str] | None = None,
+    ) -> None:
         self.module = module
         self.device = device
+        if moving is not None:
+            for name, parameter in module.named_parameters():
+                parameter.requires_grad_(name in moving)
         self.names = [name for name, tensor in module.named_parameters() if tensor.requires_grad]
         self.parameters: list[Tensor] = [tensor for tensor in module.parameters() if tensor.requires_grad]
         self.always_eval = _always_eval(module)
+        self.moving_names = list(self.names)
         self.statistics: list[Buffer] = []
         self.constants: list[tuple[Buffer, Tensor]] = []
         saved, layers = module.state_dict().keys(), dict(module.named_modules())
@@ -43,7 +54,8 @@ class ModuleState:
             place, _, key = name.rpartition(".")
             buffer = Buffer(layers[place], key, tensor)
             can_move = tensor.is_floating_point() and name in saved and buffer.owner not in self.always_eval
-            if can_move and tensor.isfinite().all():
+            if (can_move and tensor.isfinite().all()) if moving is None else name in moving:
+                self.moving_names.append(name)
                 self.statistics.append(buffer)
             else:
                 self.constants.append((buffer, tensor.clone()))
