@@ -82,10 +82,12 @@ def _entry(value: Any) -> str:
 
 def _module_digest(module: Any, layout: str) -> str:
     """A hash of a module's layout and frozen weights. Those that train are in the checkpoint."""
+    from evenfed.backends.torch.frozen import is_unused
+
     digest = sha256(layout.encode())
     for name, tensor in module.named_parameters():
         if type(tensor).__name__ != "UninitializedParameter":
             digest.update(f"{name}{tuple(tensor.shape)}{tensor.dtype}".encode())
-            if not tensor.requires_grad:
+            if not (tensor.requires_grad or is_unused(name)):
                 digest.update(tensor.cpu().float().numpy().tobytes())
     return digest.hexdigest()[:8]

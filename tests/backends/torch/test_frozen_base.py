@@ -9,6 +9,7 @@ from torch import nn
 import evenfed
 from evenfed.backends.torch.state import ModuleState
 from tests.backends.torch.cases import arrays, federation, mlp, seeded
+from tests.runs.helpers import interrupted_after
 
 DATA, X = federation(), arrays()[0]
 QUICK = {"algorithm": "fedavg", "rounds": 2, "lr": 0.1}
@@ -50,6 +51,20 @@ def test_a_run_holds_only_what_trains_and_needs_the_same_base(tmp_path):
             evenfed.InputError, match=f'frozen base is not the run\'s: it differs in "{name}"'
         ):
             evenfed.load(tmp_path, model=module)
+
+
+def test_a_run_resumes_though_the_head_that_peft_sets_aside_is_drawn_anew(tmp_path):
+    def train(folder, seed, base=0, **more):
+        module = seeded(lambda: adapted(base))
+        module[0].original_module = seeded(lambda: nn.Linear(8, 3), seed).requires_grad_(False)
+        return evenfed.train(DATA, model=module, out=tmp_path / folder, report=False, **QUICK, **more)
+
+    with pytest.raises(KeyboardInterrupt), interrupted_after(1):
+        train("broken", 1)
+    with pytest.raises(evenfed.InputError, match="cannot be resumed: --model"):
+        train("broken", 1, base=1, resume=True)
+    resumed = train("broken", 2, resume=True)
+    np.testing.assert_array_equal(resumed.predict_proba(X), train("whole", 1).predict_proba(X))
 
 
 def test_a_factory_draws_the_same_base_again(tmp_path):

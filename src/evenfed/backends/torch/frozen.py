@@ -9,8 +9,10 @@ from torch import Tensor, nn
 from evenfed.backends.torch.state import as_array, is_frozen
 from evenfed.errors import InputError, some_names
 
-# Beside a head that it trains, peft keeps the random one that the model came with, and never runs it.
-_UNUSED = ".original_module."
+
+def is_unused(name: str) -> bool:
+    """Beside a head that it trains, peft keeps the random one that the model came with, and never runs it."""
+    return ".original_module." in name
 
 
 def checksums(module: nn.Module) -> dict[str, int]:
@@ -35,7 +37,7 @@ def check_same_base(module: nn.Module, saved: Mapping[str, int]) -> None:
 
 
 def _checksum(name: str, tensor: Tensor) -> int:
-    if _UNUSED in name:
+    if is_unused(name):
         return 0
     values = np.ascontiguousarray(as_array(tensor))
     return crc32(values.reshape(-1).view(np.uint8).data, crc32(str(values.shape).encode()))
