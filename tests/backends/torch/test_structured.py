@@ -176,3 +176,20 @@ def test_a_target_that_is_augmented_at_random_is_refused():
 
     with pytest.raises(InputError, match="another target each time"):
         Federation.from_datasets({"a": Flipped(zip(X, X, strict=True))})
+
+
+@pytest.mark.parametrize(("made", "given"), [((1,), ()), ((1, 2, 2), (2, 2)), ((4,), (1, 4)), ((4,), (2, 2))])
+def test_a_loss_that_would_broadcast_over_rows_is_refused_and_one_that_reshapes_is_not(made, given):
+    def squares(outputs, targets):
+        return ((outputs - targets) ** 2).mean()
+
+    def reshaping(outputs, targets):
+        return squares(outputs, targets.view_as(outputs))
+
+    def train(shape, loss):
+        y = X[:, : int(np.prod(shape))].reshape(-1, *shape)
+        return evenfed.train(federation(y, task="structured"), model=network(*made), loss=loss, **STEP)
+
+    with pytest.raises(InputError, match="Give y the shape of the outputs"):
+        train(given, squares)
+    np.testing.assert_allclose(train(given, reshaping).predict(X), train(made, squares).predict(X), atol=1e-6)

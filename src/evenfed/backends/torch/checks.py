@@ -10,6 +10,7 @@ from evenfed.backends.torch.batches import shape_of
 from evenfed.backends.torch.losses import CustomLoss
 from evenfed.backends.torch.model import SAMPLE_ROWS, TorchModel
 from evenfed.backends.torch.rows import Source
+from evenfed.backends.torch.structured import StructuredLoss
 from evenfed.backends.torch.traits import first_line
 from evenfed.errors import InputError
 from evenfed.exchange import Indexes
@@ -23,6 +24,7 @@ def check_fit(model: TorchModel, source: Source, index: Indexes, has_unknown_cla
         return
     batch = _some(index)
     inputs, targets = source.inputs(batch), source.targets(batch)
+    _check_pairing(model, tuple(targets.shape[1:]))
     model.state.set_training(True)
     try:
         with torch.enable_grad():
@@ -57,6 +59,20 @@ def check_scores(backend: Any, index: Indexes) -> None:
 def _some(index: Indexes) -> Indexes:
     """Another number of rows than the sample had."""
     return index[np.arange(SAMPLE_ROWS + 1) % len(index)]
+
+
+def _check_pairing(model: TorchModel, given: tuple[int, ...]) -> None:
+    """Over an axis of length 1 that only outputs or only targets have, a loss broadcasts in silence."""
+    loss, made = model.loss, model.traits.shape[1:]
+    if not isinstance(loss, StructuredLoss) or given == made or math.prod(given) != math.prod(made):
+        return
+    like = torch.zeros((), dtype=model.state.dtype, device=model.device)
+    if not loss.pairs(like, given) and loss.pairs(like, made):
+        outputs, targets = (", ".join(["rows", *map(str, shape)]) for shape in (made, given))
+        raise InputError(
+            f"The outputs have shape ({outputs}) and y has shape ({targets}), so loss= does not set each "
+            "output against its own row's target. Give y the shape of the outputs."
+        )
 
 
 def _check_missing_targets(model: TorchModel, source: Source, target: np.ndarray) -> None:

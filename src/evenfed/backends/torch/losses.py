@@ -142,16 +142,17 @@ class CustomLoss(Loss):
     def mean(self, raw: Tensor, target: Tensor) -> Tensor:
         if raw.shape[1] == 1:
             if self._squeezes is None:
-                self._squeezes = not self._pairs(raw, self.row_shape) and self._pairs(raw, ())
+                self._squeezes = not self.pairs(raw, self.row_shape) and self.pairs(raw, ())
             if self._squeezes and len(raw) == 1:  # squeeze() would leave one row without an axis
                 raw, target = raw.expand(2, 1), target.expand(2)
             raw = raw.view(-1, *self.row_shape)
             target = target.to(raw.dtype).view(-1, *(() if self._squeezes else self.row_shape))
         return self.function(raw, target).mean()
 
-    def _pairs(self, like: Tensor, shape: tuple[int, ...]) -> bool:
+    def pairs(self, like: Tensor, shape: tuple[int, ...]) -> bool:
         """Whether targets of this shape meet their own rows. Broadcast over all rows, their order is lost."""
         made = torch.tensor([[0.1, 0.4, 0.8], [0, 0, 1]], dtype=like.dtype, device=like.device)
+        made = made.repeat_interleave(math.prod(shape), dim=1)
         outputs, target = made[0].view(-1, *self.row_shape), made[1].view(-1, *shape)
         try:
             with warnings.catch_warnings(action="ignore"):
