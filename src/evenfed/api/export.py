@@ -96,6 +96,8 @@ def _check(subject: str, spec: Mapping[str, Any], encoder: Encoder) -> None:
         )
     if not (task.classes or isinstance(task, Regression)):
         raise InputError(f"{subject} is of the task {task.name}, which export lacks. Use evenfed predict.")
+    if "local_layers" in spec:
+        raise InputError(f"{subject} has --local-layers, which export lacks. Use evenfed predict.")
     if encoder.vocabulary:
         raise InputError(
             f"{subject} holds a model of text, and export writes only those of tables and arrays. "

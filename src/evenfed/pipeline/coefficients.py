@@ -102,7 +102,9 @@ def _has_terms(clients: Clients, fitted: Fitted) -> bool:
     is_flat = encoder.schema.kind == "table" or (
         encoder.schema.kind == "array" and len(encoder.source_shape) == 1
     )
-    return is_flat and model.spec["name"] in encoder.task.losses
+    # The shared model has local layers untrained, and only a user's loss knows what its outputs mean.
+    is_readable = "local_layers" not in model.spec and not encoder.task.needs_own_loss
+    return is_flat and is_readable and model.spec["name"] in encoder.task.losses
 
 
 def _moved(fitted: Fitted, model: Vector) -> Fitted:

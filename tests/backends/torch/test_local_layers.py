@@ -125,3 +125,11 @@ def test_rows_of_an_unknown_client_get_a_warning(caplog):
 def test_what_local_layers_cannot_serve_is_refused(options, message):
     with pytest.raises(evenfed.InputError, match=message):
         evenfed.train(DATA, model=mlp(), **{"local_layers": "2"} | options)
+
+
+def test_a_linear_models_untrained_layer_is_neither_exported_nor_given_as_a_coefficient(tmp_path):
+    run = evenfed.train(DATA, model="logistic", local_layers="*bias", algorithm="fedavg", **USUAL)
+    assert run.summary["coefficients"] is None
+    for client in (None, CLIENTS[0]):
+        with pytest.raises(evenfed.InputError, match="--local-layers, which export lacks"):
+            evenfed.export(run, tmp_path / "model.onnx", client=client)

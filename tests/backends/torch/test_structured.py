@@ -193,3 +193,8 @@ def test_a_loss_that_would_broadcast_over_rows_is_refused_and_one_that_reshapes_
     with pytest.raises(InputError, match="Give y the shape of the outputs"):
         train(given, squares)
     np.testing.assert_allclose(train(given, reshaping).predict(X), train(made, squares).predict(X), atol=1e-6)
+
+
+def test_a_linear_model_of_several_outputs_has_no_table_of_coefficients():
+    summary = evenfed.train(federation(X[:, :2] > 0), loss=nn.BCEWithLogitsLoss(), **STEP).summary
+    assert (summary["model"], summary["coefficients"]) == ("linear", None)
