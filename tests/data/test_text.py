@@ -9,6 +9,7 @@ from evenfed.data.prepare import prepare
 from evenfed.data.split import assign_parts
 from evenfed.data.sums import measure, merge
 from evenfed.data.text import word_features
+from evenfed.runs.storage import format_for
 
 
 def text(words):
@@ -31,6 +32,11 @@ def test_a_row_has_room_for_the_longest_training_text(longest, width):
     assert data.inputs.values.shape == (3, width)
     assert [words_in(data.encoder, row) for row in data.inputs.values] == [text(2), text(longest), ""]
     assert data.inputs.values[:2, -1].all() and not any("cut" in warning for warning in data.warnings)
+
+
+@pytest.mark.parametrize(("longest", "needed"), [(25, 1), (26, 4)])
+def test_rows_wider_than_older_releases_read_need_a_newer_format(longest, needed):
+    assert format_for({}, prepare(texts_of([2, longest], [0]), 0, form="shaped").encoder) == needed
 
 
 def test_a_long_test_row_has_no_say_in_the_width_and_is_cut_with_a_warning():

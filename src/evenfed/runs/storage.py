@@ -16,6 +16,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
 from evenfed.data.encoder import Encoder
+from evenfed.data.text import WORDS_A_STEP
 from evenfed.engine.log import HISTORY_COLUMNS
 from evenfed.errors import InputError, TrainingError, some_names
 from evenfed.exchange.model import Personal
@@ -23,7 +24,7 @@ from evenfed.runs import client_history, ties
 from evenfed.summary import RunSummary
 
 # The second adds trees and bounds for wild cells, the third a schema's ranges, the fourth checksums in place
-# of a frozen base, local layers, inputs by keyword, targets of any shape and a metric function.
+# of a frozen base, local layers, inputs by keyword, targets of any shape, a metric function and wider texts.
 FORMAT, NEWEST_FORMAT = 1, 4
 FILES = ("run.json", "model.safetensors", "clients.csv", "history.csv", "report.html", "coefficients.csv")
 SUMMARY, MODEL, CLIENTS, HISTORY, PAGE, COEFFICIENTS = FILES
@@ -81,7 +82,8 @@ def optional_files(folder: Path) -> list[str]:
 def format_for(spec: Mapping[str, Any], encoder: Encoder) -> int:
     """The oldest that holds the model, so that older releases open all that they can."""
     is_any_data = encoder.schema.kind == "keywords" or encoder.task.needs_own_loss
-    if is_any_data or spec.keys() & {"frozen", "local_layers", "metric"}:
+    is_long_text = encoder.schema.kind == "words" and encoder.source_shape[0] > WORDS_A_STEP
+    if is_any_data or is_long_text or spec.keys() & {"frozen", "local_layers", "metric"}:
         return 4
     return 3 if encoder.ranges else 2 if "family" in spec or encoder.bounds else FORMAT
 
