@@ -15,7 +15,7 @@ _OF_TRAINING = re.compile(
     r"|On validation rows, the q |--rounds ended |--set was not used|Trees need every client "
     r"|The server saw only sums |Counts hold privacy's noise|Under --epsilon "
     r"|There are too few rows to count |The schema .* is still marked as a draft"
-    r'|auto fits this model |[\w-]+ sets its own local work)[^"]*'
+    r'|BatchNorm.s averaged statistics |auto fits this model |[\w-]+ sets its own local work)[^"]*'
 )
 _OF_COLUMNS = re.compile(
     r"Fewer than three sites have .*, so secure sums hide little of those\."

@@ -13,7 +13,7 @@ _LEAST_GAP = 0.05  # of the untrained model's loss, since the ratio of two tiny 
 
 
 def check_batch_norm(engine: Engine, fitted: Fitted) -> None:
-    """Warn if they do. That is then why training stalled, so any warning that blames the step goes."""
+    """Warn if they do. That is then why training stalled, so warnings that blame the step for it go."""
     first = next((row["train_loss"] for row in engine.log.history if row["train_loss"] is not None), None)
     if not engine.model.shares_batch_norm or first is None or len(engine.roster.names) < 2:
         return
@@ -25,7 +25,7 @@ def check_batch_norm(engine: Engine, fitted: Fitted) -> None:
     known = np.isfinite(losses).all(axis=0)
     shared, own = losses[:, known].sum(axis=1) / max(known.sum(), 1)
     if own < _CLEARLY_LOWER * shared and shared - own > _LEAST_GAP * abs(first):
-        fitted.warnings = [warning for warning in fitted.warnings if "--lr" not in warning]
+        fitted.warnings = [one for one in fitted.warnings if "--lr" not in one or "diverged" in one]
         fitted.warnings.append(
             f"BatchNorm's averaged statistics do not suit the clients: their training loss is {shared:.3g} "
             f"with those, and {own:.3g} with their own. Where clients' inputs differ, {_REMEDY}"

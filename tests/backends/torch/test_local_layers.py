@@ -1,11 +1,15 @@
 """Layers that stay at their client: FedPer and FedBN."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
 from torch import nn
 
 import evenfed
+from evenfed.report.unnamed import Reader
+from evenfed.training import fit
 from tests.backends.torch.cases import arrays, mlp
 from tests.backends.torch.reference import federated
 from tests.pipeline.test_resumable import assert_resumes_to_the_same_bits
@@ -68,12 +72,23 @@ def test_shifted_inputs_point_to_local_batch_norm_which_cures_them():
         data = evenfed.Federation.from_arrays(rows, alike[:, :3].argmax(axis=1), clients, split="60/0/40")
         steps = {"rounds": 6, "lr": 0.1, "batch_size": 15, "local_epochs": 4}
         found = evenfed.train(data, model=normed(), algorithm="fedavg", **steps, **options).summary
-        return found["test"]["mean"], " ".join(found["warnings"])
+        told = map(Reader(found, "0", ["0"]).warning, found["warnings"])  # as a site reads them
+        return found["test"]["mean"], " ".join(filter(None, told))
 
     (failed, warnings), (cured, after) = summary(4), summary(4, local_layers="batchnorm")
     assert "--local-layers batchnorm" in warnings and "--lr" not in warnings
     assert cured > failed + 20
     assert "BatchNorm" not in after + summary(0)[1]
+
+
+def test_a_refit_that_diverged_is_still_reported_beside_batch_norm(monkeypatch):
+    said = ["Training stalled: lower --lr.", "The refit diverged, so the model is an older one. Lower --lr."]
+    really = fit._fit
+    monkeypatch.setattr(fit, "_fit", lambda *given: replace(really(*given), warnings=list(said)))
+    data = evenfed.Federation.from_arrays(X + 9 * (CLIENTS == "c000")[:, None], X[:, 0] > 0, CLIENTS)
+    module = mlp(nn.BatchNorm1d(6), nn.ReLU(), outputs=2)
+    run = evenfed.train(data, model=module, algorithm="fedavg", **USUAL | {"local_epochs": 5})
+    assert [one for one in run.summary["warnings"] if "--lr" in one] == said[1:]
 
 
 def test_a_rule_sees_the_sizes_of_the_shared_tensors_only():
