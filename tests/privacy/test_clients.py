@@ -8,6 +8,7 @@ import evenfed
 from evenfed.exchange import Reports, Work
 from evenfed.metrics import summarize
 from evenfed.privacy.client_release import Updates
+from evenfed.studies.adapt.candidates import _epochs
 from tests.privacy.cases import COST, ILL, phones
 
 CLIENT = {"privacy_unit": "client", "threads": 1}
@@ -130,3 +131,11 @@ def test_no_client_is_scored_in_a_batch_with_another_and_buffers_and_ranges_hold
     run = evenfed.train(data, model=module, epsilon=1, schema=schema, rounds=2, **CLIENT)
     assert all(np.ptp(rows[:, 0]) == 0 and (rows[:, 1] == 50).all() for rows in batches) and len(batches) > 60
     assert run.model.constant.tolist() == [1, 1]
+
+
+def test_adapting_takes_the_runs_optimiser_and_not_the_clip_of_its_guarantee(schema):
+    pytest.importorskip("torch")
+    options = {"model": "mlp", "hidden": "4", "rounds": 1, "optimizer": "adamw", "lr": 0.01}
+    run = evenfed.train(phones(50), epsilon=8, schema=schema, **options, **CLIENT, **ILL)
+    work = _epochs(run)[0][0].request.work
+    assert (work.optimizer, work.lr, work.clip) == ("adamw", 0.01, None)

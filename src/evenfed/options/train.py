@@ -75,6 +75,11 @@ class LearningOptions(Options):
         """Patterns for the layers that never leave a client."""
         return ()
 
+    def local_training(self) -> dict[str, Any]:
+        """Those given of the options that a summary's settings repeat."""
+        given = self.given()
+        return {name: given[name] for name in ("optimizer", "momentum", "clip", "lr_decay") if name in given}
+
     @property
     def metric_name(self) -> str | None:
         return CUSTOM if callable(self.metric) else self.metric

@@ -63,9 +63,8 @@ def protect_clients(rows: Federation, job: PrivateJob) -> Run:
         job.progress.begin("Scoring")
         results = score_clients(engine, account, learner.model, count)
         reasons = words.reasons_for_clients(options, learner.rounds, learner.rate)
-        fitted = Fitted(
-            learner.model, q, "uniform", work.l2, work.lr, {"clip": learner.clip}, reasons=reasons
-        )
+        settings = options.local_training() | {"clip": learner.clip}
+        fitted = Fitted(learner.model, q, "uniform", work.l2, work.lr, settings, reasons=reasons)
         fitted.warnings = warnings
         clients = replace(
             clients, encoder=encoder, data=clients.data | {"clients": round(max(count, noise, 1))}

@@ -73,8 +73,7 @@ def needs_validation(options: TrainOptions) -> bool:
 
 def fit(engine: Engine, options: TrainOptions) -> Fitted:
     """Train as the options say."""
-    fitted, given = _fit(engine, options), options.given()
-    local = {name: given[name] for name in ("optimizer", "momentum", "clip", "lr_decay") if name in given}
+    fitted, local = _fit(engine, options), options.local_training()
     fitted.settings |= local | ({"local_layers": list(options.local_layers)} if options.local_layers else {})
     if options.algorithm == "auto" or not fitted.personalized:  # ditto's models have their own statistics
         check_batch_norm(engine, fitted)

@@ -71,6 +71,8 @@ def _epochs(run: Run) -> tuple[list[Candidate], list[Candidate]]:
             "Train again with the new client, or without --local-layers."
         )
     local = {name: settings[name] for name in ("optimizer", "momentum", "clip") if name in settings}
+    if summary.get("privacy"):  # its clip bounds a client's update, and not a batch's gradient
+        local.pop("clip", None)
     work = Work(summary["lr"] or _STEP, 1, settings.get("batch_size", DEFAULT_BATCH), summary["l2"], **local)
 
     def candidate(epochs: int) -> Candidate:
