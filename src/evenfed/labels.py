@@ -19,7 +19,9 @@ def as_array(values: Any, name: str) -> np.ndarray:
         values = values.detach().cpu()
         values = values.float() if str(values.dtype).endswith("bfloat16") else values
     try:
-        return np.asarray(values)
+        array = np.asarray(values)
+        is_nested = array.dtype.kind == "O" and array.ndim == 1 and len(array)  # as a column of lists is
+        return np.array(list(array)) if is_nested and isinstance(array[0], list | np.ndarray) else array
     except (ValueError, TypeError, RuntimeError) as error:
         raise InputError(f"{name} is not an array whose rows all have one shape.") from error
 

@@ -198,3 +198,13 @@ def test_a_loss_that_would_broadcast_over_rows_is_refused_and_one_that_reshapes_
 def test_a_linear_model_of_several_outputs_has_no_table_of_coefficients():
     summary = evenfed.train(federation(X[:, :2] > 0), loss=nn.BCEWithLogitsLoss(), **STEP).summary
     assert (summary["model"], summary["coefficients"]) == ("linear", None)
+
+
+@pytest.mark.parametrize("library", ["pandas", "polars"])
+def test_a_frames_column_of_lists_is_read_as_rows(library):
+    series = pytest.importorskip(library).Series
+    data = Federation.from_arrays({"x": series(X.tolist())}, series(TAGS.tolist()), CLIENTS)
+    np.testing.assert_array_equal(data.features.values["x"], X)
+    np.testing.assert_array_equal(data.target, TAGS)
+    with pytest.raises(InputError, match="y is not an array whose rows all have one shape"):
+        federation(series([[0, 1]] * (len(X) - 1) + [[0]]))
