@@ -48,8 +48,9 @@ def with_callback(callback: Any, options: TrainOptions, train: Callable[[Progres
     else:
         if not progress.was_called and all(row["validation_mean"] is None for row in run.history):
             progress.warn(
-                "The callback was never called, as the run made no validation pass: either the split has no "
-                "validation rows, or the options left auto nothing to choose on them."
+                "The callback was never called, as the run made no validation pass: either it has no "
+                "validation rows, as a named method under folds has none, or the options left auto nothing "
+                "to choose on them."
             )
         return run
     raise error  # out here, so that its context stays its own
