@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import torch
 from sklearn.datasets import load_digits
 from torch import nn
 
@@ -69,6 +70,16 @@ def test_where_clients_labels_differ_gradients_are_chosen_and_beat_local_steps(m
     assert "single gradients" in chosen["reasons"][0]
     assert chosen["settings"]["gradient_rows"] == 200
     assert chosen["test"]["mean"] > max(local["test"]["mean"] + 10, 80)
+
+
+def test_a_weight_whose_gradient_is_masked_stays_as_it_was(monkeypatch):
+    monkeypatch.setattr(warm_start, "probe_step", lambda *_: 1e-4)  # so that gradients would win
+    module = network()
+    module[0].weight.register_hook(lambda gradient: gradient * (torch.arange(64) >= 32))
+    trained = evenfed.train(digits(), model=module, personalize=False, **QUICK).model
+    moved = (trained[0].weight != module[0].weight).any(dim=0)
+    assert not moved[:32].any()
+    assert moved[32:].any()
 
 
 def test_personal_models_take_local_steps_from_a_model_of_gradients():

@@ -6,6 +6,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 import evenfed
 from evenfed.exchange import Train
+from evenfed.learners.early_stopping import EarlyStopper
 from evenfed.sites.messages import Ask
 from evenfed.sites.site import Site
 from tests.backends.torch.cases import mlp
@@ -53,6 +54,17 @@ def test_local_layers_train_once_though_calls_come_again(options, tmp_path, monk
     options = USUAL | {"local_layers": "batchnorm,3"} | options
     run = rehearse(DATA, tmp_path, model=normed(), **options)
     here = evenfed.train(DATA, model=normed(), **options)
+    np.testing.assert_allclose(run._stored.personal.values, here._stored.personal.values, atol=1e-5)
+
+
+def test_sites_give_the_same_after_an_early_stop(tmp_path, monkeypatch):
+    monkeypatch.setattr(EarlyStopper, "validated", lambda self, *_: setattr(self, "done", self.round == 2))
+    options = USUAL | {"local_layers": "batchnorm,3", "rounds": 8, "eval_every": 1}
+    run, here = (
+        rehearse(DATA, tmp_path, model=normed(), **options),
+        evenfed.train(DATA, model=normed(), **options),
+    )
+    assert "after round 2" in here.summary["reasons"][1]
     np.testing.assert_allclose(run._stored.personal.values, here._stored.personal.values, atol=1e-5)
 
 

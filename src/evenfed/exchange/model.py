@@ -40,6 +40,7 @@ class Model(ABC):
     size: int
     trainable: int
     shares_batch_norm = False  # some BatchNorm layer has statistics that are averaged over clients
+    has_gradient_hooks = False  # which may hold weights still, so that only gradients may move any
 
     @property
     def tensor_sizes(self) -> tuple[int, ...]:

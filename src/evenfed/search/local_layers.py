@@ -35,10 +35,11 @@ def fit_with_local_layers(engine: Engine, options: TrainOptions) -> Fitted:
     engine.run([last], "Training", schedule.rounds)
     reasons, work = [_NOT_SEARCHED], replace(work, part=ALL_ROWS)
     if not last.failure:
-        if last.round < schedule.rounds:
+        if stopped := last.round < schedule.rounds:
             reasons.append(f"Stopped early: after round {last.round:,}, validation rows showed no more gain.")
         rounds = min(budget.settling, max(last.round // 4, _FEWEST_SETTLING_ROUNDS))
-        schedule = Schedule(rounds, budget.per_round, weighting, first_round=last.round)
+        # The round that stopped it has trained local layers, which sites would undo if it came again.
+        schedule = Schedule(rounds, budget.per_round, weighting, first_round=last.round + stopped)
         last = RuleLearner(engine, AveragedTilted(q=q), work, schedule, model=last.model, stage="Refitting")
         engine.run([last], "Refitting", rounds)
     settings = {"batch_size": work.batch_size, "clients_per_round": budget.per_round}

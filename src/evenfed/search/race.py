@@ -26,6 +26,8 @@ def by_gradients(
 ) -> EarlyStopper | None:
     """The rival of local steps, unless the options describe those, or there is too little to judge by."""
     described = options.given().keys() & {*LOCAL_STEPS, "momentum"} or options.optimizer != "sgd"
+    if engine.model.has_gradient_hooks:  # Muon's step would move a weight whose gradient is masked
+        return None
     if described or cannot_choose(engine.roster) or schedule.rounds < 2 * _FEWEST_ROUNDS:
         return None
     muon = Muon.starting_at(engine.initial(), engine.model.tensor_shapes, budget.rounds, options.l2 is None)

@@ -47,7 +47,7 @@ class WarmStart:
         if not self.failure and not cannot_choose(engine.roster):
             # Muon has a decay of its own. AdamW would read the penalty as one, too small to be worth a run.
             is_open = options.l2 is None and options.optimizer == "sgd" and not self.by_gradients
-            self._look_for_overfitting(try_penalty=is_open)
+            self._look_for_overfitting(try_penalty=is_open and not engine.model.has_gradient_hooks)
         if not self.failure:
             self._explain_stop()
 

@@ -60,6 +60,7 @@ class TorchModel(Model):
         self.batch_norms = [part for part in module.modules() if isinstance(part, _BatchNorm)]
         moving = zip(state.statistics, state.local[len(state.parameters) :], strict=True)
         self.shares_batch_norm = any(one.owner in self.batch_norms and not local for one, local in moving)
+        self.has_gradient_hooks = bool(state.hooks)
         # Small dense layers gain nothing from threads, and on a busy machine each waits for the others.
         heavy = any(isinstance(part, _HEAVY_LAYERS) for part in module.modules())
         self.light = not heavy and sum(tensor.numel() for tensor in module.parameters()) < _SMALL_MODEL
