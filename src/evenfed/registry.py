@@ -22,6 +22,8 @@ class Registry(UserDict[str, Any]):
 TASKS = Registry(
     classification="evenfed.tasks.classification:Classification",
     regression="evenfed.tasks.regression:Regression",
+    survival="evenfed.tasks.survival:Survival",
+    count="evenfed.tasks.count:Count",
     structured="evenfed.tasks.structured:Structured",
 )
 METRICS = Registry(
@@ -31,6 +33,8 @@ METRICS = Registry(
         "auc": "evenfed.metrics.catalog:AUC",
         "rmse": "evenfed.metrics.catalog:RMSE",
         "mae": "evenfed.metrics.catalog:MAE",
+        "c-index": "evenfed.metrics.catalog:C_INDEX",
+        "deviance": "evenfed.metrics.catalog:DEVIANCE",
         "loss": "evenfed.metrics.catalog:LOSS",
     }
 )

@@ -55,6 +55,20 @@ class CalibrationEntry(TypedDict):
     high: float
 
 
+class RiskGroup(TypedDict):
+    """The percent of its rows that are free of the event at each time. `observed` is Kaplan and Meier's."""
+
+    rows: int
+    events: int
+    predicted: list[float]
+    observed: list[Score]
+
+
+class SurvivalCurves(TypedDict):
+    times: list[float]
+    groups: list[RiskGroup]  # from the lowest risk up
+
+
 class ClientEntry(TypedDict):
     client: str
     train: NotRequired[int]
@@ -218,6 +232,7 @@ class RunSummary(Common, Results, Origin):
     unseen: Unseen | None
     fair_over: str
     coefficients: Coefficients | None
+    survival: SurvivalCurves | None
 
 
 class AuditSummary(Common, Results):

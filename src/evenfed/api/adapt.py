@@ -47,6 +47,8 @@ def adapt_source(
         raise InputError(
             "adapt needs one label or number in each row. Train again, with the new clients too."
         )
+    if run._task.has_events:
+        raise InputError("adapt does not take a survival run. Train again, with the new clients too.")
     if output and output.out and run._folder and _is_same(output.out, run._folder):
         raise InputError(f"--out would replace {run._folder}, the run to adapt. Choose another folder.")
     progress.begin("Reading")

@@ -94,7 +94,7 @@ def _check(subject: str, spec: Mapping[str, Any], encoder: Encoder) -> None:
         raise InputError(
             f"{subject} holds {kind}, and export writes linear models, trees and blends. {remedy}"
         )
-    if not (task.classes or isinstance(task, Regression)):
+    if not (task.classes or task.has_second_column() or isinstance(task, Regression)):
         raise InputError(f"{subject} is of the task {task.name}, which export lacks. Use evenfed predict.")
     if "local_layers" in spec:
         raise InputError(f"{subject} has --local-layers, which export lacks. Use evenfed predict.")

@@ -18,6 +18,7 @@ from evenfed.options.data import FileOptions
 from evenfed.options.predict import PredictOptions
 from evenfed.runs import storage
 from evenfed.runs.run import Run, load
+from evenfed.runs.survival_at import SurvivalAt
 from evenfed.spreadsheet import csv_text
 
 
@@ -29,12 +30,17 @@ def predict_file(
         names = *storage.FILES, *storage.optional_files(folder)
         _check_out(options.out, [Path(source), *(folder / name for name in names)])
     run = load(folder, options.model, device=options.device)
+    survival = SurvivalAt(run._stored, options, lambda text: note(f"Warning: {text}")) if options.at else None
     encoder, seed = run._stored.encoder, run.summary["seed"]
     rows = load_new_rows(source, encoder.schema, reading, seed=seed, data_dir=options.data_dir)
     rows = replace(rows, clients=run._clients_of(rows))
     kept = _kept_columns(rows.table, options.keep)
-    owners = None if options.shared or rows.clients is None else run._owners(rows.clients, len(rows.clients))
-    made = encoder.task.columns(run._outputs(rows.features, owners), run._stored.spec["name"])
+    owners = None if rows.clients is None else run._owners(rows.clients, len(rows.clients))
+    outputs = run._row_outputs(rows, None if options.shared else owners)
+    made = encoder.task.columns(outputs, run._stored.spec["name"])
+    if survival:
+        chances = zip(options.at, survival.of(outputs, owners).T, strict=True)
+        made |= {f"survival_{time}": pl.Series(one, nan_to_null=True) for time, one in chances}
     if clash := kept.keys() & made.keys():
         raise InputError(
             f"--keep {some_names(sorted(clash))} has the name of an output column. Rename it first."

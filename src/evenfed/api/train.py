@@ -70,6 +70,8 @@ def train_source(
         return train_privately(source, reading, options, output, progress)
     progress.begin("Reading")
     federation = load_source(source, reading, options.seed)
+    if federation.learning_task.has_events and options.positive is not None and reading.positive is None:
+        raise InputError("These events have been read already. Pass positive to evenfed.read, with event.")
     job = describe_job(options, fingerprint(federation), reading) if output else {}
     local = LocalResampler(federation, options)
 

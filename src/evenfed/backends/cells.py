@@ -8,7 +8,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from evenfed.backends.jit import inlined
+from evenfed.jit import inlined
 
 Array = np.ndarray
 LANES = 4

@@ -11,17 +11,18 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from evenfed.backends.risk_sets import Information
 from evenfed.data.encoder import Encoder
 from evenfed.data.lazy import blocks
 from evenfed.data.prepared import Prepared, rows_in
 from evenfed.exchange import ALL_ROWS, Indexes, Part, Vector
 from evenfed.exchange.aggregator import Summed
 from evenfed.exchange.request import CohortRequest, Listed, Request, Setup
+from evenfed.metrics.scoring import ratio
 from evenfed.packing import message
-from evenfed.tasks.losses import CrossEntropy, SquaredError, softmax
+from evenfed.tasks.losses import softmax
 
 MOST_WEIGHTS = 1000  # so that a reply has 8 MB at most
-LIKELIHOODS = CrossEntropy, SquaredError
 _ISOLATED = 0.99  # the leverage of a row that some combination of inputs picks out alone
 
 
@@ -32,7 +33,7 @@ class Derivatives:
 
     clients: Indexes
     declined: Vector
-    loss: Vector  # one number
+    loss: Vector  # one number, and for counts Pearson's statistic too
     gradient: Vector
     hessian: Vector
 
@@ -55,21 +56,25 @@ class Hessian(CohortRequest):
         # Other requests sum over training rows alone, so the difference shows the validation rows' sums.
         parts = (rows_in(backend.spans[part][self.clients]) for part in ("train", "validation"))
         declined = self.min_rows > 1 and any(shows_few_rows(data, rows, self.min_rows) for rows in parts)
-        sums = np.zeros(1), np.zeros(side), np.zeros((side, side))
-        if not declined:
-            rows = rows_in(backend.spans[self.part][self.clients])
-            _add_rows(*sums, backend, self.model.reshape(backend.model.inputs, -1), rows)
+        sums = np.zeros(1 + backend.task.has_exposure), np.zeros(side), np.zeros((side, side))
+        spans, weights = backend.spans[self.part][self.clients], self.model.reshape(backend.model.inputs, -1)
+        if not declined and backend.loss.stratified:
+            for span in spans:
+                _add_stratum(*sums, backend, weights, np.arange(*span))
+        elif not declined:
+            _add_rows(*sums, backend, weights, rows_in(spans))
         return Derivatives(self.clients, np.full(len(self.clients), float(declined)), *sums)
 
     def parts(self, setup: Setup) -> dict[str, Listed | Summed]:
         side = free_weights(setup.model)
-        summed = {"loss": Summed((1,)), "gradient": Summed((side,)), "hessian": Summed((side, side))}
+        loss = Summed((1 + setup.task.has_exposure,))
+        summed = {"loss": loss, "gradient": Summed((side,)), "hessian": Summed((side, side))}
         return {"declined": Listed(low=0, high=1), **summed}
 
     def suits(self, setup: Setup) -> bool:
         is_linear = hasattr(setup.model, "inputs") and len(self.model) == setup.model.size
         is_small = is_linear and free_weights(setup.model) <= MOST_WEIGHTS
-        return is_small and type(setup.loss) in LIKELIHOODS and Request.suits(self, setup)
+        return is_small and setup.loss.is_likelihood and Request.suits(self, setup)
 
     def client_updates(self, reply: Derivatives, roster: Any) -> int:
         return len(reply.clients)
@@ -120,13 +125,36 @@ def _add_rows(
     for some, inputs in _spread(data, rows[data.target[rows] >= 0] if backend.classes else rows):
         outputs, target = inputs @ weights, data.target[some]
         inputs = inputs if scaling is None else inputs @ scaling
-        loss += backend.loss.value(outputs, target).sum()
-        gradient += (backend.loss.gradient(outputs, target)[:, free].T @ inputs).ravel()
-        own, chances = backend.loss.hessian(outputs, target), softmax(outputs)
+        slopes, own = backend.loss.gradient(outputs, target), backend.loss.hessian(outputs, target)
+        loss[0] += backend.loss.value(outputs, target).sum()
+        if len(loss) > 1:
+            loss[1] += ratio(slopes**2, own).sum()
+        gradient += (slopes[:, free].T @ inputs).ravel()
+        chances = softmax(outputs)
         for (i, first), (j, second) in combinations_with_replacement(enumerate(free), 2):
             factors = own[:, first] if i == j else -chances[:, first] * chances[:, second]
             by_class[i, :, j] += inputs.T @ (factors[:, None] * inputs)
             by_class[j, :, i] = by_class[i, :, j]
+
+
+def _add_stratum(
+    loss: Vector, gradient: Vector, hessian: Vector, backend: Any, weights: Vector, rows: Indexes
+) -> None:
+    data, target = backend.data, backend.data.target[rows]
+    if not target[:, 1].any():
+        return
+    scaling = None if data.encoder.standardize else standardising(data.encoder)
+    # Measured from a row that is in every risk set, an input that never varies here adds exactly nothing.
+    ((_, origin),) = _spread(data, rows[target[:, 0].argmax(), None])
+    outputs = np.vstack([(inputs - origin) @ weights for _, inputs in _spread(data, rows)])
+    values, slopes, _ = backend.loss.terms(outputs, target)
+    information = Information(target, outputs[:, 0], slopes[:, 0], len(gradient))
+    loss += values.sum()
+    for some, inputs in _spread(data, rows):
+        inputs = inputs - origin if scaling is None else (inputs - origin) @ scaling
+        gradient += slopes[some - rows[0], 0] @ inputs
+        information.add(some - rows[0], inputs)
+    hessian += information.matrix()
 
 
 def _spread(data: Prepared, rows: Indexes) -> Iterator[tuple[Indexes, Vector]]:

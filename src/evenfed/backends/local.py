@@ -20,11 +20,14 @@ from evenfed.exchange.model import Model, Personal
 from evenfed.exchange.request import CohortRequest
 from evenfed.exchange.training import Reset
 from evenfed.metrics.appraisal import Appraisal
+from evenfed.metrics.counts import spreads
 from evenfed.metrics.risk import risks, said_of
 from evenfed.metrics.scoring import Predictions, Rows
 from evenfed.metrics.tallies import Tally, tally
 from evenfed.registry import CUSTOM
-from evenfed.tasks.losses import softmax
+from evenfed.tasks.hazards import Baselines
+from evenfed.tasks.losses import relative, softmax
+from evenfed.tasks.task import with_offsets
 
 Outputs = NDArray[np.float32]
 _AS_IS = nullcontext()
@@ -38,6 +41,7 @@ class LocalBackend(Backend):
         self.data, self.seed = data, seed
         self.personal = None
         self.keys = client_keys(data.clients, seed)
+        self._edges = np.append(data.bounds[:, 0], len(data.target))
         self.spans = {part: data.spans(part) for part in get_args(Part)}
 
     @property
@@ -116,11 +120,15 @@ class LocalBackend(Backend):
             chances = softmax(outputs)[:, request.positive]
             happened = self.data.truth[self.data.index("test")] == request.positive
             found = risks(said_of(happened, chances, request.threshold, self.loss.gives_probabilities), rows)
+        spread = None
+        if self.task.has_exposure:
+            index = self.data.index("test")
+            spread = spreads(self.data.truth[index], self.predictions(outputs, index).values, rows)
         part = request.correlate_on
         if part != "test" or request.personal or not np.array_equal(request.against, request.model):
             outputs = self.part_outputs(request.against, part, None)
         trends = self.task.trends(outputs, self.data.target[self.data.index(part)], self._rows_of(part))
-        return Appraisal(guesses, found, trends, self.roster.rows(part))
+        return Appraisal(guesses, found, trends, self.roster.rows(part), spread)
 
     def guesses(self, overall: Vector, model: Vector) -> tuple[Outputs, Outputs]:
         """For the test rows: each client's guess from its own other rows, and the one guess for all."""
@@ -144,7 +152,17 @@ class LocalBackend(Backend):
         if request.alone is not None:
             outputs[ALONE] = request.alone.outputs(self)
         rows, counts = data.source_rows()[index], self.roster.rows("test")
-        return Kept(data.clients, counts, rows, data.truth[index], data.unknown, self.task.to_json(), outputs)
+        about = data.truth[index], data.unknown, self.task.to_json()
+        own = self.task.offsets(data.target[index]), self.baselines(request.model, request.personal)
+        return Kept(data.clients, counts, rows, *about, outputs, *own)
+
+    def baselines(self, model: Vector, personal: bool) -> Baselines | None:
+        """Each client's baseline hazard, if the task has any. They hold event times, so no reply has them."""
+        if not self.task.has_events:
+            return None
+        models = (None, self.personal) if personal and self.personal else (None,)
+        outputs = np.hstack([self.part_outputs(model, ALL_ROWS, one) for one in models])
+        return Baselines.of(self.data.truth[self.data.index(ALL_ROWS)], outputs, self._rows_of(ALL_ROWS))
 
     def score_models(self, request: ScoreModels) -> Vector:
         tallies = (self.evaluate(Evaluate(model)) for model in request.models)
@@ -167,8 +185,11 @@ class LocalBackend(Backend):
 
     def predictions(self, outputs: Outputs, index: Indexes) -> Predictions:
         """What the metric scores, from the outputs for the rows `index`."""
-        losses = self.row_losses(outputs, self.data.target[index])
-        said = self.task.predictions(outputs, losses, self.metric)
+        target = self.data.target[index]
+        losses = self.row_losses(outputs, target)
+        if self.loss.stratified:
+            losses = relative(losses, self.loss.null(target), Rows(index.searchsorted(self._edges)))
+        said = self.task.predictions(with_offsets(outputs, self.task.offsets(target)), losses, self.metric)
         if self.metric != CUSTOM:
             return said
         return replace(said, scores=self.row_scores(outputs, self.data.truth[index], losses))

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from evenfed.backends.cells import add_terms
-from evenfed.backends.jit import inlined, kernel, routine
 from evenfed.exchange.forest import BITS, CHILD, COLUMN, MOST_BINS, NODE_SIZE, lanes_for
+from evenfed.jit import inlined, kernel, routine
 
 Array = np.ndarray
 _LEAST_GAIN = 1e-9

@@ -32,7 +32,7 @@ def with_flags(
 ) -> Callable[[Callable[..., None]], Callable[..., None]]:
     """Give a command a flag for each field of the groups. It gets those that were given as `**options`."""
     declared = [entry for group in groups for entry in fields(group) if not entry.metadata["python_only"]]
-    declared = [entry for entry in declared if entry.name not in without]
+    declared = list({entry.name: entry for entry in declared if entry.name not in without}.values())
     headings = {
         name: HEADINGS.get(home.__name__)
         for group in groups

@@ -7,6 +7,7 @@ from typer.core import TyperCommand
 # The heading of each group of options, in the order shown. A command's own options come first.
 HEADINGS = {
     "DataOptions": "Data",
+    "OutcomeOptions": "Data",
     "TrainOptions": "Method",
     "LearningOptions": "Model and training",
     "ValidationOptions": "Validation",

@@ -22,7 +22,9 @@ from evenfed.labels import (
     positions,
     sorted_codes,
 )
+from evenfed.registry import TASKS
 
+NO_EXPOSURE = "is no exposure, which must be above 0. Fix it, or leave the row out."
 MOST_CLASSES = 100_000
 _FEW_VALUES = 20
 
@@ -47,7 +49,16 @@ class ArrayTarget:
         self.task, self.classes, self.parts, self.name = task, classes, parts, name
         shape = (given := as_array(y, name)).shape
         self.is_shaped = len(shape) > 1 and shape[0] == rows and given.size > rows
-        self._given = given
+        self._given, self._beside = given, None
+        if (
+            self.is_shaped
+            and shape[1:] == (2,)
+            and task
+            and task in TASKS
+            and TASKS[task].has_second_column()
+        ):
+            self._beside = ArrayTarget(given[:, 1], rows, task, name=f"{name}[:, 1]")
+            y, self.name, self.is_shaped = given[:, 0], f"{name}[:, 0]", False
         if self.is_shaped:
             return
         column = as_column(y, name, rows)
@@ -102,6 +113,21 @@ class ArrayTarget:
             raise InputError(f"{self.name} must hold numbers, since a loss takes it as a tensor.")
         _refuse_infinite(self._given, self.name)
         return self._given
+
+    def events(self) -> np.ndarray:
+        if self._beside is None:
+            raise InputError(
+                f"The task {self.task} needs two columns in {self.name}: a time, and an event as 0 or 1."
+            )
+        events = self._beside.numbers()
+        self._beside.refuse(~np.isin(events, (0, 1)), "is no event. Give 1 for the event, and 0 if censored.")
+        return events
+
+    def exposures(self) -> np.ndarray:
+        if self._beside is None:
+            return np.ones(len(self.column))
+        self._beside.refuse((exposures := self._beside.numbers()) <= 0, NO_EXPOSURE)
+        return exposures
 
     def _refuse_shaped(self) -> None:
         if self.is_shaped:

@@ -72,9 +72,10 @@ class Federation:
 
         `split` is shares such as "80/10/10", or "train", "validation" or "test" for each row. `task` is
         "classification", "regression" or "structured" (any shape, for your own loss), by default read from
-        `y`. `classes` lists every label, also those that no row has. A client's rows with equal `groups` stay
-        on one side of the split, and `seed` fixes the split whatever the run's seed. `X` is not changed. It
-        may be a dict of such inputs, which a module of your own gets by keyword.
+        `y`. Under "survival" a row of `y` is a time and an event, 0 or 1; under "count" it is a count, with
+        or without an exposure. `classes` lists every label, also those that no row has. A client's rows with
+        equal `groups` stay on one side of the split, and `seed` fixes the split whatever the run's seed. `X`
+        is not changed. It may be a dict of such inputs, which a module of your own gets by keyword.
         """
         schema, features = read_inputs(X)
         rows = len(features.codes)
@@ -133,8 +134,13 @@ class Federation:
 
     @property
     def task(self) -> str:
-        """One of "classification", "regression" and "structured"."""
+        """One of "classification", "regression", "survival", "count" and "structured"."""
         return self.learning_task.name
+
+    @property
+    def _first_target(self) -> np.ndarray:
+        """Without any events or exposures."""
+        return self.learning_task.first(self.target)
 
     @property
     def _has_columns(self) -> bool:
@@ -149,7 +155,7 @@ class Federation:
     def _copies(self) -> NDArray[np.int64] | None:
         """For each row, the first of its client that it is a copy of, or else itself. None without copies."""
         # Under folds every row is a test row once, so no target may decide where it goes.
-        target = self.target if self.fold is None else np.zeros(len(self.owners), np.int8)
+        target = self._first_target if self.fold is None else np.zeros(len(self.owners), np.int8)
         return find_copies(self.features, target, self.owners) if self._has_columns else None
 
     def _split_seed(self, of_run: int) -> int:
@@ -207,7 +213,7 @@ class Federation:
         else:
             inputs = f"{'up to ' * (self.schema.kind == 'words')}{numbers[0]} {self.schema.kind} a row"
         target = f"{len(self.classes):,} classes" if self.classes else self.task
-        if self.target.ndim > 1:
+        if self.target.ndim > 1 and self.learning_task.needs_own_loss:
             target = f"targets of shape {self.target.shape[1:]}"
         size = f"{counted(len(self.clients), 'client')}, {len(self.owners):,} rows"
         return f"<Federation from {self.source}: {size}, {inputs}, {target}>"

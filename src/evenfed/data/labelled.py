@@ -41,6 +41,7 @@ def read_labelled(source: Any, encoder: Encoder, reading: FileOptions, options: 
     everyone = _clients(table, client, options.name, source)
     cells = replace(table.blanking(schema.missing, but=[client]), is_part=True)
     target = TableTarget(cells, own[name], True, table.every_row(), everyone.codes >= 0)
+    target.beside = rows.exposures
     values = _target(target, encoder.task)
     if not target.known.any():
         raise InputError(

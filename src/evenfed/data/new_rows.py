@@ -42,6 +42,7 @@ class Rows:
     features: Features
     clients: "pl.Series | None" = None
     table: "Table | None" = None
+    exposures: np.ndarray | None = None  # of a count; without them, each is 1
 
     def place(self, row: int) -> str:
         """Where a row is, for a message."""
@@ -70,6 +71,9 @@ def load_new_rows(
         from evenfed.data.tables import read_new_rows
 
         return Rows(*read_new_rows(source, schema, options))
+    if schema.names("exposure"):
+        name = some_names(schema.names("exposure"))
+        raise InputError(f"The model needs each row's exposure too. Give a table with the column {name}.")
     if schema.kind == "keywords":
         return _keyword_rows(source, schema)
     if isinstance(source, Mapping):
@@ -127,7 +131,10 @@ def _federation_rows(federation: Federation, schema: Schema) -> Rows:
     if names := schema.names("input"):
         require(names, own.names("input"), federation.source)
         features = replace(features, values=with_fields(features.values, names))
-    return Rows(features, _names(federation.clients, federation.owners))
+    if schema.names("exposure") and not own.names("exposure"):
+        raise InputError(f"{federation.source} was read without its exposure. Pass exposure to evenfed.read.")
+    exposures = federation.target[:, 1] if federation.learning_task.has_exposure else None
+    return Rows(features, _names(federation.clients, federation.owners), None, exposures)
 
 
 def _unnamed_table_rows(source: Any, schema: Schema, options: FileOptions) -> Rows:

@@ -22,6 +22,7 @@ from evenfed.data.split import assign_parts, stable_order
 from evenfed.data.sums import aligned, measure, training_rows
 from evenfed.errors import InputError, counted, some_names
 from evenfed.labels import as_text
+from evenfed.metrics.scoring import Rows
 from evenfed.summary import DataEntry
 
 _TINY_CLIENT = 5  # training rows
@@ -71,7 +72,7 @@ def arrange(federation: Federation, parts: NDArray[np.int8], encoder: Encoder) -
     del keys
     bounds = np.column_stack([edges[:-1].reshape(-1, 3), edges[3::3]])
     truth, odd = encoder.task.align(federation.learning_task, federation.target[origin], encoder.schema.kind)
-    target, warnings = encoder.task.encode(truth), [*federation.warnings, *odd]
+    (target, truth), warnings = encoder.task.arranged(truth, Rows(edges[::3])), [*federation.warnings, *odd]
     if (left_out := len(parts) - len(origin)) and federation.starts is not None:
         warnings.append(f"Text windows left out for overlapping another part of the split: {left_out:,}.")
     features = aligned(federation.features, federation.schema, encoder.schema)

@@ -6,7 +6,10 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-Role = Literal["number", "date", "category", "input", "client", "target", "group", "split", "id", "dropped"]
+Role = Literal[
+    "number", "date", "category", "input",
+    "client", "target", "event", "exposure", "group", "split", "id", "dropped",
+]  # fmt: skip
 NUMBER_ROLES: tuple[Role, ...] = ("number", "date")
 FEATURE_ROLES: tuple[Role, ...] = (*NUMBER_ROLES, "category")
 

@@ -132,8 +132,12 @@ def _at_start(told: Description, sums: Sums, secure: bool) -> Iterator[str]:
 
     yield "rows: {:,} for training, {:,} for validation and {:,} for testing".format(*told.counts)
     target = "".join(f' "{name}"' for name in sums.schema.names("target"))
-    of_target = sums.target.count[0], sums.target.mean[0], sums.target.spread()[0]
-    yield f"target{target}: {f'the classes {named(sums.classes)}' if sums.classes else figures(*of_target)}"
+    of_target, *beside = map(figures, sums.target.count, sums.target.mean, sums.target.spread())
+    if sums.schema.names("event"):
+        of_target, beside = "its name, and no time", [of_target]
+    yield f"target{target}: {f'the classes {named(sums.classes)}' if sums.classes else of_target}"
+    for role in ("event", "exposure"):
+        yield from (f'{role} "{name}": {beside[0]}' for name in sums.schema.names(role))
     columns = [one for one in sums.schema.columns if one.role in NUMBER_ROLES]
     numbers = zip(
         columns, sums.numbers.count, sums.numbers.mean, sums.numbers.spread(), sums.bounds.T, strict=False
@@ -181,7 +185,7 @@ def _in_rounds(policy: Policy, secure: bool, trees: bool, peers: Peers) -> Itera
 def _by_subgroup(rows: OwnRows, secure: bool) -> Iterator[str]:
     own, fewest, tested = rows.kept.subgroups, rows.gate.policy.min_rows, np.flatnonzero(rows.parts == TEST)
     assert own is not None
-    classes = rows.kept.target[tested] if rows.kept.classes else None
+    classes = rows.kept.learning_task.rare_kinds(rows.kept.target[tested])
     codes, shown, by_class = reported(own.only(tested), classes, fewest)
     for column, named in enumerate(groupings(own.only(np.flatnonzero(rows.parts != LEFT_OUT)), fewest)):
         places = np.where(shown[:, column], named.places(own.values[column])[codes[:, column]], -1)
@@ -199,6 +203,8 @@ def _by_subgroup(rows: OwnRows, secure: bool) -> Iterator[str]:
 
 def _staying(rows: OwnRows, sums: Sums) -> Iterator[str]:
     yield "the file itself, its path, the text of errors, and this site's personal model"
+    if rows.kept.learning_task.has_events:
+        yield "every time, and this site's baseline hazard and survival curves"
     told = {column.name for column in sums.schema.columns}
     told |= {*rows.kept.subgroups.columns} if rows.kept.subgroups else set()
     if unnamed := [one.name for one in rows.kept.schema.columns if one.name not in told]:

@@ -15,7 +15,6 @@ from evenfed.data.federation import Federation
 from evenfed.deploy.folders import SiteFolder, policy_of
 from evenfed.deploy.peers import Peers
 from evenfed.errors import InputError
-from evenfed.exchange.keeping import Kept
 from evenfed.options import DataOptions
 from evenfed.options.data import FileOptions
 from evenfed.options.deploy import SiteOptions
@@ -23,6 +22,7 @@ from evenfed.sites.messages import Deliver
 from evenfed.sites.policy import FILE
 from evenfed.sites.record import check_record
 from evenfed.sites.site import Site
+from evenfed.sites.store import KeptOutputs
 from evenfed.summary import RunSummary
 
 
@@ -65,24 +65,27 @@ def site_on_file(
 
 
 def _write_run(
-    folder: Path, say: Callable[[str], None], call: Deliver, backend: LocalBackend, kept: Kept | None
+    folder: Path, say: Callable[[str], None], call: Deliver, backend: LocalBackend, kept: KeptOutputs
 ) -> None:
-    """The server's summary and shared model, with this site's personal model and any predictions."""
+    """The server's summary and shared model, with what only this site has, such as its personal model."""
     from evenfed.runs.folder import folder_stem
     from evenfed.runs.predictions import predictions_text
     from evenfed.runs.run import Run
     from evenfed.runs.storage import StoredModel
+    from evenfed.runs.survival import survival_of
 
     name, model, personal = backend.roster.names[0], backend.model.delivered(call.model), None
     summary: RunSummary = json.loads(call.summary) | {"site": name}
+    names = [entry["client"] for entry in summary["clients"]]
     if summary["personalized"] and backend.personal is not None and len(backend.personal.clients):
-        place = [entry["client"] for entry in summary["clients"]].index(name)
-        personal = replace(backend.personal, clients=np.array([place]))
-    stored = StoredModel(model.spec, backend.data.encoder, model.to_tensors(call.model), personal)
+        personal = replace(backend.personal, clients=np.array([names.index(name)]))
+    baselines, summary["survival"] = survival_of(backend, call.model, personal is not None, kept.folds())
+    baselines = baselines.placed(names.index(name), len(names)) if baselines and name in names else None
+    stored = StoredModel(model.spec, backend.data.encoder, model.to_tensors(call.model), personal, baselines)
     stem = folder_stem(call.name)
     paths = (folder / "runs" / (f"{stem}-{number}" if number > 1 else stem) for number in count(1))
     path = next(path for path in paths if not path.exists())
     run = Run(summary, call.history, stored, model)
-    run._predictions = predictions_text([kept], model.spec["name"]) if kept else None
+    run._predictions = predictions_text([rows], model.spec["name"]) if (rows := kept.predictions()) else None
     run.save(path, report=call.report)
     say(f"The run has ended. Its {'personal' if personal else 'shared'} model for this site is in {path}.")

@@ -19,7 +19,7 @@ _OVERALL = (
     *("format", "algorithm", "q", "metric", "rounds", "client_updates", "seconds", "model", "backend"),
     *("seed", "weighting", "l2", "lr", "settings", "personalized", "stopped", "candidates", "reasons"),
     *("test", "test_loss", "baseline", "no_skill", "shared", "alone", "evaluation", "calibration"),
-    *("importance", "privacy", "folds", "fair_over", "coefficients", "subgroups"),
+    *("importance", "privacy", "folds", "fair_over", "coefficients", "subgroups", "survival"),
 )
 _OVERALL_DATA = ("source", "task", "clients", "rows", "classes", "split", "columns")
 _OVERALL_UNCERTAINTY = ("test", "change", "noise_share", "unscored", "skill")

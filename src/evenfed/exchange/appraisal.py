@@ -12,6 +12,7 @@ from evenfed.exchange.pooling import checked_histograms
 from evenfed.exchange.request import Request, Setup
 from evenfed.exchange.roster import ALL_ROWS, Part, Roster, Vector
 from evenfed.metrics.appraisal import Appraisal
+from evenfed.metrics.counts import SPREADS
 from evenfed.metrics.risk import SUMS, Risks, join_risks
 from evenfed.metrics.tallies import is_sound, join
 from evenfed.packing import message
@@ -64,6 +65,8 @@ class Appraise(Scoring):
             or rows != setup.roster.rows(self.correlate_on)[client]
         ):
             raise InvalidReply(_IMPOSSIBLE)
+        if setup.task.has_exposure and (expect_array(reply.spreads, (1, SPREADS)) < 0).any():
+            raise InvalidReply(_IMPOSSIBLE)
         expect(reply.risks, type(None) if self.positive is None else Risks)
         if reply.risks:
             ranking = checked_histograms(reply.risks.ranking, setup.aggregator)
@@ -76,6 +79,9 @@ class Appraise(Scoring):
             None if self.positive is None else join_risks([one.risks if one else None for one in replies]),
             np.concatenate([one.correlations if one else [np.nan] for one in replies]),
             setup.roster.rows(self.correlate_on),
+            np.vstack([one.spreads if one else np.zeros(SPREADS) for one in replies])
+            if setup.task.has_exposure
+            else None,
         )
 
 

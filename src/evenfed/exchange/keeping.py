@@ -11,6 +11,7 @@ from evenfed.exchange.alone import TrainAlone
 from evenfed.exchange.request import Acknowledged, Request, Setup
 from evenfed.exchange.roster import Indexes, Vector
 from evenfed.packing import message
+from evenfed.tasks.hazards import Baselines
 
 PREDICTIONS = -1  # in place of a fold's number
 SHARED, PERSONAL, BASELINE, ALONE, GUESS = "shared", "personal", "baseline", "alone", "guess"
@@ -27,6 +28,8 @@ class Kept:
     unknown: tuple[str, ...]  # the target of each row whose class the model lacks
     task: dict[str, Any]  # that the outputs and the truth are of
     outputs: dict[str, np.ndarray]
+    offsets: np.ndarray | None = None
+    baselines: Baselines | None = None
 
 
 @message

@@ -37,7 +37,7 @@ class BySubgroup(Request):
     def _codes(self, data: Any) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """For each column: each row's group or -1, and whether the row counts in figures by class."""
         index, own = data.index(self.part), data.subgroups
-        classes = data.truth[index] if data.encoder.task.classes else None
+        classes = data.encoder.task.rare_kinds(data.truth[index])
         codes, shown, by_class = reported(own.only(index), classes, self.min_rows)
         for column, grouping in enumerate(self.groupings):
             places = grouping.places(own.values[column])[codes[:, column]]
@@ -61,9 +61,8 @@ class SumTargets(BySubgroup):
                 kept = (codes >= 0) & (target >= 0)
                 np.add.at(sums, (codes[kept], target[kept]), 1)
             else:
-                np.add.at(
-                    sums, codes[codes >= 0], np.column_stack([np.ones(len(target)), target])[codes >= 0]
-                )
+                terms = np.column_stack([np.ones(len(target)), backend.task.summands(target)])
+                np.add.at(sums, codes[codes >= 0], terms[codes >= 0])
         return found
 
     def suits(self, setup: Setup) -> bool:
@@ -87,7 +86,7 @@ class SumTargets(BySubgroup):
         return [_added([one[place] for one in replies.values()], part, setup) for place, part in columns]
 
     def _parts(self, setup: Setup) -> list[Summed]:
-        return [Summed((len(one.values), setup.classes or 2)) for one in self.groupings]
+        return [Summed((len(one.values), setup.classes or 1 + setup.task.summed)) for one in self.groupings]
 
 
 @message
@@ -118,10 +117,11 @@ class ScoreSubgroups(BySubgroup):
         others = (
             [] if self.against is None else [predictions(backend.part_outputs(self.against, "test", None))]
         )
+        owners = np.repeat(backend.roster.everyone, backend.roster.rows("test"))
         in_a_bin, found = max(self.min_rows, FEWEST_IN_A_BIN) if self.coarse else 1, []
         for guesses, (codes, by_class) in zip(self.guesses, self._codes(backend.data), strict=True):
             guess = predictions(np.vstack([guesses, np.zeros(outputs.shape[1])]).astype(np.float32)[codes])
-            tested = Tested(truth, [ours, guess, *others], risk)
+            tested = Tested(truth, [ours, guess, *others], risk, owners)
             found.append(sum_groups(self._layout(backend), tested, codes, len(guesses), by_class, in_a_bin))
         return found
 
@@ -139,6 +139,7 @@ class ScoreSubgroups(BySubgroup):
                 encoded(one.powers / self.unit**DEGREES),
                 encoded(one.counts),
                 [encode_histogram(bins.rounded(), encoding) for bins in one.histograms],
+                None if one.pairs is None else encoded(one.pairs),
             )
             for one in reply
         ]
@@ -150,6 +151,8 @@ class ScoreSubgroups(BySubgroup):
             like = self._layout(setup).empty(len(grouping.values))
             finite.append(setup.aggregator.check(one.powers, Summed(like.powers.shape)))
             finite.append(setup.aggregator.check(one.counts, Summed(like.counts.shape)))
+            if like.pairs is not None:
+                finite.append(setup.aggregator.check(one.pairs, Summed(like.pairs.shape)))
             for bins in expect_list(one.histograms, len(like.histograms)):
                 check_histogram(bins, setup.aggregator, rows)
             for counts in (one.powers[:, 0, :, 0], *one.counts.T) if setup.aggregator.transparent else ():
@@ -167,7 +170,9 @@ class ScoreSubgroups(BySubgroup):
             counts = _added([one.counts for one in sites], Summed(like.counts.shape), setup)
             each = zip(*(one.histograms for one in sites), strict=True)
             histograms = [add_histograms(terms, setup.aggregator) for terms in each]
-            found.append(GroupSums(powers * self.unit**DEGREES, counts, histograms))
+            if like.pairs is not None:
+                like.pairs = _added([one.pairs for one in sites], Summed(like.pairs.shape), setup)
+            found.append(GroupSums(powers * self.unit**DEGREES, counts, histograms, like.pairs))
         return found
 
     def _layout(self, setup: Setup) -> Layout:

@@ -16,6 +16,7 @@ from evenfed.packing import message
 
 LOSS_FLOOR = 1e-10  # rules divide by losses
 _LEAST_DECAY = 1e-30  # and by the step
+LEAST_SIZE = 1e-3  # of a client without events
 _LOSSES = Listed(low=0, fault=NEGATIVE_LOSS, floor=LOSS_FLOOR)
 _NEGATIVE_SQUARES = "sent a negative sum of squares"
 
@@ -187,6 +188,8 @@ class Gradients:
     clients: Indexes
     losses: Vector
     gradient: Vector  # the mean of clients' gradients under weights ∝ p_k F_k^q, without any penalty
+    # Under a stratified loss: each client's summed null loss, which takes the place of its number of rows.
+    sizes: Vector | None = None
 
 
 @message
@@ -208,11 +211,12 @@ class Gradient(CohortRequest):
         return backend.gradient(self)
 
     def parts(self, setup: Setup) -> dict[str, Listed | Summed]:
-        return {"losses": _LOSSES, "gradient": Summed(self.model.shape, mean=True)}
+        sizes = {"sizes": Listed(low=LEAST_SIZE)} if setup.loss.stratified else {}
+        return {"losses": _LOSSES, "gradient": Summed(self.model.shape, mean=True), **sizes}
 
     def log_weights(self, clients: Indexes, listed: Mapping[str, Vector], roster: Roster) -> Vector:
-        sizes = 0.0 if self.uniform else np.log(np.maximum(roster.rows(self.part)[clients], 1))
-        return float(self.q) * np.log(listed["losses"]) + sizes
+        sizes = listed["sizes"] if "sizes" in listed else np.maximum(roster.rows(self.part)[clients], 1)
+        return float(self.q) * np.log(listed["losses"]) + (0.0 if self.uniform else np.log(sizes))
 
     def client_updates(self, reply: Gradients, roster: Roster) -> int:
         return len(reply.clients)

@@ -31,6 +31,8 @@ class Input:
         if role == "number":
             unit = "" if not form else " as a fraction, 0.125 for 12.5%" if form == "%" else f" in {form}"
             return f"A number{unit}. NaN is missing."
+        if role == "exposure":
+            return "The exposure, a number above 0. With 1, the prediction is a rate."
         if role == "date":
             return f"Text such as 2024-01-31{_ORDERS.get(form, '')}, with any time. Empty text is missing."
         return "A category as text. Empty text, or a value that training never saw, is missing."
@@ -57,6 +59,7 @@ def inputs_of(encoder: Encoder, outputs: Collection[str]) -> list[Input]:
         return free(f"{name}_") if name in outputs or name in encoder.schema.features else name
 
     columns = [column for column in encoder.schema.columns if column.role in FEATURE_ROLES]
+    columns += [column for column in encoder.schema.columns if column.role == "exposure"]
     return [Input(free(one.name) if one.name in outputs else one.name, one) for one in columns]
 
 

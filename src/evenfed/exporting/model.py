@@ -24,15 +24,20 @@ def onnx_model(
     outputs = [PREDICTION, *[PROBABILITIES] * task.loss(name).gives_probabilities]
     inputs = inputs_of(encoder, outputs)
     graph = Graph({one.name for one in inputs})
-    scores = _scores(graph, encoder, encode(graph, encoder, inputs), parameters)
+    exposures = [one for one in inputs if one.column.role == "exposure"]
+    features = [one for one in inputs if one not in exposures]
+    scores = _scores(graph, encoder, encode(graph, encoder, features), parameters)
     if task.classes:
         labels = _labels(task.classes)
         chosen = graph.op("Gather", labels, graph.op("ArgMax", scores, axis=1, keepdims=0))
         graph.output(PREDICTION, chosen, labels.dtype, ())
     else:
-        mean, scale = task.target_mean, task.target_scale  # type: ignore[attr-defined]
-        number = graph.op("Add", graph.op("Mul", graph.op("Squeeze", scores, [1]), scale), mean)
-        graph.output(PREDICTION, number, float, ())
+        shift, scale = task.units
+        number = graph.op("Add", graph.op("Mul", scores, scale), shift)
+        number = graph.op("Exp", number) if task.has_exposure else number
+        for one in exposures:
+            number = graph.op("Mul", number, graph.input(one.name, float, one.shape, one.about))
+        graph.output(PREDICTION, graph.op("Squeeze", number, [1]), float, ())
     if PROBABILITIES in outputs:
         graph.output(PROBABILITIES, graph.op("Softmax", scores, axis=1), float, (task.outputs,))
     described = {

@@ -134,6 +134,15 @@ def plan_model(
             f"Built-in models take no dict of inputs. Pass a module whose forward takes "
             f"{some_names(schema.names('input'))} as model=, or give one array as X."
         )
+    if task.has_second_column() and options.loss is not None:
+        raise InputError(
+            f"The task {task.name} has its own loss. Leave out loss=, or use the task regression."
+        )
+    if task.has_events and is_over_subgroups(options):
+        raise InputError(
+            "--fair-over subgroup does not apply to survival, whose risk sets are whole clients. "
+            "Leave it out: --subgroup still reports the groups."
+        )
     for family in FAMILIES.values():
         if family.serves(name, task, options):
             if family.tables_only and not is_table:

@@ -56,7 +56,7 @@ class Linear(Family):
         return LinearModel(spec["name"], encoder)
 
     def backend_class(self, progress: Progress) -> type[LocalBackend]:
-        from evenfed.backends import jit
+        from evenfed import jit
         from evenfed.backends.compiled import CompiledBackend, scoring
 
         jit.announce(scoring.score_spans, progress)

@@ -29,6 +29,12 @@ class Network(Family):
 
     def serves(self, model: str, task: type[Task], options: LearningOptions) -> bool:
         served = model in (*self.models, *task.losses) or ":" in model
+        if served and task.loss().stratified:
+            raise InputError(
+                f"The task {task.name} trains linear models and trees on tables, and not PyTorch. "
+                "Use --model linear or trees"
+                f"{f' without {given}' if (given := options.for_torch()) else ''}."
+            )
         if served and options.backend == "compiled":
             raise InputError(
                 f"The compiled back end runs only {', '.join(linear_models())}, with their own losses "

@@ -41,7 +41,8 @@ class Trees(Family):
         return TreesModel(spec["name"], encoder)
 
     def backend_class(self, progress: Progress) -> type[LocalBackend]:
-        from evenfed.backends import jit, splitting
+        from evenfed import jit
+        from evenfed.backends import splitting
         from evenfed.backends.trees.backend import TreesBackend
 
         jit.announce(splitting.split_leaves, progress)

@@ -58,10 +58,11 @@ class Preconditioner:
 class LBFGS(Learner):
     """A model on its way to the objective's minimum. It stops by itself, and `model` only ever improves."""
 
-    saved = (
+    saved: tuple[str, ...] = (
         "model", "done", "converged", "round", "trial", "value", "gradient",
         "answered", "losses", "steps", "changes", "decreases", "rejections",
     )  # fmt: skip
+    sizes: Vector | None = None  # under a stratified loss, which clients report as a share of these
 
     def __init__(
         self,
@@ -95,18 +96,23 @@ class LBFGS(Learner):
         self.steps: list[Vector] = []
         self.changes: list[Vector] = []
         self.decreases: list[float] = []
+        if engine.backend.loss.stratified:
+            self.sizes, self.saved = self._rows.astype(np.float64), (*self.saved, "sizes")
 
     def requests(self) -> list[Request]:
         q, uniform = self.objective.q, self.objective.weighting == "uniform"
         request = Gradient(self.trial, self._clients, q, uniform, self._part)
         if self._sums_only:
             last = (self.answered, self.losses) if len(self.losses) else (self._clients, np.ones(1))
-            request.log_scale = float(request.log_weights(last[0], {"losses": last[1]}, self._roster).max())
+            listed = {"losses": last[1]} | ({} if self.sizes is None else {"sizes": self.sizes[last[0]]})
+            request.log_scale = float(request.log_weights(last[0], listed, self._roster).max())
         return [request]
 
     def receive(self, replies: list[Any], log: Log) -> None:
         gradients: Gradients = replies[0]
         self.round += 1
+        if self.sizes is not None:
+            self.sizes[gradients.clients] = gradients.sizes
         if len(gradients.clients):
             self._consider(gradients)
         if self._stage and np.isfinite(self.value):
@@ -160,11 +166,15 @@ class LBFGS(Learner):
         q, top = self.objective.q, losses.max()
         tilted = self._weights(clients) * (losses / top) ** q
         root = (tilted @ losses / top) ** (1 / (q + 1))
-        return top * root + 0.5 * (self._penalty * model) @ model, tilted.sum() / root**q
+        # Back to the loss of a row, which the penalty is set against.
+        unit = 1.0 if self.sizes is None else self.sizes[clients].sum() / self._rows[clients].sum()
+        return unit * top * root + 0.5 * (self._penalty * model) @ model, unit * tilted.sum() / root**q
 
     def _weights(self, clients: Indexes) -> Vector:
         """The p of each loss that these clients reported."""
-        return client_weights(self._rows[clients], self.objective.weighting)
+        return client_weights(
+            (self._rows if self.sizes is None else self.sizes)[clients], self.objective.weighting
+        )
 
     def _remember(self, step: Vector, change: Vector) -> None:
         if step @ change > 1e-12 * self.value:

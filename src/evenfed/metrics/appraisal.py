@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from evenfed.errors import some_names
+from evenfed.metrics.counts import overdispersion
 from evenfed.metrics.noise import noise_of
 from evenfed.metrics.reversal import reversed_clients
 from evenfed.metrics.risk import Risks
@@ -26,6 +27,7 @@ class Appraisal:
     risks: Risks | None  # for two classes
     correlations: Vector  # see `reversal`
     correlated_rows: np.ndarray
+    spreads: Vector | None = None  # of counts
 
     @cached_property
     def behind_by_auc(self) -> np.ndarray:
@@ -69,16 +71,24 @@ class Judgement:
     constant: bool = False  # an audited model gives all of a client's rows one answer
     assumed_class: bool = False  # an audit's scores did not say which class they are for
     left_out: tuple[str, ...] = ()  # warnings of what subgroups' figures lack
+    overdispersion: float | None = None
 
     def warnings(self, target: str) -> list[str]:
+        others = [*self.left_out]
+        if self.overdispersion:
+            others.append(
+                "The counts are overdispersed: their variance around the predictions is "
+                f"{self.overdispersion:,.1f} times their mean, where Poisson's model expects the two to be "
+                "equal. Use the predictions as means, and take no Poisson probabilities from them."
+            )
         if not self.reversed:
-            return [*self.left_out]
+            return others
         names, is_pair = some_names(self.reversed), self.clients == 2
         where = f"at one of {names}" if is_pair else f"at {names}"
         return [
             f"The values of {target} {where} look reversed: the same features point the other way at the "
             f"other client{'s' * (not is_pair)}. Check how they are coded.",
-            *self.left_out,
+            *others,
         ]
 
 
@@ -93,4 +103,5 @@ def judge(names: Sequence[str], tally: Tally, appraisal: Appraisal) -> Judgement
         ranking, behind = appraisal.ranking, named(appraisal.behind_by_auc)
     reversals = named(reversed_clients(appraisal.correlations, appraisal.correlated_rows))
     reversals = list(names) if reversals and len(names) == 2 else reversals  # neither is the majority
-    return Judgement(all(beaten), beaten[-1], *ranking, behind, reversals, len(names))
+    excess = overdispersion(appraisal.spreads)
+    return Judgement(all(beaten), beaten[-1], *ranking, behind, reversals, len(names), overdispersion=excess)

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from evenfed.metrics.concordance import c_index
+from evenfed.metrics.counts import deviances
 from evenfed.metrics.scoring import Predictions, Rows, Scored, auc_score, balanced_score, mean_score
 
 # From the true values, the predictions, whose rows they are, the number of classes and whether to add detail.
@@ -21,6 +23,7 @@ class Metric:
     unbounded: bool = False  # better high, with no known best or worst
     ranks: bool = False  # it needs probabilities
     needs_two_classes: bool = False  # so a client with rows may have no score
+    of_pairs: bool = False  # it compares a client's rows with one another, and needs an event to do so
 
     @property
     def sign(self) -> int:
@@ -38,5 +41,7 @@ BALANCED_ACCURACY = Metric("balanced accuracy", balanced_score, percent=True, ne
 AUC = Metric("AUC", auc_score, percent=True, ranks=True, needs_two_classes=True)
 RMSE = Metric("RMSE", mean_of(lambda truth, said: said.errors(truth) ** 2))
 MAE = Metric("MAE", mean_of(lambda truth, said: np.abs(said.errors(truth))))
+C_INDEX = Metric("C-index", c_index, percent=True, of_pairs=True)
+DEVIANCE = Metric("deviance", mean_of(lambda truth, said: deviances(truth, said.values)))
 LOSS = Metric("loss", mean_of(lambda truth, said: said.losses))
 CUSTOM = Metric("score", mean_of(lambda truth, said: said.scores), unbounded=True)

@@ -16,7 +16,7 @@ def summarize(scores: Any, *, metric: str = "accuracy", pooled: float | None = N
     """The fairness metrics of clients' scores, each client counting once.
 
     `scores` is a sequence, or a mapping from client to score; None and NaN are left out. `metric` says
-    which end is the worst: the low one, unless it is "rmse", "mae" or "loss". `pooled`, the metric over all
+    which end is the worst: the low one, unless it is an error such as "rmse". `pooled`, the metric over all
     rows together, cannot be had from scores and is passed through. What is undefined is None.
 
     >>> summarize([60, 80, 100])["worst"], summarize([1.0, 3.0], metric="rmse")["worst"]

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from evenfed.metrics.concordance import PAIR_SUMS, Pairs
 from evenfed.metrics.histogram import EMPTY, Histogram, histogram
 from evenfed.metrics.risk import SUMS, Said
 from evenfed.metrics.scoring import Predictions, Rows, Vector, ranked_classes
@@ -31,6 +32,7 @@ class GroupSums:
     powers: Vector  # (groups, models, strata, DEGREES)
     counts: Vector  # (groups, COUNTS)
     histograms: list[Histogram]  # group by group: each model's ranked classes, and then the event's risk
+    pairs: Vector | None = None  # of the C-index, within clients: (groups, models, PAIR_SUMS)
 
 
 class Tested(NamedTuple):
@@ -39,6 +41,7 @@ class Tested(NamedTuple):
     truth: np.ndarray
     models: list[Predictions]
     risk: Said | None
+    owners: np.ndarray  # each row's client
 
 
 @dataclass(frozen=True)
@@ -69,7 +72,8 @@ class Layout:
 
     def empty(self, groups: int) -> GroupSums:
         powers = np.zeros((groups, self.models, 1 + self.is_by_class * self.classes, len(DEGREES)))
-        return GroupSums(powers, np.zeros((groups, COUNTS)), [EMPTY] * (groups * self.histograms))
+        pairs = np.zeros((groups, self.models, PAIR_SUMS)) if METRICS[self.metric].of_pairs else None
+        return GroupSums(powers, np.zeros((groups, COUNTS)), [EMPTY] * (groups * self.histograms), pairs)
 
 
 def sum_groups(
@@ -78,7 +82,8 @@ def sum_groups(
     """A code of -1 leaves a row out. Only rows in `by_class` count in the figures taken class by class."""
     found, truth, risk = layout.empty(groups), tested.truth, tested.risk
     with np.errstate(over="ignore", invalid="ignore"):  # a diverged model has no scores
-        results = [] if layout.ranked else [_results(layout, truth, said) for said in tested.models]
+        is_mean = not layout.ranked and found.pairs is None
+        results = [_results(layout, truth, said) for said in tested.models if is_mean]
         for group in range(groups):
             if not len(rows := np.flatnonzero(codes == group)):
                 continue
@@ -86,6 +91,8 @@ def sum_groups(
             if results and (is_told or not layout.is_by_class):
                 strata = (truth[rows] + 1) if layout.is_by_class else np.zeros(len(rows), np.int64)
                 _add_powers(found.powers[group], [one[rows] for one in results], strata, is_told)
+            if found.pairs is not None and is_told:
+                found.pairs[group] = _pair_sums(tested, rows)
             found.counts[group] = _counts(rows, risk, is_told, in_a_bin)
             ranked = [
                 (said.probabilities[rows, label], truth[rows] == label)
@@ -111,6 +118,13 @@ def _results(layout: Layout, truth: np.ndarray, said: Predictions) -> Vector:
         return said.are_right(truth).astype(np.float64)
     singly = Rows(np.arange(len(truth) + 1))
     return METRICS[layout.metric].score(truth, said, singly, layout.classes, False).scores
+
+
+def _pair_sums(tested: Tested, rows: np.ndarray) -> Vector:
+    rows = rows[np.argsort(tested.owners[rows], kind="stable")]
+    clients = Rows(np.append(0, np.bincount(tested.owners[rows]).cumsum()))
+    each = [Pairs(tested.truth[rows], said.values[rows], clients).with_later_rows() for said in tested.models]
+    return np.array([one.sums(each[MODEL]).sum(axis=0) for one in each])
 
 
 def _add_powers(powers: Vector, results: list[Vector], strata: np.ndarray, is_told: bool) -> None:

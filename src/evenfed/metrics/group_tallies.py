@@ -3,6 +3,7 @@
 import numpy as np
 
 from evenfed.metrics.calibration import pooled_slope
+from evenfed.metrics.concordance import DD, paired_variances, scored_pairs
 from evenfed.metrics.group_sums import (
     APART,
     BINNED,
@@ -36,7 +37,7 @@ class GroupTallies:
         self.lost = 50 * ratio(self._counts[:, TIED], self._counts[:, RANKED])
         self.tested = self._counts[:, 0].round().astype(np.int64)
         self.by_class = self._counts[:, BY_CLASS][:, 0].round().astype(np.int64)
-        of_model = self._ranked if layout.ranked else self._averaged
+        of_model = self._ranked if layout.ranked else self._averaged if sums.pairs is None else self._of_pairs
         self.models = [of_model(model) for model in range(layout.models)]
         if layout.ranked and (guess := self.models[GUESS].detail) and (ours := self.models[MODEL].detail):
             guess.paired = ours.variances  # a guess ranks nothing, and so has no noise
@@ -84,6 +85,14 @@ class GroupTallies:
         found = _tally(layout.metric, sizes.sum(axis=1), scored, layout.classes)
         assert found.detail is not None
         found.detail.paired, found.detail.same = paired, not sums[..., APART].any()
+        return found
+
+    def _of_pairs(self, model: int) -> Tally:
+        assert self._sums.pairs is not None
+        sums, ours = (np.nan_to_num(self._sums.pairs[:, one]) for one in (model, MODEL))
+        found = _tally(self._layout.metric, self.by_class, scored_pairs(sums), 0)
+        assert found.detail is not None
+        found.detail.paired, found.detail.same = paired_variances(sums, ours), not sums[:, DD].any()
         return found
 
     def _ranked(self, model: int) -> Tally:

@@ -29,6 +29,8 @@ class Detail:
     histograms: list[Histogram]  # AUC: one for each ranked class
     strata: Strata | None = None  # a stored tally may be older than these
     same: bool = False  # the other model said the same of every row
+    # The C-index of all rows together. It sets one client's times beside another's, so sites have none.
+    pooled: float | None = None
 
     def widen(self, factors: Vector | float) -> None:
         """In place, for rows that are not independent. No client is left with under two of them."""
@@ -92,7 +94,7 @@ def to_natural(metric: str, scores: Any) -> Any:
 
 
 def fairness_metrics(tally: Tally) -> FairnessMetrics:
-    """Those of the scores. Balanced accuracy and AUC have `pooled` only with detail."""
+    """Those of the scores. Balanced accuracy, AUC and the C-index have `pooled` only with detail."""
     return summarize(tally.scores, metric=tally.metric, pooled=_pooled(tally))
 
 
@@ -223,6 +225,9 @@ def _detail(
     if result.metric == "balanced-accuracy":
         counted = (truth[said.are_right(truth)], truth)
         detail.recalls = np.array([np.bincount(part + 1, minlength=result.classes + 1) for part in counted])
+    if METRICS[result.metric].of_pairs and len(rows.counts) > 1:
+        together = Rows(rows.bounds[[0, -1]])
+        detail.pooled = float(METRICS[result.metric].score(truth, said, together, 0, False).scores[0])
     if result.metric == "auc" and said.probabilities is not None:
         ranked = ranked_classes(result.classes)
         detail.histograms = [histogram(said.probabilities[:, label], truth == label) for label in ranked]
@@ -230,6 +235,8 @@ def _detail(
 
 
 def _pooled(tally: Tally) -> float | None:
+    if METRICS[tally.metric].of_pairs and len(tally.scores) > 1:
+        return None if tally.detail is None or tally.detail.pooled is None else 100 * tally.detail.pooled
     if tally.metric not in ("balanced-accuracy", "auc"):
         return from_natural(tally.metric, _row_mean(to_natural(tally.metric, tally.scores), tally.counts))
     if tally.detail is None:

@@ -9,6 +9,7 @@ from evenfed.errors import InputError
 from evenfed.options.data import FileOptions
 from evenfed.options.evaluation import EvaluationOptions
 from evenfed.options.fields import option
+from evenfed.options.outcome import OutcomeOptions
 from evenfed.registry import METRICS, TASKS
 
 _COMPARISONS = {">=": operator.ge, "<=": operator.le, ">": operator.gt, "<": operator.lt}
@@ -16,7 +17,7 @@ _REQUIREMENT = r"\s*([\w-]+)\s*([<>]=?)\s*([+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\
 
 
 @dataclass(frozen=True, kw_only=True)
-class AuditOptions(EvaluationOptions, FileOptions):
+class AuditOptions(EvaluationOptions, OutcomeOptions, FileOptions):
     """The columns to audit, and what they must achieve."""
 
     client: str | None = option(None, "The column that names each row's client.", metavar="COLUMN")

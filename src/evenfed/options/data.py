@@ -2,8 +2,11 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
+from evenfed.options.evaluation import POSITIVE
 from evenfed.options.fields import Options, option
+from evenfed.options.outcome import OutcomeOptions
 from evenfed.registry import TASKS
 
 
@@ -26,7 +29,7 @@ class FileOptions(Options):
 
 
 @dataclass(frozen=True, kw_only=True)
-class DataOptions(FileOptions):
+class DataOptions(OutcomeOptions, FileOptions):
     """The roles of columns, and the split of each client's rows."""
 
     client: str | None = option(None, "The column that names each row's client.", metavar="COLUMN")
@@ -55,10 +58,17 @@ class DataOptions(FileOptions):
         (), "Columns, such as sex, whose groups are also reported, across clients.", metavar="COLUMNS"
     )
     data_dir: Path | None = option(None, "Where the files of a built-in data set are.", metavar="DIR")
+    positive: Any = option(None, POSITIVE, metavar="LABEL")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        # Of two classes it only says how they are judged, and so is no matter of reading.
+        object.__setattr__(
+            self, "positive", None if None in (self.event, self.positive) else str(self.positive)
+        )
 
     @property
     def needed(self) -> list[str]:
         """The columns besides the client's that every table must have."""
-        return [
-            name for name in (self.target, self.split_column, self.group, self.id, *self.subgroup) if name
-        ]
+        outcome = self.target, self.event, self.exposure
+        return [name for name in (*outcome, self.split_column, self.group, self.id, *self.subgroup) if name]

@@ -87,7 +87,7 @@ def sort_keywords(keywords: Mapping[str, Any], *groups: type[Options]) -> list[A
 
 def _converted(value: Any, kind: Any, label: str) -> Any:
     if kind in (int, float):
-        return _number(value, kind, label)
+        return checked_number(value, kind, label)
     if kind is bool:
         if value not in (True, False):
             raise InputError(f"{label} must be True or False, not {value!r}.")
@@ -109,7 +109,7 @@ def _converted(value: Any, kind: Any, label: str) -> Any:
     return value
 
 
-def _number(value: Any, kind: type, label: str) -> float:
+def checked_number(value: Any, kind: type, label: str) -> float:
     try:
         number = float(value) if isinstance(value, str | Real) and not isinstance(value, bool) else math.nan
     except (ValueError, OverflowError):

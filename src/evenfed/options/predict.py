@@ -16,6 +16,9 @@ class PredictOptions(Options):
     keep: tuple[str, ...] = option(
         (), "Input columns to copy through, separated by commas.", metavar="COLUMNS"
     )
+    at: tuple[str, ...] = option(
+        (), "For survival: times at which to add the chance of no event yet, such as 30,180.", metavar="TIMES"
+    )
     shared: bool = option(False, "Use the shared model for every row.")
     model: str | None = option(None, "Your own module, as package.module:factory.", metavar="FACTORY")
     device: str = option("cpu", "Where torch runs: cpu, cuda or mps.", metavar="NAME")

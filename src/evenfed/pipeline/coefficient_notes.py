@@ -6,6 +6,7 @@ from typing import Any
 from evenfed.data.encoder import Encoder
 from evenfed.data.terms import Category, number_names
 from evenfed.errors import counted, some_names
+from evenfed.registry import TASKS
 from evenfed.report.words import capitalised, class_label, shortened, target_of
 from evenfed.summary import DataEntry
 from evenfed.tasks.losses import Loss
@@ -39,6 +40,15 @@ _CAUSES = {
     SEPARATED: "the terms separate a class perfectly in some rows, as a category without events does, so no "
     "finite estimate fits best. Merge rare categories, pass --drop, or set --l2 above 0",
 }
+_BY_CLIENT = (
+    "the terms are collinear or never vary within a client, so the rows cannot tell their effects. "
+    "Pass --drop for one of the columns, or set --l2 above 0"
+)
+_NO_EVENTS = (
+    "no finite estimate fits best, as for a category without events. "
+    "Merge rare categories, pass --drop, or set --l2 above 0"
+)
+_OVERDISPERSED = 1.5
 _IN_FILE = "In coefficients.csv,"
 
 
@@ -55,7 +65,9 @@ def no_intervals(cause: str) -> str:
 
 
 def scale(task: Task, loss: Loss, positive: int, data: DataEntry) -> str:
-    if not task.classes:
+    if task.has_second_column():
+        what = "the log hazard within a client" if task.has_events else "the log rate"
+    elif not task.classes:
         what = target_of(data) if hasattr(task, "target_scale") else "the model's output"
     else:
         what = "the log odds" if loss.gives_probabilities else "the score"
@@ -71,7 +83,10 @@ def coding(encoder: Encoder, categories: Sequence[Category]) -> Iterator[str]:
     """How cells become terms."""
     if categories:
         references = ", ".join(one.reference for one in categories)
-        yield f"The intercept is for numbers of 0 and the reference categories: {references}."
+        if encoder.task.loss().stratified:
+            yield f"The reference categories are {references}."
+        else:
+            yield f"The intercept is for numbers of 0 and the reference categories: {references}."
     if dates := encoder.schema.names("date"):
         yield f"Dates are in days since 1970-01-01: {some_names(dates)}."
     if encoder.flagged:
@@ -82,15 +97,20 @@ def coding(encoder: Encoder, categories: Sequence[Category]) -> Iterator[str]:
         yield "A number outside the schema's range counts as the nearer end of it."
 
 
-def empty(table: Table) -> list[str]:
+def empty(table: Table, data: DataEntry) -> list[str]:
     """For each reason, the estimates that are left empty."""
-    return [capitalised(sentence) for sentence in _empty(table)]
+    return [capitalised(sentence) for sentence in _empty(table, data)]
 
 
-def warnings(table: Table, data: DataEntry, has_intervals: bool) -> list[str]:
-    found = list(_empty(table))
+def warnings(table: Table, data: DataEntry, intervals: Likelihood | None) -> list[str]:
+    found = list(_empty(table, data))
+    if intervals and intervals.dispersion > _OVERDISPERSED:
+        found.append(
+            f"the intervals allow for overdispersion, and are {intervals.dispersion**0.5:,.1f} times as wide "
+            "as Poisson's."
+        )
     groups = [one["name"] for one in data.get("columns") or () if one["role"] == "group"]
-    if groups and has_intervals:
+    if groups and intervals:
         found.append(
             f"the intervals may be too narrow: they take rows as independent, and rows with the same "
             f"{some_names(groups)} are not. For sound ones, keep one row of each."
@@ -102,6 +122,8 @@ def intervals(likelihood: Likelihood) -> str:
     kind = "Wald intervals"
     if likelihood.is_least_squares:
         kind = f"t intervals with {counted(likelihood.freedom, 'degree')} of freedom"
+    elif likelihood.dispersion > 1:
+        kind += f" of quasi-Poisson regression, with Pearson's dispersion of {likelihood.dispersion:,.2f}"
     return (
         f"The limits are 95% {kind}, from the {likelihood.rows:,} training and validation rows of all "
         "clients. They take rows as independent, so they can be too narrow where a client's or a person's "
@@ -109,8 +131,11 @@ def intervals(likelihood: Likelihood) -> str:
     )
 
 
-def _empty(table: Table) -> Iterator[str]:
-    for reason, cause in _CAUSES.items():
+def _empty(table: Table, data: DataEntry) -> Iterator[str]:
+    causes = _CAUSES | {SEPARATED: _NO_EVENTS} if not data["classes"] else _CAUSES
+    for reason, cause in (
+        causes | {COLLINEAR: _BY_CLIENT} if TASKS[data["task"]].has_events else causes
+    ).items():
         if names := [shortened(row["term"], 60) for row in table if row["reason"] == reason]:
             are = "estimate is" if len(names) == 1 else "estimates are"
             yield f"{len(names):,} {are} left empty, of {some_names(dict.fromkeys(names))}: {cause}."

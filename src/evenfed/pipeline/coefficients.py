@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from evenfed.backends.hessian import LIKELIHOODS, MOST_WEIGHTS, free_weights, standardising
+from evenfed.backends.hessian import MOST_WEIGHTS, free_weights, standardising
 from evenfed.data.terms import Category, Term, categories_of, terms_of
 from evenfed.engine.fitted import Fitted
 from evenfed.engine.loop import Engine
@@ -19,6 +19,7 @@ from evenfed.pipeline import coefficient_notes as words
 from evenfed.pipeline.clients import Clients
 from evenfed.pipeline.scoring import event_of
 from evenfed.summary import Coefficients
+from evenfed.tasks.losses import SquaredError
 from evenfed.training.inference import Likelihood
 from evenfed.training.newton import MOST_STEPS, Declined, NoMaximum, Unsettled, maximise
 
@@ -46,7 +47,7 @@ def with_covariance(clients: Clients, engine: Engine, fitted: Fitted, options: T
     is_sampled = 0 < (options.clients_per_round or 0) < np.count_nonzero(engine.roster.rows("train"))
     is_solved = options.algorithm == "auto" and fitted.q is not None and not is_sampled
     is_solved &= family_of(backend.model.delivered(fitted.model).spec).has_solver
-    if not is_solved or fitted.l2 or type(backend.loss) not in LIKELIHOODS:
+    if not is_solved or fitted.l2 or not backend.loss.is_likelihood:
         return replace(fitted, inference=inference)
     if (weights := free_weights(backend.model)) > MOST_WEIGHTS:
         return replace(fitted, inference=replace(inference, obstacle=words.too_wide(weights, MOST_WEIGHTS)))
@@ -61,15 +62,16 @@ def with_covariance(clients: Clients, engine: Engine, fitted: Fitted, options: T
             return replace(fitted, inference=inference)
         warnings = [*fitted.warnings, words.no_intervals(cause)]
         return replace(fitted, inference=replace(inference, obstacle=cause), warnings=warnings)
-    likelihood = Likelihood(maximum, scaling, int(rows.sum()), is_least_squares=not backend.classes)
+    is_least_squares = isinstance(backend.loss, SquaredError)
+    likelihood = Likelihood(maximum, scaling, int(rows.sum()), is_least_squares, backend.task.loss_unit)
     inference = replace(inference, likelihood=likelihood)
     if is_pooled:
         is_exact = likelihood.is_least_squares and likelihood.freedom < 1
         inference = replace(inference, obstacle=words.NO_FREEDOM if is_exact else None)
         fitted = fitted if maximum.is_flat.all() else _moved(fitted, maximum.model)
     fitted = replace(fitted, inference=inference)
-    table = _table(clients, fitted, terms_of(clients.encoder, _categories(clients, likelihood)))
-    warnings = words.warnings(table, clients.data, has_intervals=inference.obstacle is None)
+    table = _table(clients, fitted, _terms(clients, _categories(clients, likelihood)))
+    warnings = words.warnings(table, clients.data, None if inference.obstacle else likelihood)
     return replace(fitted, warnings=fitted.warnings + warnings)
 
 
@@ -81,13 +83,12 @@ def coefficients_of(clients: Clients, fitted: Fitted) -> Coefficients | None:
     if (count := _by_class(clients, fitted.model, inference.positive)[1].size) > MOST_TERMS:
         return {"terms": [], "notes": [words.too_many(count, MOST_TERMS)]}
     categories = _categories(clients, inference.likelihood)
-    terms = terms_of(encoder, categories)
-    table, likelihood = _table(clients, fitted, terms), inference.likelihood
+    table, likelihood = _table(clients, fitted, _terms(clients, categories)), inference.likelihood
     notes = [
         words.scale(encoder.task, clients.backend.loss, inference.positive, clients.data),
         *words.coding(encoder, categories),
         *[words.SHARED] * fitted.personalized,
-        *words.empty(table),
+        *words.empty(table, clients.data),
     ]
     if inference.obstacle or not likelihood:
         notes.append(f"There are no intervals: {inference.obstacle}.")
@@ -117,13 +118,18 @@ def _categories(clients: Clients, likelihood: Likelihood | None) -> list[Categor
     return [likelihood.settled(one) if likelihood else one for one in categories_of(clients.encoder)]
 
 
+def _terms(clients: Clients, categories: list[Category]) -> list[Term]:
+    """Under a stratified loss, clients' baselines take the intercept's place."""
+    return terms_of(clients.encoder, categories)[clients.backend.loss.stratified :]
+
+
 def _table(clients: Clients, fitted: Fitted, terms: list[Term]) -> list[dict[str, Any]]:
     inference, task = fitted.inference or Inference(), clients.encoder.task
     labels, weights = _by_class(clients, fitted.model, inference.positive)
-    unit = getattr(task, "target_scale", 1.0)
+    shift, unit = task.units
     with np.errstate(all="ignore"):
         estimates = unit * np.array([term.of(weights) for term in terms]).T
-    estimates[:, 0] += getattr(task, "target_mean", 0.0)
+    estimates[:, 0] += shift
     margins, reasons = np.full(estimates.size, np.nan), list[str | None]([None] * estimates.size)
     if likelihood := inference.likelihood:
         reasons = likelihood.reasons(terms)

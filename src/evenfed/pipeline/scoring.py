@@ -36,6 +36,8 @@ def event_of(clients: Clients, options: EvaluationOptions) -> Event | None:
         and not clients.backend.loss.gives_probabilities
     ):
         raise InputError("--threshold is a probability, and this model gives none. Leave it out.")
+    if clients.encoder.task.has_events:  # `positive` was for reading them
+        options = replace(options, positive=None)
     return Event.choose(clients.encoder.task.classes, options, lambda label: folded(as_text(label)))
 
 

@@ -18,6 +18,7 @@ from evenfed.metrics.scoring import Rows
 from evenfed.metrics.subgroups import Column, subgroup_entries
 from evenfed.metrics.tallies import to_natural
 from evenfed.pipeline.clients import Clients
+from evenfed.registry import METRICS
 from evenfed.summary import Results, SubgroupEntry
 
 
@@ -29,11 +30,14 @@ def score_subgroups(
     (listed,) = ask([ListSubgroups()])
     # Sites know a column by its place, so one in which none has named a group is asked about too.
     groupings = [replace(one, values=one.values or (None,)) for one in listed]
-    (targets,) = ask([SumTargets(groupings, ALL_ROWS)])
-    if not all(sums.any(axis=1).all() for sums in targets):  # such a group guesses from its test rows
-        pairs = zip(targets, *ask([SumTargets(groupings, "test")]), strict=True)
-        targets = [np.where(sums.any(axis=1, keepdims=True), sums, tested) for sums, tested in pairs]
-    guesses = [_guesses(clients, np.nan_to_num(sums)) for sums in targets]
+    if backend.loss.stratified:  # one constant is as good as another
+        guesses = [np.zeros((len(one.values), 1)) for one in groupings]
+    else:
+        (targets,) = ask([SumTargets(groupings, ALL_ROWS)])
+        if not all(sums.any(axis=1).all() for sums in targets):  # such a group guesses from its test rows
+            pairs = zip(targets, *ask([SumTargets(groupings, "test")]), strict=True)
+            targets = [np.where(sums.any(axis=1, keepdims=True), sums, tested) for sums, tested in pairs]
+        guesses = [_guesses(clients, np.nan_to_num(sums)) for sums in targets]
     positive, threshold = (event.index, event.threshold) if event else (None, 0.0)
     models, unit = (fitted.model, fitted.personalized, fitted.baseline), _unit(backend.metric, overall)
     (sums,) = ask([ScoreSubgroups(groupings, *models, guesses, positive, threshold, unit)])
@@ -53,8 +57,11 @@ def _guesses(clients: Clients, sums: Vector) -> Vector:
     """Each group's own commonest class, base rate or mean, as outputs."""
     task, guesses = clients.encoder.task, np.tile(clients.guess, (len(sums), 1)).astype(np.float64)
     for group in np.flatnonzero(sums.any(axis=1)):
+        target: np.ndarray
         if task.classes:
             target = np.repeat(np.arange(len(task.classes)), sums[group].round().clip(0).astype(np.int64))
+        elif task.has_exposure:
+            target = sums[None, group, 1:]
         else:
             target = sums[group, 1:] / sums[group, 0]
         guesses[group] = task.guesses(target, Rows(np.array([0, len(target)])))[0]
@@ -75,7 +82,8 @@ def _warnings(column: Column, rows: int, layout: Layout) -> list[str]:
         warnings.append(
             f"The figures by {shown(column.name)} leave out {rows - scored:,} of "
             f"{counted(rows, 'test row')}, which sites did not report. A site keeps back a group too small "
-            "for its min_rows, and enough others to hide it."
+            f"for its min_rows{', in rows or events' * METRICS[layout.metric].of_pairs}, and enough others "
+            "to hide it."
         )
     if layout.has_risk and by_class < scored:
         warnings.append(

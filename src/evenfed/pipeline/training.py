@@ -1,7 +1,7 @@
 """Train, score the test rows once, and make a `Run` of it."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from time import perf_counter
 
 from evenfed.engine.checkpoint import Checkpoint
@@ -9,6 +9,7 @@ from evenfed.engine.fitted import Fitted
 from evenfed.engine.log import Log
 from evenfed.engine.loop import Engine
 from evenfed.errors import some_names
+from evenfed.exchange.keeping import Kept
 from evenfed.metrics.fairness import plain_row
 from evenfed.options import TrainOptions
 from evenfed.options.evaluation import EvaluationOptions
@@ -21,6 +22,7 @@ from evenfed.report.words import target_of
 from evenfed.runs.client_history import client_history_text
 from evenfed.runs.run import Run
 from evenfed.runs.storage import StoredModel, format_for
+from evenfed.runs.survival import survival_of
 from evenfed.summary import Job, Origin, Results, RunSummary
 from evenfed.training.fit import fit
 from evenfed.training.named import method_name
@@ -117,6 +119,7 @@ def facts_of(
         "unseen": None,
         "fair_over": fitted.fair_over,
         "coefficients": coefficients_of(clients, fitted),
+        "survival": None,
         "warnings": [
             *clients.warnings,
             *remarks,
@@ -130,7 +133,13 @@ def facts_of(
 
 
 def run_of(
-    said: RunSummary, clients: Clients, engine: Engine, fitted: Fitted, command: str | None, origin: Origin
+    said: RunSummary,
+    clients: Clients,
+    engine: Engine,
+    fitted: Fitted,
+    command: str | None,
+    origin: Origin,
+    folds: Sequence[Kept | None] = (),
 ) -> Run:
     """Hand the results to any sites, and keep them with the model."""
     backend, log = clients.backend, engine.log
@@ -138,9 +147,11 @@ def run_of(
     history = [plain_row(row) for row in log.history]
     # Sites get no command or job, which may name the server's files.
     missed = clients.deliver(said, history, fitted.model) if clients.deliver and not fitted.failure else []
-    summary: RunSummary = {**said, "warnings": said["warnings"] + missed, "command": command, **origin}
+    baselines, curves = survival_of(backend, fitted.model, fitted.personalized, folds)
+    warnings = said["warnings"] + missed
+    summary: RunSummary = {**said, "survival": curves, "warnings": warnings, "command": command, **origin}
     personal = backend.personal if fitted.personalized else None
-    stored = StoredModel(model.spec, clients.encoder, model.to_tensors(fitted.model), personal)
+    stored = StoredModel(model.spec, clients.encoder, model.to_tensors(fitted.model), personal, baselines)
     run = Run(summary, history, stored, model)
     if log.tracks_clients:
         run._client_history = client_history_text(log.tracked, engine.roster.names).encode()

@@ -62,7 +62,9 @@ def train_validated(
     }
     verdict = validated_verdict(facts, scores.judgement, fitted.model_reason, choices)
     said: RunSummary = {**facts, "verdict": verdict}
-    run = run_of(said, clients, engine, fitted, command, {"job": job} if job else {})
+    run = run_of(
+        said, clients, engine, fitted, command, {"job": job} if job else {}, [one.kept for one in folds]
+    )
     if options.save_predictions and (kept := resampler.predictions(tester.predictions)):
         run._predictions = predictions_text(kept, engine.model.spec["name"])
     return run

@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from evenfed.registry import TASKS
 from evenfed.report.tables import Cell, Table, number_cell
 from evenfed.report.words import INTERVAL, MISSING, interval
 from evenfed.summary import Summary, by_name
@@ -33,14 +34,15 @@ def coefficients_csv(summary: Summary) -> str | None:
 def coefficients_view(summary: Summary) -> CoefficientsView | None:
     if not (found := by_name(summary).get("coefficients")):
         return None
-    terms, has_odds = found["terms"], by_name(summary)["model"] == "logistic"
+    terms, ratio = found["terms"], TASKS[summary["data"]["task"]].ratio
+    has_ratio = bool(ratio) and by_name(summary)["model"] != "svm"
     has_limits = any(row["low"] is not None for row in terms)
     columns = [
         ("term", True),
         ("class", len({row["class"] for row in terms}) > 1),
-        ("odds ratio", has_odds),
-        (INTERVAL, has_odds and has_limits),
-        ("log odds" if has_odds else "estimate", True),
+        (ratio, has_ratio),
+        (INTERVAL, has_ratio and has_limits),
+        (f"log {ratio.removesuffix(' ratio')}" if has_ratio else "estimate", True),
         (INTERVAL, has_limits),
         ("why empty", any(row["reason"] for row in terms)),
     ]

@@ -61,7 +61,8 @@ class Findings:
         self.no_skill, self.evaluation = summary.get("no_skill") or {}, summary.get("evaluation")
         self.marked["base_rate"] = set(self.uncertainty.get("base_rate", ()))
         self.subgroups, self.fair_over = summary.get("subgroups") or [], by_name(summary).get("fair_over")
-        self.guesses_outputs = TASKS[summary["data"]["task"]].needs_own_loss  # and not from the target
+        self.task = TASKS[summary["data"]["task"]]
+        self.guesses_outputs = self.task.needs_own_loss  # and not from the target
         self.has_classes = summary["data"]["task"] == "classification"
         rows = sum(client["test"] for client in summary["clients"])
         self.event_rate = self.evaluation["events"] / rows if self.evaluation and rows else 0.5

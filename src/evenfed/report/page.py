@@ -15,6 +15,7 @@ from evenfed.report.findings import Findings
 from evenfed.report.private import spending
 from evenfed.report.risks import calibration, risk_heading, risk_table
 from evenfed.report.subgroups import subgroups_table, subgroups_view
+from evenfed.report.survival import survival_chart
 from evenfed.report.tables import candidates_table, clients_rows, importance_table, metrics_table
 from evenfed.report.validation import forest, tested_on, unseen_findings
 from evenfed.report.words import INTERVAL, columns_by_role, data_line, interval, printable, requirement_line
@@ -70,6 +71,7 @@ def render(summary: Summary, history: History = (), most_clients: int = MOST_CLI
         risks=(risks := risk_table(found, listed)),
         risk_heading=risks and risk_heading(found),
         calibration=calibration(found),
+        survival=survival_chart(found),
         subgroups=subgroups_view(found),
         coefficients=coefficients_view(summary),
         candidates=candidates_table(found, tried) if tried else None,

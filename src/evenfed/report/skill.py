@@ -8,7 +8,15 @@ import numpy as np
 from evenfed.labels import as_text
 from evenfed.metrics.appraisal import Judgement
 from evenfed.report.findings import Findings, skill_of
-from evenfed.report.words import NAMED, Scale, class_label, named_clients, shortened, target_of
+from evenfed.report.words import (
+    NAMED,
+    Scale,
+    class_label,
+    columns_by_role,
+    named_clients,
+    shortened,
+    target_of,
+)
 from evenfed.summary import PooledEvaluation
 
 _MODELS = {"trees": "the model of boosted trees", "blend": "the blend of trees and a linear model"}
@@ -40,6 +48,8 @@ def subject(found: Findings) -> str:
     target = target_of(found.summary["data"])
     if found.evaluation:
         target = f"whether {target} is {class_label(found.evaluation['positive'])}"
+    if found.task.has_events and (events := columns_by_role(found.summary["data"]).get("event")):
+        target = f'the time to "{shortened(events[0]["name"], 60)}"'
     if found.run is None:
         return f'At predicting {target}, the model in column "{shortened(found.model_name, 60)}"'
     model = found.run["model"]
@@ -71,8 +81,10 @@ def _beside_guessing(found: Findings, judgement: Judgement) -> str:
     guess = f"always answering {_commonest(found)}"
     if found.guesses_outputs:
         guess = "giving all of a client's rows the model's mean output there"
+    elif found.task.has_events:
+        guess = "giving every row the same risk"
     elif not found.has_classes:
-        guess = "always answering a client's mean"
+        guess = f"always answering a client's {'rate' if found.task.has_exposure else 'mean'}"
     elif scale.metric.ranks or not scale.metric.percent:
         guess = "giving every row its client's base rate"
     figures = f"averages {ours} over {clients:,} clients" if clients > 1 else f"is {ours}"

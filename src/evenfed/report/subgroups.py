@@ -186,7 +186,7 @@ def _chart(found: Findings, name: str, groups: Groups) -> Chart | None:
     names = ["missing" if one["value"] is None else one["value"] for one in groups]
     rows = range(len(groups))
     series = [Series("ranges", column(groups, "low"), rows, INTERVAL, "sky", ends=column(groups, "high"))]
-    if not found.scale.metric.ranks:
+    if not (found.scale.metric.ranks or found.scale.metric.of_pairs):
         series.append(Series("diamonds", column(groups, "no_skill"), rows, "guessing", "orange", names))
     if _is_changed(groups):
         series.append(Series("rings", column(groups, "baseline"), rows, found.baseline_name, "grey", names))

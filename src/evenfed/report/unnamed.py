@@ -14,7 +14,8 @@ _OF_TRAINING = re.compile(
     r"(Training stalled: |The (mean )?training loss (went|rose|was) |The solver ran out |The refit diverged"
     r"|On validation rows, the q |--rounds ended |--set was not used|Trees need every client "
     r"|The server saw only sums |Counts hold privacy's noise|Under --epsilon "
-    r"|There are too few rows to count |The schema .* is still marked as a draft"
+    r"|The counts are overdispersed: |There are too few rows to count "
+    r"|The schema .* is still marked as a draft"
     r'|BatchNorm.s averaged statistics |auto fits this model |[\w-]+ sets its own local work)[^"]*'
 )
 _OF_COLUMNS = re.compile(

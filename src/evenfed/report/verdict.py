@@ -160,4 +160,6 @@ def _unscored_reason(found: Findings) -> str:
     enough = ", as many as the site's policy asks for" * has_policy
     if found.scale.metric.needs_two_classes:
         return f"{found.scale.label} needs {rows} of two classes{enough}"
+    if found.scale.metric.of_pairs:
+        return f"the C-index needs {rows} with an event, and others that outlast it{enough}"
     return f"a score needs {rows}{enough}"

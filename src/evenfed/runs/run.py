@@ -18,13 +18,16 @@ from evenfed.labels import as_column, as_text, folded, is_missing
 from evenfed.options.data import FileOptions
 from evenfed.options.fields import sort_keywords
 from evenfed.options.output import FolderOptions
+from evenfed.options.predict import PredictOptions
 from evenfed.progress import QUIET
 from evenfed.runs import storage
 from evenfed.runs.client_history import client_history_rows
 from evenfed.runs.folder import claim, write_results
 from evenfed.runs.storage import StoredModel
+from evenfed.runs.survival_at import SurvivalAt
 from evenfed.summary import RunSummary
 from evenfed.tasks.losses import softmax
+from evenfed.tasks.task import with_offsets
 
 _UNTRAINED_LAYERS = (
     "This run's local layers are trained only for each client, so rows that get the shared model get them "
@@ -66,14 +69,21 @@ class Run:
         except ValueError as error:
             raise InputError(f"{storage.CLIENT_HISTORY} is damaged ({error}). Copy it again.") from error
 
-    def predict(self, X: Any, clients: Any = None, *, shared: bool = False, **reading: Any) -> np.ndarray:
+    def predict(
+        self, X: Any, clients: Any = None, *, shared: bool = False, at: Any = None, **reading: Any
+    ) -> np.ndarray:
         """A label or a number for each row of an array, a data frame or a file.
 
         A row of a known client gets its personal model. `clients` names each row's client, or one for all;
         a table's own client column serves too. With `shared`, every row gets the shared model.
+        Of a survival run it is the log relative hazard; or with the times `at`, a column for each time of
+        the chance to be free of the event then.
         Other keywords say how a file is read, as in `evenfed.read`: `sheet`, `decimal`, `data_dir` and so on.
         """
-        return self._task.decode(self._outputs_for(X, clients, shared, reading))
+        if at is None:
+            return self._task.decode(self._outputs_for(X, clients, shared, reading)[0])
+        survival = SurvivalAt(self._stored, PredictOptions(at=at, shared=shared), QUIET.warn)
+        return survival.of(*self._outputs_for(X, clients, shared, reading))
 
     def predict_proba(
         self, X: Any, clients: Any = None, *, shared: bool = False, **reading: Any
@@ -83,7 +93,7 @@ class Run:
             raise InputError(
                 f"This run's model ({self.summary['model']}) gives no probabilities. Use predict."
             )
-        return softmax(self._outputs_for(X, clients, shared, reading))
+        return softmax(self._outputs_for(X, clients, shared, reading)[0])
 
     def save(self, path: str | os.PathLike[str], *, overwrite: bool = False, report: bool = True) -> None:
         """Write the run folder. One that already holds a run is replaced only with `overwrite`."""
@@ -137,17 +147,26 @@ class Run:
         files = (storage.PREDICTIONS, self._predictions), (storage.CLIENT_HISTORY, self._client_history)
         return {name: content for name, content in files if content is not None}
 
-    def _outputs_for(self, source: Any, clients: Any, shared: bool, reading: dict[str, Any]) -> np.ndarray:
+    def _outputs_for(
+        self, source: Any, clients: Any, shared: bool, reading: dict[str, Any]
+    ) -> tuple[np.ndarray, np.ndarray | None]:
+        """With each row's client, where rows name any."""
         data_dir, seed = reading.pop("data_dir", None), self.summary["seed"]
         (options,) = sort_keywords(reading, FileOptions)
         schema = self._stored.encoder.schema
         rows = load_new_rows(source, schema, options, seed=seed, data_dir=data_dir and Path(data_dir))
         clients = self._clients_of(rows) if clients is None else clients
-        owners = None if shared or clients is None else self._owners(clients, len(rows.features.codes))
-        outputs = self._outputs(rows.features, owners)
+        owners = None if clients is None else self._owners(clients, len(rows.features.codes))
+        outputs = self._row_outputs(rows, None if shared else owners)
         for warning in new_cell_warnings(rows.features, self._stored.encoder, rows.place):
             QUIET.warn(warning)
-        return outputs
+        return outputs, owners
+
+    def _row_outputs(self, rows: Rows, owners: np.ndarray | None) -> np.ndarray:
+        exposures = rows.exposures if self._task.has_exposure else None
+        return with_offsets(
+            self._outputs(rows.features, owners), None if exposures is None else np.log(exposures)
+        )
 
     def _clients_of(self, rows: Rows) -> Any:
         """Each row's client. In a site's own folder, rows that name none are the site's."""

@@ -22,16 +22,18 @@ from evenfed.errors import InputError, TrainingError, some_names
 from evenfed.exchange.model import Personal
 from evenfed.runs import client_history, ties
 from evenfed.summary import RunSummary
+from evenfed.tasks.hazards import Baselines
 
 # The second adds trees and bounds for wild cells, the third a schema's ranges, the fourth checksums in place
 # of a frozen base, local layers, inputs by keyword, targets of any shape, a metric function and wider texts.
-FORMAT, NEWEST_FORMAT = 1, 4
+# The fifth adds the tasks survival and count.
+FORMAT, NEWEST_FORMAT = 1, 5
 FILES = ("run.json", "model.safetensors", "clients.csv", "history.csv", "report.html", "coefficients.csv")
 SUMMARY, MODEL, CLIENTS, HISTORY, PAGE, COEFFICIENTS = FILES
 PREDICTIONS, CLIENT_HISTORY = "predictions.csv", "client_history.csv"
 CHECKPOINT = "checkpoint"
 
-_PERSONAL, _HEADER = "evenfed.personal.", "evenfed.header"
+_PERSONAL, _BASELINE, _HEADER = "evenfed.personal.", "evenfed.baseline.", "evenfed.header"
 _HEADER_BYTES = 99_000_000  # safetensors opens no file whose header is above 100 MB
 _SUMMARY_SHAPE: dict[str, Any] = {
     "algorithm": str,
@@ -55,6 +57,7 @@ class StoredModel:
     encoder: Encoder
     tensors: dict[str, np.ndarray]
     personal: Personal | None
+    baselines: Baselines | None = None
 
 
 class OptionalFile(NamedTuple):
@@ -81,6 +84,8 @@ def optional_files(folder: Path) -> list[str]:
 
 def format_for(spec: Mapping[str, Any], encoder: Encoder) -> int:
     """The oldest that holds the model, so that older releases open all that they can."""
+    if encoder.task.has_second_column():
+        return 5
     is_any_data = encoder.schema.kind == "keywords" or encoder.task.needs_own_loss
     is_long_text = encoder.schema.kind == "words" and encoder.source_shape[0] > WORDS_A_STEP
     if is_any_data or is_long_text or spec.keys() & {"frozen", "local_layers", "metric"}:
@@ -119,6 +124,10 @@ def model_bytes(model: StoredModel, summary: Mapping[str, Any], history: str | N
         parts = dict(vars(model.personal))
         for name, part in (parts.pop("tables") | parts).items():
             tensors[_PERSONAL + name] = np.ascontiguousarray(part)
+    if model.baselines is not None:
+        tensors |= {
+            _BASELINE + name: np.ascontiguousarray(part) for name, part in vars(model.baselines).items()
+        }
     header = {
         "format": format_for(model.spec, model.encoder),
         "model": model.spec,
@@ -182,11 +191,15 @@ def read_model(folder: Path, summary: Mapping[str, Any]) -> StoredModel:
         if header.pop("crc") != _checksum(header, tensors):
             raise ValueError("its checksum is wrong")
         _check_ties(folder, summary, header, any(name.startswith(_PERSONAL) for name in tensors))
-        names = [name for name in tensors if name.startswith(_PERSONAL)]
-        own = {name.removeprefix(_PERSONAL): tensors.pop(name) for name in names}
+        own, hazards = (
+            {name.removeprefix(start): tensors.pop(name) for name in list(tensors) if name.startswith(start)}
+            for start in (_PERSONAL, _BASELINE)
+        )
         encoder = Encoder.from_json(json.dumps(header["encoder"]))
         personal = Personal(own.pop("entries"), own.pop("clients"), own.pop("values"), own) if own else None
-        return StoredModel(header["model"], encoder, tensors, personal)
+        return StoredModel(
+            header["model"], encoder, tensors, personal, Baselines(**hazards) if hazards else None
+        )
 
 
 def check_one_run(folder: Path, summary: Mapping[str, Any]) -> None:

@@ -123,7 +123,7 @@ class SchemaAgreement:
     def guess(self, task: Task) -> Vector:
         """The outputs that suit all training rows best, if every row gets the same."""
         if (counts := self.sums.classes) is None:
-            return task.no_skill(task.encode(self.sums.target.mean))
+            return task.no_skill_of(self.sums.target.mean)
         return task.no_skill(
             np.repeat(np.arange(len(counts)), [counts[label] for label in task.classes or ()])
         )
@@ -158,7 +158,7 @@ def screen_descriptions(calls: dict[str, Describe], replies: Replies) -> Faults:
             if isinstance(reply, Columns) and call.wanted is None:
                 list(map(folded, reply.names))
             else:
-                _check_description(reply, call.job.secure)
+                _check_description(reply, call.job)
         except InvalidReply as error:
             faults[name] = str(error)
         except (ValueError, TypeError, AttributeError, IndexError):
@@ -166,10 +166,10 @@ def screen_descriptions(calls: dict[str, Describe], replies: Replies) -> Faults:
     return faults
 
 
-def _check_description(reply: Any, secure: bool) -> None:
+def _check_description(reply: Any, job: Job) -> None:
     expect(reply, Description)
     list(map(folded, reply.coded))
-    if secure:
+    if job.secure:
         expect(reply.key, PublicKey)
         Keyring().check_partner(reply.key.key)
     expect(reply.notes, int)
@@ -181,7 +181,8 @@ def _check_description(reply: Any, secure: bool) -> None:
     counts += [count for named in (*sums.levels.values(), sums.classes or {}) for count in named.values()]
     schema = sums.schema
     numbers = len(schema.names(*NUMBER_ROLES) if schema.kind == "table" else sums.numbers.count)
-    for moments, width in ((sums.numbers, numbers), (sums.target, 1)):
+    summed = TASKS[job.reading["task"]].summed if "task" in job.reading else 1
+    for moments, width in ((sums.numbers, numbers), (sums.target, summed)):
         counts += expect_array(moments.count, (width,), np.int64).tolist()
         # Infinite squares are left for the encoder, which names the column that is too large.
         if np.isnan(expect_array(moments.mean, (width,))).any():

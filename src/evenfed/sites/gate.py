@@ -34,6 +34,7 @@ WITH_TREES = ("trees", "auto")
 _INSTEAD_OF_MIN_ROWS = 10.0  # the largest ε, since a private run cannot leave out what few rows have
 _ROUNDING = 1 + 1e-9
 _CLASS = "a class with few training rows there, which biases the model against it; --secure would keep them"
+_EVENTS = "events, of which it has few, so that it adds less to the model; --secure would keep them"
 _VALUES = "values that few of its rows have"
 
 Held = dict[str, str]  # what is left out: as the server is told, and for the site's own terminal
@@ -65,10 +66,12 @@ class Gate:
             raise self._forbids(
                 policy.target_key, f'the target "{target}"' if target else "a run without a target"
             )
+        if (event := reading.get("event")) and not policy.allows(policy.target_key, event):
+            raise self._forbids(policy.target_key, f'the event "{event}"')
         if columns := [name for name in wanted if not policy.allows("columns", name)]:
             raise self._forbids("columns", f"the use of {some_names(columns)}", "pass --drop for that")
         for column in (
-            *map(reading.get, ("client", "group", "split_column", "id")),
+            *map(reading.get, ("client", "exposure", "group", "split_column", "id")),
             *reading.get("subgroup", ()),
             *reading.get("categorical", ()),
         ):
@@ -130,6 +133,11 @@ class Gate:
             before, parts = parts, withholding.without_rare_classes(rows, parts, fewest)
             if labels := [str(rows.classes[label]) for label in np.unique(rows.target[parts != before])]:
                 held[_CLASS] = f"the training rows of the class {some_names(labels)}"
+        if rows.learning_task.has_events and not job.secure:
+            before, parts = parts, withholding.without_rare_events(rows, parts, fewest)
+            held |= (
+                {_EVENTS: "the events among training and validation rows"} if (parts != before).any() else {}
+            )
         for part, name in ((VALIDATION, "validation"), (TEST, "test")):
             if 0 < np.count_nonzero(parts == part) < fewest:
                 parts = np.where(parts == part, LEFT_OUT, parts).astype(parts.dtype)

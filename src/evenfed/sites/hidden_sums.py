@@ -44,7 +44,7 @@ def outline(sums: Sums, mark: int = 1) -> Sums:
 
 
 def width(agreed: Sums) -> int:
-    return 3 * (len(agreed.numbers.count) + 1) + sum(map(len, _tables(agreed)))
+    return 3 * (len(agreed.numbers.count) + len(agreed.target.count)) + sum(map(len, _tables(agreed)))
 
 
 def term(own: Sums, agreed: Sums, sites: int) -> Words:
@@ -73,7 +73,7 @@ def filled(agreed: Sums, total: Words) -> Sums:
                 made.squares[column] = (count * squares - summed**2) / (count << 2 * _POINT)
         return made
 
-    numbers, target = moments(len(agreed.numbers.count)), moments(1)
+    numbers, target = moments(len(agreed.numbers.count)), moments(len(agreed.target.count))
     classes, tokens, *levels = ({name: next(found) for name in table} for table in _tables(agreed))
     sizes = dict(zip(agreed.schema.names(*NUMBER_ROLES), np.abs(numbers.mean), strict=False))
     columns = tuple(

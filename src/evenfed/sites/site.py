@@ -17,7 +17,7 @@ from evenfed.errors import InputError
 from evenfed.exchange.aggregator import Encoding
 from evenfed.exchange.backend import Backend
 from evenfed.exchange.checks import Refusal
-from evenfed.exchange.keeping import Keep, Kept
+from evenfed.exchange.keeping import Keep
 from evenfed.exchange.secure import Members
 from evenfed.families.family import Plan
 from evenfed.files import write_whole
@@ -66,7 +66,7 @@ class Site:
     name: str
     folder: Path
     read: Callable[[dict[str, Any]], Federation]  # its rows, given `keywords_of` a job
-    deliver: Callable[[Deliver, LocalBackend, Kept | None], None]  # writes its run folder
+    deliver: Callable[[Deliver, LocalBackend, KeptOutputs], None]  # writes its run folder
     say: Callable[[str], None]  # to whoever runs the site
     own: dict[str, Any]  # its own `LearningOptions`: model, loss, device and so on
     policy: Callable[[], Policy | None]
@@ -130,7 +130,7 @@ class Site:
         if not (delivered.exists() and delivered.read_text() == digest):
             backend = self._backend(call.agreement, gate)
             backend.personal = store.personal()
-            self.deliver(call, backend, kept.predictions())
+            self.deliver(call, backend, kept)
             write_whole(delivered, digest)
         self._close()
         store.clear()
@@ -205,7 +205,10 @@ class Site:
                 kept.keep(request.number, reply)
         if backend.personal and rounds:
             store.keep_personal(backend.personal, rounds[0])
-        if gate.replies(replies):
+        if (is_withheld := gate.replies(replies)) and backend.task.has_events:
+            cited = gate.policy.cite("min_rows")
+            warnings += (f'"{self.name}" has too few test rows with an event to give its C-index ({cited}).',)
+        elif is_withheld:
             warnings += (
                 f'"{self.name}" has too few test rows of a class to give figures by class, such as its AUC '
                 f"({gate.policy.cite('min_rows')}). Pooled figures by class leave it out, all but the AUC.",

@@ -13,6 +13,7 @@ from evenfed.exchange.request import AFTER_ROUNDS
 from evenfed.files import write_whole
 from evenfed.packing import digest, pack, unpack
 from evenfed.sites.messages import Agreement
+from evenfed.tasks.hazards import Baselines
 
 STATE = "state"
 _ROUNDS_KEPT = 4  # a resumed server repeats the rounds since its last checkpoint
@@ -92,7 +93,7 @@ def forget_rows(site_folder: Path) -> None:
 
 def read_state(path: Path) -> Any:
     try:
-        return unpack(path.read_bytes(), (Inputs, Kept, Personal, Subgroups))
+        return unpack(path.read_bytes(), (Baselines, Inputs, Kept, Personal, Subgroups))
     except FileNotFoundError:
         return None
 

@@ -25,6 +25,13 @@ def without_rare_classes(rows: Federation, parts: np.ndarray, fewest: int) -> np
     return np.where(rare & (parts != TEST), LEFT_OUT, parts).astype(parts.dtype)
 
 
+def without_rare_events(rows: Federation, parts: np.ndarray, fewest: int) -> np.ndarray:
+    """Parts that leave out few training events. A gradient is their inputs' sum, less a mean of all rows."""
+    events = rows.target[:, 1] > 0
+    is_rare = np.count_nonzero(events & (parts == TRAIN)) < fewest
+    return np.where(is_rare & events & (parts != TEST), LEFT_OUT, parts).astype(parts.dtype)
+
+
 def without_rare_values(rows: Federation, parts: np.ndarray, fewest: int) -> tuple[Federation, list[str]]:
     """A category, word or number column that few training rows have is missing in all but test rows.
 

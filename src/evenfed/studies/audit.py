@@ -14,6 +14,7 @@ from evenfed.data.tables.subgroups import read_subgroups
 from evenfed.data.tables.table import Table
 from evenfed.errors import InputError, choose_from, counted, shown
 from evenfed.metrics.appraisal import Appraisal, judge
+from evenfed.metrics.counts import spreads
 from evenfed.metrics.fairness import KEYS
 from evenfed.metrics.results import results
 from evenfed.metrics.reversal import correlations
@@ -22,7 +23,7 @@ from evenfed.metrics.scoring import Predictions, Rows
 from evenfed.metrics.tallies import tally
 from evenfed.options.audit import AuditOptions, Requirement
 from evenfed.options.command import command_line
-from evenfed.registry import METRICS
+from evenfed.registry import METRICS, TASKS
 from evenfed.report.findings import skill_of
 from evenfed.report.verdict import verdict
 from evenfed.studies.audit_columns import PredictionColumns
@@ -36,13 +37,17 @@ def audit_summary(source: Any, options: AuditOptions) -> AuditSummary:
     """Read a table of predictions, and say who they serve how well."""
     requirements = {text: _requirement(text, options) for text in options.require}
     named = [options.client, options.target, options.prediction, options.against, *options.subgroup]
+    named += [options.event, options.exposure]
     table = load_table(source, options, [name for name in named if name])
     roles = _roles(table, options)
     models = [roles[role] for role in ("prediction", "against") if role in roles]
     clients = read_clients(table, roles["client"], table.every_row())
     if table.text(roles["target"]).is_null().all():
         raise InputError(f"Column {shown(roles['target'])} of {table.name} is empty. Check --target.")
-    read = PredictionColumns(table, roles["target"], models, options).read(options.task, options.metric)
+    beside = roles.get("event") or roles.get("exposure")
+    read = PredictionColumns(table, roles["target"], models, options, beside).read(
+        options.task, options.metric
+    )
     kept = _complete_rows(table, clients, {roles["client"]: clients.codes >= 0, **read.filled})
     subgroups = read_subgroups(table, options.subgroup, kept)
 
@@ -61,12 +66,15 @@ def audit_summary(source: Any, options: AuditOptions) -> AuditSummary:
     appraisal = Appraisal(
         [score(guess, against=ours) for guess in guesses],
         risks(risk, rows) if risk else None,
-        correlations(read.expected[order], read.truth[order], rows),
+        correlations(
+            read.expected[order], (read.truth if read.outcome is None else read.outcome)[order], rows
+        ),
         rows.counts,
+        spreads(read.truth[order], ours.values, rows) if TASKS[read.task].has_exposure else None,
     )
     found = results(names, None, scored, appraisal, read.event, seed=options.seed, baseline=baseline)
     if subgroups:
-        found["subgroups"] = audit_subgroups(read, subgroups, order)
+        found["subgroups"] = audit_subgroups(read, subgroups, order, clients.codes)
     judgement = replace(judge(names, scored, appraisal), assumed_class=read.assumed_class)
     reached = found["test"] | {key: len(by_name(found["uncertainty"])[key]) for key in _COUNTS}
     reached["skill"], surely = skill_of(found, read.metric), found["uncertainty"]["skill"][0]
@@ -128,7 +136,9 @@ def _roles(table: Table, options: AuditOptions) -> dict[str, str]:
         "client": options.client or table.stem_column,
         "target": options.target,
         "prediction": options.prediction or table.find("prediction"),
-        **({} if options.against is None else {"against": options.against}),
+    }
+    given |= {
+        role: name for role, name in options.given().items() if role in ("against", "event", "exposure")
     }
     roles = {role: table.require(name, f"--{role}") for role, name in given.items()}
     for role in ("prediction", "against"):

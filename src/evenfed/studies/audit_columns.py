@@ -2,16 +2,20 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import polars as pl
 
 from evenfed.data.arrays import ArrayTarget
 from evenfed.data.tables.cells import Distinct, Mask, positions
+from evenfed.data.tables.events import read_events, read_exposures
 from evenfed.data.tables.labels import label_keys
 from evenfed.data.tables.table import Table
+from evenfed.data.tables.targets import TableTarget
 from evenfed.errors import InputError, counted, shown, some_names
 from evenfed.labels import as_text
+from evenfed.metrics.counts import deviances
 from evenfed.metrics.risk import Event, Said
 from evenfed.metrics.scoring import Predictions, Rows
 from evenfed.options.evaluation import EvaluationOptions
@@ -43,6 +47,7 @@ class Audited:
     event: Event | None = None
     risk: Said | None = None
     assumed_class: bool = False  # the scores did not say which class they are for
+    outcome: np.ndarray | None = None  # what `expected` should rise with, if that is not `truth`
 
 
 @dataclass(frozen=True)
@@ -53,10 +58,12 @@ class PredictionColumns:
     target: str
     models: list[str]
     options: EvaluationOptions
+    beside: str | None = None  # the column of events or of exposures
 
     def read(self, task: str | None, metric: str | None) -> Audited:
         """Under the named task, or the only one that has the metric, or the one that the cells suggest."""
         kinds = [TASKS[task]] if task else [kind for kind in TASKS.values() if metric in kind.metrics]
+        kinds = [kind for kind in kinds if not kind.has_second_column()] or kinds
         kind = kinds[0] if len(kinds) == 1 else usual_task(self._hold_labels())
         return kind.read_predictions(self, metric)
 
@@ -77,6 +84,49 @@ class PredictionColumns:
 
         metric = task.choose_metric(metric)
         return Audited(task.name, metric, truth, said, filled, None, 0, guess, said[0].values)
+
+    def counts(self, task: type[Task], metric: str | None) -> Audited:
+        """A prediction is an expected count, and a guess is in proportion to any exposure."""
+        Event.choose(None, self.options, str)
+        target, filled = self._outcomes(task, self.beside and read_exposures(self.table, self.beside))
+        (truth, exposures), said = target.T, []
+        for model in self.models:
+            if ((expected := self.table.numbers(model)) <= 0).any():
+                problem = "is no expected count, which is above 0. Fix it, or pass --task regression."
+                raise self.table.refusal(model, (expected <= 0), problem)
+            said.append(Predictions(expected, losses=deviances(truth, expected) / 2))
+
+        def guess(order: np.ndarray, rows: Rows) -> Predictions:
+            expected = exposures[order] * np.exp(task().guesses(target[order], rows))[rows.owners, 0]
+            return Predictions(expected, losses=deviances(truth[order], expected) / 2)
+
+        known = filled, None, 0, guess, said[0].values / exposures
+        return Audited(task.name, task.choose_metric(metric), truth, said, *known, outcome=truth / exposures)
+
+    def risks(self, task: type[Task], metric: str | None) -> Audited:
+        """A prediction is any score that rises with the hazard."""
+        Event.choose(None, replace(self.options, positive=None), str)
+        if task.choose_metric(metric) != task.metrics[0]:
+            raise InputError(f"An audit of survival scores by {task.metrics[0]} alone. Leave out --metric.")
+        events = self.beside and read_events(self.table, self.beside, self.options.positive)
+        truth, filled = self._outcomes(task, events)
+        said = [Predictions(self.table.numbers(model)) for model in self.models]
+
+        def guess(order: np.ndarray, rows: Rows) -> Predictions:
+            return Predictions(np.zeros(len(order)))
+
+        known = filled, None, 0, guess, said[0].values
+        return Audited(task.name, task.metrics[0], truth, said, *known, outcome=truth[:, 1])
+
+    def _outcomes(self, task: type[Task], beside: Any) -> tuple[np.ndarray, dict[str, Mask]]:
+        """The target with the column beside it, read as in training; and the rows that each column fills."""
+        everyone = self.table.every_row()
+        column = TableTarget(replace(self.table, is_part=True), self.target, True, everyone, everyone)
+        column.beside, target = beside, np.full((len(everyone), 2), np.nan)
+        _, values = task.read(column)
+        target[column.known] = values
+        filled = {self.target: column.known} | ({self.beside: ~np.isnan(beside)} if self.beside else {})
+        return target, filled | {model: ~np.isnan(self.table.numbers(model)) for model in self.models}
 
     def _hold_labels(self) -> bool:
         truth, said = (self.table.labels(column).drop_nulls() for column in (self.target, self.models[0]))

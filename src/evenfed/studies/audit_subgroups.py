@@ -12,7 +12,9 @@ from evenfed.studies.audit_columns import Audited
 from evenfed.summary import SubgroupEntry
 
 
-def audit_subgroups(read: Audited, subgroups: Subgroups, audited: np.ndarray) -> list[SubgroupEntry]:
+def audit_subgroups(
+    read: Audited, subgroups: Subgroups, audited: np.ndarray, owners: np.ndarray
+) -> list[SubgroupEntry]:
     """Over the `audited` rows of the table."""
     layout, columns = Layout(read.metric, read.classes, len(read.models) > 1, read.risk is not None), []
     for place, grouping in enumerate(groupings(subgroups.only(audited))):
@@ -23,7 +25,7 @@ def audit_subgroups(read: Audited, subgroups: Subgroups, audited: np.ndarray) ->
         )
         ours, *others = (model.only(order) for model in read.models)
         models = [ours, read.guess(order, rows), *others]
-        tested = Tested(read.truth[order], models, read.risk and read.risk.only(order))
+        tested = Tested(read.truth[order], models, read.risk and read.risk.only(order), owners[order])
         sums = sum_groups(layout, tested, rows.owners, len(grouping.values), np.ones(len(order), bool))
         with np.errstate(all="ignore"):
             columns.append(Column(grouping.column, grouping.values, GroupTallies(layout, sums)))

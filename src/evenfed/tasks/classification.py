@@ -23,6 +23,7 @@ class Classification(Task):
     """The target is an int32 index into `classes`, or -1 for a class that only test rows have."""
 
     name = "classification"
+    ratio = "odds ratio"
     metrics = ("accuracy", "balanced-accuracy", "auc", "loss")
     losses: ClassVar[dict[str, Loss]] = {"logistic": CrossEntropy(), "svm": Hinge()}
 
@@ -55,6 +56,9 @@ class Classification(Task):
     def strata(self, target: np.ndarray, kind: str) -> np.ndarray:
         keys = [class_key(label, kind) for label in self.classes]  # so that no spelling changes the split
         return positions(keys, sorted(keys))[target]
+
+    def rare_kinds(self, target: np.ndarray) -> np.ndarray:
+        return target
 
     def measure(self, blocks: Iterable[np.ndarray], seen: np.ndarray | None) -> tuple[ClassCounts, Moments]:
         count = len(self.classes)

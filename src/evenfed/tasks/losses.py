@@ -5,6 +5,8 @@ from abc import ABC, abstractmethod
 
 import numpy as np
 
+from evenfed.metrics.scoring import Rows, ratio
+
 UNKNOWN_CLASS_LOSS = -math.log(1e-15)  # of a row whose class the model does not know
 
 
@@ -18,6 +20,10 @@ class Loss(ABC):
     typical_hessian = 1.0  # at a fitted model; scales the solver's first step
     bounded_gradient = False
     gives_probabilities = False  # the softmax of the outputs
+    is_likelihood = False  # a negative log-likelihood, so that its Hessian gives intervals
+    # Rows are compared within their client, so a call must have all of a client's that are to be compared.
+    # An intercept then has no effect, and clients' losses are comparable only as shares of their `null`.
+    stratified = False
 
     def width(self, outputs: int) -> int:
         """How many of the task's outputs a linear model needs weights for."""
@@ -35,9 +41,19 @@ class Loss(ABC):
     def hessian(self, outputs: np.ndarray, target: np.ndarray) -> np.ndarray:
         """Its second derivative in each output."""
 
+    def terms(self, outputs: np.ndarray, target: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The value, the gradient, and the curvature by which a tree's leaf steps."""
+        return self.value(outputs, target), self.gradient(outputs, target), self.hessian(outputs, target)
+
+    def null(self, target: np.ndarray) -> np.ndarray:
+        """Each row's loss if all outputs are 0."""
+        return self.value(np.zeros((len(target), 1)), target)
+
 
 class SquaredError(Loss):
     """Half of it, so that the gradient is the error."""
+
+    is_likelihood = True
 
     def value(self, outputs: np.ndarray, target: np.ndarray) -> np.ndarray:
         return (outputs[:, 0] - target) ** 2 / 2
@@ -51,7 +67,7 @@ class SquaredError(Loss):
 
 class CrossEntropy(Loss):
     max_hessian, typical_hessian = 0.5, 0.15
-    bounded_gradient = gives_probabilities = True
+    bounded_gradient = gives_probabilities = is_likelihood = True
 
     def value(self, outputs: np.ndarray, target: np.ndarray) -> np.ndarray:
         losses = np.logaddexp.reduce(outputs, axis=1) - outputs[np.arange(len(target)), target]
@@ -84,6 +100,14 @@ class Hinge(Loss):
 
     def hessian(self, outputs: np.ndarray, target: np.ndarray) -> np.ndarray:
         return np.zeros_like(outputs)
+
+
+def relative(losses: np.ndarray, null: np.ndarray, rows: Rows) -> np.ndarray:
+    """Rows' losses whose mean at each client is its loss over its null loss, or 1 if it has neither.
+
+    They differ from 1 only as far as the model differs from the null one, so their spread shows its noise.
+    """
+    return 1 + (losses - null) * rows.repeat(ratio(rows.counts, rows.sums(null)))
 
 
 def softmax(outputs: np.ndarray) -> np.ndarray:

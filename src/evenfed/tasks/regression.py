@@ -22,6 +22,10 @@ class Regression(Task):
     target_mean: float = 0.0
     target_scale: float = 1.0
 
+    @property
+    def units(self) -> tuple[float, float]:
+        return self.target_mean, self.target_scale
+
     @classmethod
     def fit(cls, counts: ClassCounts, moments: Moments) -> Self:
         if not np.isfinite(moments.squares).all():
@@ -31,6 +35,18 @@ class Regression(Task):
     def encode(self, truth: np.ndarray) -> np.ndarray:
         with np.errstate(over="ignore"):
             return super().encode((truth - self.target_mean) / self.target_scale)
+
+    def in_own_units(
+        self, truth: np.ndarray, target: np.ndarray, learned: np.ndarray, rows: Rows
+    ) -> tuple[np.ndarray, np.ndarray | None]:
+        if self == Regression():  # as for a loss of the user's own
+            return target, None
+        known = Rows(np.append(0, rows.sums(learned).cumsum()))
+        centres = np.nan_to_num(known.means(truth[learned]), nan=self.target_mean)
+        deviations = np.where(learned, truth - rows.repeat(centres), 0)
+        scales = np.sqrt(np.nan_to_num(known.means(deviations[learned] ** 2)))
+        own = (deviations / rows.repeat(np.where(scales > 0, scales, 1))).astype(np.float32)
+        return own, np.array([centres - self.target_mean, scales]) / self.target_scale
 
     def decode(self, outputs: np.ndarray) -> np.ndarray:
         return outputs[:, 0].astype(np.float64) * self.target_scale + self.target_mean

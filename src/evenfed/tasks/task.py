@@ -18,7 +18,7 @@ ClassCounts = dict[Any, int] | None  # label -> training rows
 
 
 class TargetColumn(Protocol):
-    """A target as a table or an array holds it. A task reads it in one of three ways."""
+    """A target as a table or an array holds it. A task reads it in one of these ways."""
 
     is_shaped: bool  # a row has several values
 
@@ -33,6 +33,12 @@ class TargetColumn(Protocol):
 
     def array(self) -> np.ndarray:
         """Each row's numbers, in their own shape and type."""
+
+    def events(self) -> np.ndarray:
+        """After `numbers`: 1 where a row's time ends in the event, and 0 where it is censored."""
+
+    def exposures(self) -> np.ndarray:
+        """After `numbers`: each row's exposure, which is 1 where none is given."""
 
     def refuse(self, rows: np.ndarray, problem: str) -> None:
         """Raise an `InputError` that names the first of the marked rows, if there is one."""
@@ -49,6 +55,12 @@ class Task(ABC):
     losses: ClassVar[Mapping[str, Loss]]  # by the linear model that has it; any other model has the first
     # Only the user's loss relates outputs to the target. They may be huge, so back ends keep rows' losses.
     needs_own_loss: ClassVar[bool] = False
+    has_events: ClassVar[bool] = False  # a time may be censored, and each client has a baseline hazard
+    has_exposure: ClassVar[bool] = (
+        False  # the target is a count, whose variance the loss takes to be its mean
+    )
+    ratio: ClassVar[str] = ""  # what e to the power of a coefficient is called
+    summed: ClassVar[int] = 1  # the columns of `summands`
     classes: tuple[Any, ...] | None = None
 
     def __str__(self) -> str:
@@ -64,6 +76,20 @@ class Task(ABC):
         """On the target's column, for people."""
         return "a number"
 
+    @property
+    def loss_unit(self) -> float:
+        """What a likelihood's loss was divided by."""
+        return 1.0
+
+    @property
+    def units(self) -> tuple[float, float]:
+        """The shift and the scale that take an output to the scale on which coefficients are given."""
+        return 0.0, 1.0
+
+    @classmethod
+    def has_second_column(cls) -> bool:
+        return cls.has_events or cls.has_exposure
+
     @classmethod
     def read(cls, column: TargetColumn) -> tuple[Self, np.ndarray]:
         """The task of one source's rows, and their target."""
@@ -76,16 +102,29 @@ class Task(ABC):
 
     def as_given(self, target: np.ndarray) -> np.ndarray:
         """Undo `read`, so that another task can read the target."""
+        target = self.first(target)
         whole = np.abs(target).max() < 2**53 and (target == target.round()).all()
         return target.astype(np.int64) if whole else target
+
+    def first(self, target: np.ndarray) -> np.ndarray:
+        """The target's own column, without the one beside it."""
+        return target[:, 0] if self.has_second_column() else target
 
     def strata(self, target: np.ndarray, kind: str) -> np.ndarray:
         """Each row's stratum in the split. `kind` is the schema's."""
         return np.zeros(len(target), np.int32)
 
+    def rare_kinds(self, target: np.ndarray) -> np.ndarray | None:
+        """Each row's class, if a site must hide the classes that few of its rows have."""
+        return None
+
+    def summands(self, target: np.ndarray) -> np.ndarray:
+        """The columns of a target whose sums may leave a site."""
+        return target[:, None]
+
     def measure(self, blocks: Iterable[np.ndarray], seen: np.ndarray | None) -> tuple[ClassCounts, Moments]:
         """Sums of the training rows' target, which add up over sites. Only `seen` values may be named."""
-        return None, sum((Moments.of(block[:, None]) for block in blocks), Moments.empty(1))
+        return None, sum((Moments.of(self.summands(block)) for block in blocks), Moments.empty(self.summed))
 
     @classmethod
     def fit(cls, counts: ClassCounts, moments: Moments) -> Self:
@@ -112,6 +151,23 @@ class Task(ABC):
             raise too_large("the target")
         return encoded
 
+    def arranged(self, target: np.ndarray, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
+        """Clients' aligned target as the loss sees it, and as metrics do."""
+        return self.encode(target), target
+
+    def in_own_units(
+        self, truth: np.ndarray, target: np.ndarray, learned: np.ndarray, rows: Rows
+    ) -> tuple[np.ndarray, np.ndarray | None]:
+        """The target as each client would encode it from its own `learned` rows, to train alone.
+
+        With it come each client's shift and scale that take its outputs to this task's, if they differ.
+        """
+        return target, None
+
+    def offsets(self, target: np.ndarray) -> np.ndarray | None:
+        """What is added to the outputs of rows with this encoded target before they are decoded."""
+        return None
+
     @abstractmethod
     def decode(self, outputs: np.ndarray) -> np.ndarray:
         """What `predict` gives for a model's outputs."""
@@ -119,6 +175,10 @@ class Task(ABC):
     @abstractmethod
     def no_skill(self, target: np.ndarray) -> np.ndarray:
         """The outputs that suit an encoded target best, if every row gets the same."""
+
+    def no_skill_of(self, means: np.ndarray) -> np.ndarray:
+        """`no_skill` from the means of the training rows' `summands`."""
+        return self.no_skill(self.encode(means))
 
     def guesses(self, target: np.ndarray, rows: Rows) -> np.ndarray:
         """`no_skill` for each client by its own rows, of which it has some."""
@@ -185,6 +245,10 @@ def stored_task(plain: Mapping[str, Any]) -> Task:
     """Undo `Task.to_json`."""
     kind: Any = TASKS[plain["task"]] if "task" in plain else usual_task(plain["classes"] is not None)
     return kind(**{field.name: plain[field.name] for field in fields(kind)})
+
+
+def with_offsets(outputs: np.ndarray, offsets: np.ndarray | None) -> np.ndarray:
+    return outputs if offsets is None else outputs + offsets[:, None]
 
 
 def linear_models() -> list[str]:

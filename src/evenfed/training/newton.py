@@ -36,7 +36,9 @@ class Inputs:
     """The directions in which weights change any row's outputs, from the Hessian at zero weights."""
 
     def __init__(self, hessian: Vector) -> None:
-        self.shares = hessian[0] / hessian[0, 0]  # at a category's input, the share of rows that have it
+        # At a category's input, the share of rows that have it. Without an intercept, what rises with that.
+        self.has_intercept = bool(hessian[0, 0])
+        self.shares = hessian[0] / hessian[0, 0] if self.has_intercept else np.diag(hessian)
         self._scale = 1 / np.sqrt(np.where(np.diag(hessian) > 0, np.diag(hessian), 1.0))
         sizes, axes = np.linalg.eigh(hessian * np.outer(self._scale, self._scale))
         moves = sizes > _COLLINEAR
@@ -54,6 +56,7 @@ class Maximum:
 
     model: Vector
     loss: float
+    pearson: float | None  # of counts
     inputs: Inputs
     axes: Vector  # the Hessian is diagonal along these columns
     curvatures: Vector
@@ -61,7 +64,8 @@ class Maximum:
     @classmethod
     def at(cls, model: Vector, sums: Derivatives, inputs: Inputs) -> "Maximum":
         curvatures, axes = np.linalg.eigh(inputs.whitening.T @ sums.hessian @ inputs.whitening)
-        return cls(model, float(sums.loss[0]), inputs, inputs.whitening @ axes, curvatures)
+        loss, *pearson = sums.loss.tolist()
+        return cls(model, loss, next(iter(pearson), None), inputs, inputs.whitening @ axes, curvatures)
 
     @property
     def is_flat(self) -> np.ndarray:

@@ -7,7 +7,7 @@ from numba import njit
 
 from evenfed.backends.compiled.passes import forward
 from evenfed.backends.compiled.simd import LANES, exp, load, store
-from evenfed.backends.jit import routine
+from evenfed.jit import routine
 
 PROCESSORS = {
     "AVX2": ("x86_64-unknown-linux-gnu", "haswell", r"vfmadd\d+ps.*ymm"),

@@ -6,7 +6,6 @@ from evenfed.data.parts import TEST, TRAIN
 from evenfed.data.prepared import Prepared, rows_in
 from evenfed.exchange import Indexes
 from evenfed.metrics.scoring import Rows
-from evenfed.tasks.regression import Regression
 
 Array = np.ndarray
 MOST_LEVELS = 200  # of all a client's category columns, so that its model stays small
@@ -21,10 +20,9 @@ class LoneRows:
         self.bounds = bounds_of(self.counts)
         self.owners = np.repeat(np.arange(len(clients)), self.counts.sum(axis=1))
         self.parts = np.repeat(np.tile(np.arange(3, dtype=np.int8), len(clients)), self.counts.ravel())
-        self.target = data.target[self.index]
-        self._to_shared: Array | None = None
-        if isinstance(task := data.encoder.task, Regression):
-            self._scale_target(task)
+        self.target, self._to_shared = data.encoder.task.in_own_units(
+            data.truth[self.index], data.target[self.index], self.parts != TEST, runs(self.counts.sum(axis=1))
+        )
         self.target[self.parts == TEST] = 0
 
     def in_shared_units(self, outputs: Array) -> Array:
@@ -46,15 +44,6 @@ class LoneRows:
             known = np.sort(known[by_rows[_places(known // levels) < MOST_LEVELS]])
         at = np.minimum(np.searchsorted(known, keys), len(known) - 1)
         return np.where((known[at] == keys) & (codes >= 0), _places(known // levels)[at], -1).astype(np.int32)
-
-    def _scale_target(self, task: Regression) -> None:
-        truth, learned = self.data.truth[self.index], self.parts != TEST
-        rows = runs(self.counts[:, :TEST].sum(axis=1))
-        centres = np.nan_to_num(rows.means(truth[learned]), nan=task.target_mean)
-        deviations = np.where(learned, truth - centres[self.owners], 0)
-        scales = np.sqrt(np.nan_to_num(rows.means(deviations[learned] ** 2)))
-        self.target = (deviations / np.where(scales > 0, scales, 1)[self.owners]).astype(np.float32)
-        self._to_shared = np.array([centres - task.target_mean, scales]) / task.target_scale
 
 
 def runs(counts: Indexes) -> Rows:

@@ -9,9 +9,9 @@ import math
 import numpy as np
 
 from evenfed.backends.alone.rows import Array, LoneRows
-from evenfed.backends.jit import inlined, kernel
 from evenfed.data.encoder import Encoder
 from evenfed.data.lazy import blocks, gather
+from evenfed.jit import inlined, kernel
 
 _CORE = 3.0  # standard deviations
 _WILD = 8.0  # times the range of the core: a cell so far from it counts as missing

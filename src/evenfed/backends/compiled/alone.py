@@ -8,10 +8,9 @@ import numpy as np
 from evenfed.backends.alone.choice import can_choose, choose_rung
 from evenfed.backends.alone.rows import Array, LoneRows, runs
 from evenfed.backends.alone.scaling import own_numbers
-from evenfed.backends.compiled.layout import Rows
 from evenfed.backends.compiled.personal_solver import HISTORY, VECTORS, Problem, solve_clients
 from evenfed.backends.compiled.scoring import Owners, score_spans
-from evenfed.backends.compiled.workspace import WorkerPool, Workspace, cut
+from evenfed.backends.compiled.workspace import WorkerPool, Workspace, cut, kernel_rows
 from evenfed.backends.local import LocalBackend
 from evenfed.data.parts import TEST, VALIDATION
 from evenfed.data.prepared import Prepared, rows_in
@@ -116,7 +115,7 @@ class LoneClients:
         rows, request, loss = self.rows, self.request, self.backend.loss
         width, clients = loss.width(self.outputs), np.arange(len(rows.counts))
         inputs = 1 + numbers.shape[1] + int(self.codes.max(initial=-1)) + 1
-        arrays = Rows(numbers, self.codes, self.target.astype(np.float32))
+        arrays = kernel_rows(loss, numbers, self.codes, self.target)
         workspace = Workspace(loss, arrays, self.target, (inputs, width), int(rows.counts.sum(axis=1).max()))
         origin, models = np.zeros(inputs * width), np.zeros((len(clients), inputs * width), np.float32)
         room: Any = np.zeros((VECTORS, len(origin)), np.float32), np.zeros((2, HISTORY))

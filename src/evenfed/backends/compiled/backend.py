@@ -8,7 +8,6 @@ import numpy as np
 
 from evenfed.backends.compiled.alone import SecondModel, lone_outputs
 from evenfed.backends.compiled.gradients import Weighting, smoothness_bound, sum_gradients
-from evenfed.backends.compiled.layout import Rows
 from evenfed.backends.compiled.model import LinearModel
 from evenfed.backends.compiled.moments import second_moments
 from evenfed.backends.compiled.personal_solver import HISTORY, VECTORS, Problem, solve_clients
@@ -16,12 +15,22 @@ from evenfed.backends.compiled.scoring import fill_mean_losses, fill_row_losses,
 from evenfed.backends.compiled.sgd import Cohort, steps_of, train_clients
 from evenfed.backends.compiled.simd import LANES
 from evenfed.backends.compiled.subgroups import SubgroupBackend
-from evenfed.backends.compiled.workspace import KINDS, PIECE_OF_WORK, WorkerPool, Workspace, cut
+from evenfed.backends.compiled.workspace import KINDS, PIECE_OF_WORK, WorkerPool, Workspace, cut, kernel_rows
 from evenfed.backends.local import Outputs
 from evenfed.data.prepared import Prepared, rows_in
 from evenfed.exchange import ALL_ROWS, Indexes, Part, Personalize, ScoreModels, TrainAlone, Vector
 from evenfed.exchange.model import Personal
-from evenfed.exchange.training import Curvature, Gradient, Gradients, Reports, SecondMoments, Train, Work
+from evenfed.exchange.training import (
+    LEAST_SIZE,
+    LOSS_FLOOR,
+    Curvature,
+    Gradient,
+    Gradients,
+    Reports,
+    SecondMoments,
+    Train,
+    Work,
+)
 from evenfed.metrics.tallies import Tally
 
 _NO_STARTS = np.empty((0, 0), np.float32)
@@ -41,12 +50,12 @@ class CompiledBackend(SubgroupBackend):
         super().__init__(data, model, metric, seed, threads)
         numbers, codes, loss = data.inputs.values, data.inputs.codes, self.loss
         self._kind = KINDS.get(type(loss))
-        target = np.empty(0) if self._kind is None else data.target
-        rows = Rows(numbers, codes, target.astype(np.float32))
+        rows = kernel_rows(loss, numbers, codes, data.target)
         self._longest = longest = int(self.roster.rows(ALL_ROWS).max())
         vectors = -(-model.width // LANES)
         self._row_cost = (model.numbers + 2 * codes.shape[1] + 25) * vectors
         self._matrix_cost = model.inputs * vectors
+        self._known_sizes: dict[Part, Vector] = {}
         shape = model.inputs, model.width
         self._workers = WorkerPool(threads, lambda: Workspace(loss, rows, data.target, shape, longest))
 
@@ -57,6 +66,9 @@ class CompiledBackend(SubgroupBackend):
         work, clients = request.work, request.clients
         corrections = self.kept.corrections(request, self.model.size) if work.corrected else _NO_STARTS
         reports = self._descend(request.model, clients, work, request.round, _NO_STARTS, corrections)
+        if self.loss.stratified:
+            shares = (self.roster.rows(work.part) / self._sizes(work.part))[clients]
+            reports.losses = (reports.losses - LOSS_FLOOR) * shares + LOSS_FLOOR
         if work.corrected:
             self.kept.keep_controls(request, reports, corrections, self.roster.rows(work.part)[clients])
         if work.report_accuracy:
@@ -68,20 +80,22 @@ class CompiledBackend(SubgroupBackend):
     def gradient(self, request: Gradient) -> Gradients:
         clients, q = request.clients, float(request.q)
         spans, losses = self.spans[request.part][clients], np.empty(len(clients))
-        weighting = Weighting(q, request.uniform)
+        weighting, sizes = Weighting(q, request.uniform), self._sizes(request.part)[clients]
 
         def job(workspace: Workspace, piece: slice) -> tuple[float, Vector]:
             summed = np.zeros(self.model.size)
-            unit = workspace.run(sum_gradients, request.model, spans[piece], weighting, losses[piece], summed)
+            rows = spans[piece], sizes[piece]
+            unit = workspace.run(sum_gradients, request.model, *rows, weighting, losses[piece], summed)
             return unit, summed
 
         counts = spans[:, 1] - spans[:, 0]
         sums = self._workers.map(job, cut(counts * (self._row_cost if self._matrix_cost < 10_000 else 1)))
-        log_weights = request.log_weights(clients, {"losses": losses}, self.roster)
+        listed = {"losses": losses} | ({"sizes": sizes} if self.loss.stratified else {})
+        log_weights = request.log_weights(clients, listed, self.roster)
         top = log_weights.max()
         mass = np.exp(log_weights - top).sum()
         parts = (summed * (np.exp(unit - top) / mass) for unit, summed in sums)
-        return Gradients(clients, losses, sum(parts, np.zeros(self.model.size)))
+        return Gradients(clients, losses, sum(parts, np.zeros(self.model.size)), listed.get("sizes"))
 
     def curvature(self, request: Curvature) -> SecondMoments:
         numbers, codes = self.data.inputs.values, self.data.inputs.codes
@@ -93,7 +107,7 @@ class CompiledBackend(SubgroupBackend):
         return SecondMoments(request.clients, bounds, *second_moments(self.data, spans))
 
     def score_models(self, request: ScoreModels) -> Vector:
-        if not request.by_loss:
+        if not request.by_loss or self.loss.stratified:
             return super().score_models(request)
         models, spans = request.models, self.spans["validation"]
         losses = np.empty((len(models), len(spans)))
@@ -139,6 +153,18 @@ class CompiledBackend(SubgroupBackend):
         losses = np.empty(len(outputs))
         fill_row_losses(self._kind, outputs.astype(np.float32, copy=False), target.astype(np.float32), losses)
         return losses
+
+    def _sizes(self, part: Part) -> Vector:
+        """What each client's summed loss is divided by: its rows, or its null loss if that is stratified."""
+        if part not in self._known_sizes:
+            rows = self._rows_of(part)
+            sizes = np.maximum(rows.counts, 1.0)
+            if self.loss.stratified:
+                sizes = np.maximum(
+                    rows.sums(self.loss.null(self.data.target[self.data.index(part)])), LEAST_SIZE
+                )
+            self._known_sizes[part] = sizes
+        return self._known_sizes[part]
 
     def _unfitted(
         self, model: Vector, share: float, clients: Indexes, by_solver: bool

@@ -7,8 +7,8 @@ import numpy as np
 
 from evenfed.backends.compiled.layout import Array, Buffers, LossCode, Rows, clear_matrix, fill_matrix
 from evenfed.backends.compiled.passes import add_chunk_gradient, add_gradient
-from evenfed.backends.jit import kernel, routine, section
 from evenfed.exchange import LOSS_FLOOR
+from evenfed.jit import kernel, routine, section
 
 _POWER_STEPS = 8
 
@@ -25,11 +25,12 @@ def sum_gradients(
     buffers: Buffers,
     model: Array,
     spans: Array,
+    sizes: Array,
     weighting: Weighting,
     losses: Array,
     summed: Array,
 ) -> float:
-    """Fill in each span's loss, and add up their gradients under weights p_k F_k^q.
+    """Fill in each span's summed loss over its size, and add up their gradients under weights p_k F_k^q.
 
     Returns the logarithm of the unit in which `summed` is counted, since F^q itself may overflow.
     """
@@ -40,9 +41,9 @@ def sum_gradients(
     unit = -math.inf
     for place in range(len(spans)):
         first, stop = spans[place, 0], spans[place, 1]
-        count = max(stop - first, 1)
-        losses[place] = add_gradient(loss, shared, rows, first, stop, buffers, gradient) / count + LOSS_FLOOR
-        log_weight = weighting.q * math.log(losses[place]) - (math.log(count) if weighting.uniform else 0.0)
+        size = sizes[place]
+        losses[place] = add_gradient(loss, shared, rows, first, stop, buffers, gradient) / size + LOSS_FLOOR
+        log_weight = weighting.q * math.log(losses[place]) - (math.log(size) if weighting.uniform else 0.0)
         if log_weight > unit + 200:
             rescale = math.exp(unit - log_weight)
             for entry in range(len(summed)):

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from evenfed.backends.compiled.simd import LANES, load, spread, store
-from evenfed.backends.jit import routine
+from evenfed.jit import routine
 
 SOFTMAX, HINGE, SQUARED, CALLBACK = range(4)
 CHUNK = 60  # rows at a time: they stay in the first cache

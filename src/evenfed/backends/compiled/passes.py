@@ -10,7 +10,7 @@ from numba import config
 from evenfed.backends.compiled import simd
 from evenfed.backends.compiled.layout import CALLBACK, SOFTMAX, SQUARED, Array, Buffers, LossCode, Rows
 from evenfed.backends.compiled.simd import LANES, add, load, spread, store, subtract, tile_product, times
-from evenfed.backends.jit import inlined, routine, section
+from evenfed.jit import inlined, routine, section
 
 _WIDEST_GAP = np.float32(20)
 

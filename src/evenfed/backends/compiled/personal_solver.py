@@ -9,7 +9,7 @@ import numpy as np
 
 from evenfed.backends.compiled.layout import Array, Buffers, LossCode, Rows, copy_matrix, fill_matrix
 from evenfed.backends.compiled.passes import add_gradient, add_weighted_gradient
-from evenfed.backends.jit import kernel, reduction, routine, section
+from evenfed.jit import kernel, reduction, routine, section
 
 HISTORY = 8
 VECTORS = 2 * HISTORY + 6

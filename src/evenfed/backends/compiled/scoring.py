@@ -14,7 +14,7 @@ from evenfed.backends.compiled.layout import (
     fill_matrix,
 )
 from evenfed.backends.compiled.passes import add_gradient, forward, pick_chunk
-from evenfed.backends.jit import kernel, routine
+from evenfed.jit import kernel, routine
 from evenfed.tasks.losses import UNKNOWN_CLASS_LOSS
 
 

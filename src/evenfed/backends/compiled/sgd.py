@@ -22,9 +22,9 @@ from evenfed.backends.compiled.passes import (
     output_gradients,
 )
 from evenfed.backends.compiled.simd import LANES, add, load, store, store_doubles, subtract, times
-from evenfed.backends.jit import kernel, routine, section
 from evenfed.data.keys import GOLDEN
 from evenfed.exchange import LOSS_FLOOR, Work
+from evenfed.jit import kernel, routine, section
 
 
 class Steps(NamedTuple):

@@ -45,6 +45,11 @@ def buffers(inputs: int, outputs: int, longest: int = 0, chunk: int = CHUNK) -> 
     return Buffers(shared, local, gradient, _aligned(chunk, padded), picks, order, correction)
 
 
+def kernel_rows(loss: Loss, numbers: np.ndarray, codes: np.ndarray, target: np.ndarray) -> Rows:
+    """Kernels never see the target of a loss that is called back, which may have any shape."""
+    return Rows(numbers, codes, (target if type(loss) in KINDS else np.empty(0)).astype(np.float32))
+
+
 class Workspace:
     """One thread's first three arguments to a kernel: the loss, the rows and its buffers.
 
@@ -62,9 +67,9 @@ class Workspace:
         def output_gradients(picks: Any, count: int) -> float:
             try:
                 scores, truth = room.scores[:count], target[np.ctypeslib.as_array(picks, (count,))]
-                given = scores[:, :outputs].astype(np.float64)
-                scores[:, :outputs], scores[:, outputs:] = loss.gradient(given, truth), 0
-                return float(loss.value(given, truth).sum())
+                values, gradients, _ = loss.terms(scores[:, :outputs].astype(np.float64), truth)
+                scores[:, :outputs], scores[:, outputs:] = gradients, 0
+                return float(values.sum())
             except BaseException as error:  # it cannot pass through the kernel
                 errors.append(error)
                 return np.nan

@@ -89,7 +89,9 @@ class _Group:
         backend, bounds, width = self._clients.backend, self._bounds[which], self._margins.shape[1]
         index, counts = rows_in(bounds[:, [0, last + 1]]), bounds[:, last + 1] - bounds[:, 0]
         binned, held_out = self._binned.take(index, axis=1), bounds[:, last + 1] - bounds[:, bound]
-        own = OwnRows(binned, 0, self._target[index], counts, backend.loss, width, held_out)
+        target = self._target[index]
+        target[self._parts[index] >= bound] = 0  # so that no held-out row is in a risk set
+        own = OwnRows(binned, 0, target, counts, backend.loss, width, held_out)
         if trees.start:
             own.margins[:] = self._margins[index]
         else:

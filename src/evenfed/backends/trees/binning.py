@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from evenfed.backends.jit import kernel, routine
+from evenfed.jit import kernel, routine
 
 Array = np.ndarray
 _BLOCK = 256  # rows: they stay in the first cache while each column is taken from them

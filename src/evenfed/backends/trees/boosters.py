@@ -9,11 +9,11 @@ from evenfed.backends.compiled.subgroups import sums_by_group
 from evenfed.backends.compiled.workspace import WorkerPool
 from evenfed.backends.trees import histograms, routing
 from evenfed.backends.trees.gradients import fill_terms, weigh_terms
-from evenfed.exchange import LOSS_FLOOR, Indexes, Vector
+from evenfed.exchange import LOSS_FLOOR, Indexes, Part, Vector
 from evenfed.exchange.boosting import Grow, Histograms
 from evenfed.exchange.by_group import GroupGrow, GroupHistograms
 from evenfed.exchange.forest import MOST_DEPTH, Nodes, lanes_for
-from evenfed.metrics.scoring import Rows
+from evenfed.metrics.scoring import Rows, ratio
 from evenfed.tasks.losses import Loss
 
 Array = np.ndarray
@@ -46,6 +46,7 @@ class Boosters:
         self._no_cells = np.zeros((0, lanes_for(width)))
         self._losses = np.empty(len(target), np.float32)
         self._known: dict[str, _Progress] = {}
+        self._null: dict[Part, tuple[Vector, Vector]] = {}
         self._builder = histograms.Builder(binned, pool)
 
     def keep_only(self, keys: set[str]) -> bool:
@@ -115,12 +116,34 @@ class Boosters:
                 routing.descend(binned, span.start, nodes, levels, at[span])
                 if values is not None:
                     routing.add_values(values, at[span], progress.margins[span])
+            if not self._loss.stratified:
+                fill(span)
+
+        def fill(span: slice) -> None:
             rows = progress.margins[span], self._target[span], self._terms[span], self._losses[span]
             fill_terms(self._loss, forest.intercept, *rows)
 
         self._in_pieces(len(self._target), move)
+        if self._loss.stratified:
+            self._pool.map(lambda _, span: fill(span), self._compared(request.part))
+            self._make_relative(request.part)
         progress.trees, self._known[key] = len(forest), progress
         return progress
+
+    def _compared(self, part: Part) -> list[slice]:
+        """The rows that a stratified loss takes together. Held-out rows join no training risk set."""
+        training = int(self._counts[:, 0].sum())
+        return [slice(training), slice(training, None)] if part == "train" else [slice(None)]
+
+    def _make_relative(self, part: Part) -> None:
+        """The rows' losses, so that a client's mean is a share of its null loss."""
+        if part not in self._null:
+            null = np.concatenate([self._loss.null(self._target[span]) for span in self._compared(part)])
+            sums, rows = self._parts.sums(null).reshape(2, -1), self._counts.T
+            factors = ratio(rows, sums) if part == "train" else np.tile(ratio(rows.sum(0), sums.sum(0)), 2)
+            self._null[part] = null, self._parts.repeat(factors.ravel())
+        null, factors = self._null[part]
+        self._losses[:] = 1 + (self._losses - null) * factors
 
     def _histograms(self, request: Grow, progress: _Progress, count: int) -> Vector:
         spans, lanes = request.spans(), self._terms.shape[1]

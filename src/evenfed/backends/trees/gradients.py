@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from evenfed.backends.jit import inlined, kernel
+from evenfed.jit import inlined, kernel
 from evenfed.tasks.losses import UNKNOWN_CLASS_LOSS, CrossEntropy, Loss, SquaredError
 
 Array = np.ndarray
@@ -32,10 +32,8 @@ def fill_terms(
     elif type(loss) is CrossEntropy:
         _softmax_terms(intercept, margins, target, terms, losses)
     else:
-        outputs = (intercept + margins).astype(np.float64)
-        both = np.hstack([loss.gradient(outputs, target), loss.hessian(outputs, target)])
-        terms[:, 0], terms[:, 1 : 1 + 2 * width] = 1, np.rint(both * _UNIT) / _UNIT
-        losses[:] = loss.value(outputs, target)
+        losses[:], *both = loss.terms((intercept + margins).astype(np.float64), target)
+        terms[:, 0], terms[:, 1 : 1 + 2 * width] = 1, np.rint(np.hstack(both) * _UNIT) / _UNIT
 
 
 @inlined

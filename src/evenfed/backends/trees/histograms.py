@@ -6,8 +6,8 @@ import numpy as np
 
 from evenfed.backends.cells import LANES, add_lanes, clear
 from evenfed.backends.compiled.workspace import PIECE_OF_WORK, WorkerPool
-from evenfed.backends.jit import inlined, kernel
 from evenfed.exchange.forest import CHILD, MOST_DEPTH, leaves_of
+from evenfed.jit import inlined, kernel
 
 Array = np.ndarray
 # Each pair of columns takes a block of rows in turn. Its cells must repay being fetched, and the rows' terms

@@ -11,7 +11,6 @@ import numpy as np
 
 from evenfed.backends.cells import add_terms, clear
 from evenfed.backends.compiled.workspace import WorkerPool, cut
-from evenfed.backends.jit import kernel
 from evenfed.backends.splitting import Splitter, split_leaves, splitter
 from evenfed.backends.trees import histograms
 from evenfed.backends.trees.gradients import fill_terms, weigh_terms
@@ -30,6 +29,7 @@ from evenfed.exchange.forest import (
     lanes_for,
     leaves_of,
 )
+from evenfed.jit import kernel
 from evenfed.tasks.losses import Loss
 
 Array = np.ndarray

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from evenfed.backends.jit import inlined, kernel
 from evenfed.exchange.forest import BITS, CHILD, COLUMN
+from evenfed.jit import inlined, kernel
 
 Array = np.ndarray
 BLOCK = 2048  # rows that go through a whole forest together

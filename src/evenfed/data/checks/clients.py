@@ -44,7 +44,7 @@ def client_differences(federation: Federation, prepared: Prepared, bounds: Bound
     chosen = np.flatnonzero(sizes >= FEWEST_CELLS)
     most = max(_FEWEST_CLIENTS, _MOST_CELLS // (width * _ROWS_OF_A_CLIENT))
     chosen = np.sort(chosen[np.argsort(-sizes[chosen], kind="stable")[:most]])
-    if len(chosen) < 2 or federation.target.ndim != 1:
+    if len(chosen) < 2 or federation._first_target.ndim != 1:
         return []
     taken = np.minimum(sizes[chosen], max(_ROWS_OF_A_CLIENT, _MOST_CELLS // (width * len(chosen))))
     owners = np.repeat(np.arange(len(chosen)), taken)
@@ -63,7 +63,9 @@ def client_differences(federation: Federation, prepared: Prepared, bounds: Bound
     }
     target: Tally | Moments | None = None
     if not federation.classes:
-        target = moments_by_client(federation.target[rows, None], taken).column(0)
+        target = moments_by_client(federation.learning_task.summands(federation.target[rows]), taken).column(
+            0
+        )
     elif len(federation.classes) <= MOST_IN_ALL:
         target = tally(federation.target[rows], [class_key(one, schema.kind) for one in federation.classes])
     numbers = (

@@ -23,7 +23,7 @@ def _of_copies(federation: Federation, parts: NDArray[np.int8], seed: int) -> st
         outcome = "Copies were kept on one side of the split."
     if originals is None and len(federation.clients) > 1 and federation._has_columns:
         # Copies under other clients cannot be kept together: a client's split follows from its own rows.
-        originals = find_copies(federation.features, federation.target, np.zeros_like(owners))
+        originals = find_copies(federation.features, federation._first_target, np.zeros_like(owners))
     if originals is None:
         return None
     copied = originals != np.arange(len(originals))

@@ -23,7 +23,7 @@ _ANSWERS = ({"0", "1"}, {"1", "2"}, {"-1", "1"}, {"no", "yes"}, {"n", "y"}, {"fa
 
 def target_warnings(federation: Federation, training: NDArray[np.int64]) -> list[str]:
     """Such rows are kept: leaving out the targets that are hardest to predict would flatter any model."""
-    target, is_table = federation.target, federation.schema.kind == "table"
+    target, is_table = federation._first_target, federation.schema.kind == "table"
     if target.ndim != 1 or federation.classes_stated or federation.schema.kind == "characters":
         return []
     subject = target_subject(federation.schema.names("target"))

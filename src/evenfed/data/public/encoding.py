@@ -13,6 +13,7 @@ from evenfed.data.tables.labels import label_keys
 from evenfed.errors import InputError, shown
 from evenfed.labels import as_text, folded, one_type
 from evenfed.options.data import DataOptions
+from evenfed.registry import TASKS
 from evenfed.tasks.task import Task, usual_task
 
 MOST_INPUTS = 20_000  # of a table: noise would drown more
@@ -91,6 +92,8 @@ def task_of(target: PublicColumn) -> Task:
 def public_task(public: PublicSchema, target: PublicColumn, asked: str | None) -> Task:
     """That of the target, which must be the one `asked` for."""
     task, place = task_of(target), f"{public.file}, column {shown(target.name)}"
+    if asked and TASKS[asked].has_second_column():
+        raise InputError(f"--epsilon does not cover the task {asked}. Leave it out; --secure does.")
     if asked not in (None, task.name):
         needs = "min and max in place of values" if target.values else "values in place of min and max"
         raise InputError(f"{place}: --task {asked} needs {needs}.")

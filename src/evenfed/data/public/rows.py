@@ -130,6 +130,7 @@ def _with_public_target(rows: Federation, public: PublicSchema, asked: str | Non
     if rows.learning_task.needs_own_loss:
         raise InputError("The guarantee of --epsilon needs one label or number in each row. Leave it out.")
     column = public.require(TARGET, "the target of rows without named columns")
+    asked = rows.task if rows.learning_task.has_second_column() else asked
     task, given = public_task(public, column, asked), rows.learning_task.as_given(rows.target)
     if task.classes:
         labels, index = np.unique(given, return_inverse=True)

@@ -56,8 +56,10 @@ def typical_size(values: NDArray[np.float64]) -> float:
 class FeatureReader:
     """Reads columns one by one, and keeps those that a model can use."""
 
-    def __init__(self, table: Table, fit_rows: Mask, checks: ColumnChecks, people: PeopleCheck) -> None:
-        self.table, self.fit_rows, self.checks, self.people = table, fit_rows, checks, people
+    def __init__(self, table: Table, fit_rows: Mask, checks: list[ColumnChecks], people: PeopleCheck) -> None:
+        """There are `checks` against the target, and then against any events."""
+        self.table, self.fit_rows, self.checks, self.people = table, fit_rows, checks[0], people
+        self.outcomes = checks
         self.numbers: list[NDArray[np.float64]] = []
         self.categories: list[Labels] = []
         self.constant: list[str] = []
@@ -123,7 +125,8 @@ class FeatureReader:
                     f"Column {shown(column)} has {code:.0f} far from its other values. "
                     f"If that means missing, pass --missing={code:.0f}."
                 )
-        self._flag(column, values, known, not is_people and checks.number_leaks_target(values))
+        leaks = not is_people and any(one.number_leaks_target(values) for one in self.outcomes)
+        self._flag(column, values, known, leaks)
         self.numbers.append(values)
         if found.are_dates:
             return Column(column, "date", _note(found.form, known), found.form)
@@ -155,9 +158,8 @@ class FeatureReader:
                 )
             else:
                 self.ids.append(column)
-        self._flag(
-            column, labels.codes, known, not is_people and self.checks.category_leaks_target(labels.codes)
-        )
+        leaks = not is_people and any(one.category_leaks_target(labels.codes) for one in self.outcomes)
+        self._flag(column, labels.codes, known, leaks)
         self.categories.append(labels)
         return Column(column, "category", _note(counted(len(labels.names), "value"), known))
 
@@ -175,7 +177,7 @@ class FeatureReader:
     def _flag(self, column: str, values: np.ndarray, known: Mask, leaks: bool) -> None:
         if self.checks.is_constant(values, known):
             self.constant.append(column)
-        elif leaks or self.checks.blanks_leak_target(known):
+        elif leaks or any(one.blanks_leak_target(known) for one in self.outcomes):
             how = "" if leaks else ", by which cells are empty"
             self.table.warn(
                 f"Column {shown(column)} gives the target away{how}. "

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from evenfed.data.schema import NUMBER_ROLES, Column, Features, Schema
 from evenfed.data.tables.cells import NOT_AVAILABLE, Distinct
 from evenfed.data.tables.dates import DateParser, compact_dates, serial_dates, typed_dates
+from evenfed.data.tables.events import read_exposures
 from evenfed.data.tables.features import stack_features, typical_size
 from evenfed.data.tables.folder import STEM
 from evenfed.data.tables.labels import read_levels
@@ -23,10 +24,12 @@ _REMEDY = "Fix the cell, or leave it empty."
 
 def read_new_rows(
     source: Any, schema: Schema, options: FileOptions
-) -> tuple[Features, pl.Series | None, Table]:
-    """The features in the order and roles of `schema`, each row's client if it is named, and the table."""
+) -> tuple[Features, pl.Series | None, Table, NDArray[np.float64] | None]:
+    """The features in the order and roles of `schema`, any clients, the table, and any exposures."""
     features = schema.features
-    table = load_every_row(source, options, [*features, *schema.names("client", "target")], schema)
+    table = load_every_row(
+        source, options, [*features, *schema.names("client", "target", "exposure")], schema
+    )
     own = own_names(table, schema)
     if lacking := [name for name in features if name not in own]:
         advice = did_you_mean(lacking[0], set(table.columns) - set(own.values())) or f" {table.listing()}"
@@ -49,7 +52,26 @@ def read_new_rows(
         for name in schema.names("category")
     ]
     clients = None if client is None else table.text(client).str.normalize("NFC")
-    return stack_features(numbers, categories, len(table)), clients, as_written
+    return (
+        stack_features(numbers, categories, len(table)),
+        clients,
+        as_written,
+        _exposures(table, own, schema),
+    )
+
+
+def _exposures(table: Table, own: dict[str, str], schema: Schema) -> NDArray[np.float64] | None:
+    for name in schema.names("exposure"):
+        if name not in own:
+            raise InputError(
+                f"{table.name} has no column {shown(name)}, which is the model's exposure. "
+                "Add it; with 1 in every row, the predictions are rates."
+            )
+        exposures = read_exposures(table, own[name])
+        if np.isnan(exposures).any():
+            raise table.refusal(own[name], np.isnan(exposures), "is no exposure. Fill it in.")
+        return exposures
+    return None
 
 
 def own_names(table: Table, schema: Schema) -> dict[str, str]:
@@ -60,7 +82,8 @@ def own_names(table: Table, schema: Schema) -> dict[str, str]:
     if not table.headerless and (not trained_headerless or by_name.keys() >= set(features)):
         return by_name
     present = [column for column in table.columns if column != table.stem_column]
-    omissions: tuple[tuple[str, ...], ...] = ((), ("target",), ("client",), ("client", "target"))
+    outcome = "target", "event"
+    omissions: tuple[tuple[str, ...], ...] = ((), outcome, ("client",), ("client", *outcome))
     in_file = [column for column in schema.columns if column.form != STEM]
     choices = [[column.name for column in in_file if column.role not in roles] for roles in omissions]
     for choice in (*choices, list(features)):

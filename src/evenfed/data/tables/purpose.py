@@ -29,16 +29,16 @@ class Purpose:
 def purpose_of(options: FileOptions, expected: Collection[str], trained: Schema | None = None) -> Purpose:
     """From the options of training or of an audit, or else from the model that is to predict."""
     if trained is not None:
-        numbers, categories = trained.names("number"), trained.names("category")
+        numbers, categories = trained.names("number", "exposure"), trained.names("category")
         client = next(iter(trained.names("client")), None)
         return Purpose(expected, numbers, categories, (), trained.missing, client, trained=trained)
     if not isinstance(options, DataOptions | AuditOptions):
         return Purpose(expected)
     of_numbers = options.task not in (None, usual_task(has_labels=True).name)
-    targets = [options.target] if options.target else []
+    targets, exposures = ([name] if name else [] for name in (options.target, options.exposure))
     if isinstance(options, AuditOptions):
         said = [options.prediction or "prediction", *filter(None, [options.against])]
-        numbers = (*targets, *said) * of_numbers
+        numbers = (*targets, *said, *exposures) * of_numbers
         return Purpose(expected, numbers, client=options.client, target=options.target, predictions=said)
     categories = (*options.categorical, *targets * bool(options.task and not of_numbers))
     roles = (
@@ -47,4 +47,4 @@ def purpose_of(options: FileOptions, expected: Collection[str], trained: Schema 
         options.client,
         options.split_column,
     )
-    return Purpose(expected, targets * of_numbers, categories, *roles, learns=True)
+    return Purpose(expected, (targets + exposures) * of_numbers, categories, *roles, learns=True)

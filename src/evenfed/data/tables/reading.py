@@ -9,7 +9,9 @@ from evenfed.data.federation import Federation
 from evenfed.data.parts import PARTS, TEST, TRAIN
 from evenfed.data.schema import Column, Role, Schema
 from evenfed.data.tables.cells import MISSING, Distinct, Mask, is_one_of
+from evenfed.data.tables.censoring import warn_of_censoring
 from evenfed.data.tables.column_checks import ColumnChecks
+from evenfed.data.tables.events import read_events, read_exposures
 from evenfed.data.tables.features import FeatureReader, stack_features
 from evenfed.data.tables.folder import STEM
 from evenfed.data.tables.ids import read_keys
@@ -27,6 +29,8 @@ NO_PART = -1
 _FLAGS = {
     "client": "--client",
     "target": "--target",
+    "event": "--event",
+    "exposure": "--exposure",
     "split": "--split-column",
     "group": "--group",
     "id": "--id",
@@ -51,21 +55,30 @@ def read_table(source: Any, options: DataOptions) -> Federation:
     _check_filled_down(table, named["client"], everyone)
     as_classes = named["target"] in map(table.find, options.categorical)
     stated = options.task or (usual_task(has_labels=True).name if as_classes else None)
-    target = TableTarget(table, named["target"], bool(stated), fit_rows & has_client, has_client)
+    beside = read_beside(table, named, options.positive)
+    usable = has_client if beside is None else has_client & ~np.isnan(beside)
+    target = TableTarget(table, named["target"], bool(stated), fit_rows & usable, usable)
+    target.beside = beside
     task, values = read_target(target, stated)
     clients = everyone.only(target.known)
-    _count_left_out(table, named, everyone, clients, target.known)
+    _count_left_out(table, named, everyone, clients, usable, target.known)
     table, fit_rows = table.only(target.known), fit_rows[target.known]
     if parts is not None:
         parts = parts[target.known]
         _check_parts(table, named["split"], parts)
 
     warn_of_odd_classes(table, named["target"], task.classes or (), values, fit_rows)
-    people = PeopleCheck(table, clients.codes, values, target.is_labels, parts, "group" in named)
-    reader = FeatureReader(
-        table, fit_rows, ColumnChecks(values, target.is_labels, fit_rows, clients.codes), people
-    )
+    first = task.first(values)
+    people = PeopleCheck(table, clients.codes, first, target.is_labels, parts, "group" in named)
+    checks = [ColumnChecks(first, target.is_labels, fit_rows, clients.codes)]
+    if task.has_events:
+        checks.append(ColumnChecks(task.strata(values, "table"), True, fit_rows, clients.codes))
+    reader = FeatureReader(table, fit_rows, checks, people)
+    if not (task.classes or task.has_second_column()):
+        warn_of_censoring(table, named["target"], values, fit_rows)
     notes = {"client": counted(len(clients.names), "client"), "target": task.note}
+    if task.has_events:
+        notes["event"] = counted(int(values[:, 1].sum()), "event")
     columns = []
     for column in table.columns:
         if (role := roles.get(column)) is None or role == "category":
@@ -115,6 +128,8 @@ def given_roles(table: Table, options: DataOptions) -> dict[str, Role]:
         )
     named: dict[Role, str | None] = {"client": client, "target": options.target}
     optional: dict[Role, str | None] = {
+        "event": options.event,
+        "exposure": options.exposure,
         "split": options.split_column,
         "group": options.group,
         "id": options.id,
@@ -128,13 +143,20 @@ def given_roles(table: Table, options: DataOptions) -> dict[str, Role]:
                 f"{_FLAGS[other]} and {_FLAGS[role]} both name column {shown(column)}. Give each its own."
             )
     for column in (table.require(name, "--drop") for name in options.drop):
-        if roles.setdefault(column, "dropped") in ("client", "target"):
+        if roles.setdefault(column, "dropped") in ("client", "target", "event", "exposure"):
             raise InputError(f"{_FLAGS[roles[column]]} names column {shown(column)}, so --drop cannot.")
     for column in (table.require(name, "--categorical") for name in options.categorical):
         roles.setdefault(column, "category")
     if table.stem_column:
         roles.setdefault(table.stem_column, "dropped")
     return roles
+
+
+def read_beside(table: Table, named: dict[Role, str], positive: object) -> np.ndarray | None:
+    """Every row's event or exposure, if a column has that role."""
+    if "event" in named:
+        return read_events(table, named["event"], positive)
+    return read_exposures(table, named["exposure"]) if "exposure" in named else None
 
 
 def read_parts(table: Table, column: str) -> NDArray[np.int8]:
@@ -166,16 +188,18 @@ def _check_filled_down(table: Table, column: str, clients: Labels) -> None:
 
 
 def _count_left_out(
-    table: Table, named: dict[Role, str], everyone: Labels, clients: Labels, kept: Mask
+    table: Table, named: dict[Role, str], everyone: Labels, clients: Labels, usable: Mask, kept: Mask
 ) -> None:
     has_client = everyone.codes >= 0
     if not kept.any() and has_client.any():
         _check_apart(table, named, has_client)
-    lacking: dict[Role, Mask] = {"client": ~has_client, "target": has_client & ~kept}
+    lacking: dict[Role, Mask] = {"client": ~has_client, "target": usable & ~kept}
+    lacking |= {role: has_client & ~usable for role in named if role in ("event", "exposure")}
     for role, rows in lacking.items():
-        if not kept.any() and rows.any() and (role == "target" or rows.all()):
+        if not kept.any() and rows.any() and (role != "client" or rows.all()):
             raise InputError(
-                f"No row of {table.name} has a {role} in column {shown(named[role])}. Check --{role}."
+                f"No row of {table.name} has {'an' if role[0] == 'e' else 'a'} {role} in column "
+                f"{shown(named[role])}. Check --{role}."
             )
         if rows.any():
             is_most = role == "client" and rows.sum() > kept.sum()

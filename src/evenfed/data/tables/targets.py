@@ -29,6 +29,7 @@ class TableTarget:
 
     known: Mask
     is_labels = is_shaped = False
+    beside: np.ndarray | None = None  # every row's event or exposure
 
     def __init__(self, table: Grid, column: str, named: bool, fit_rows: Mask, has_client: Mask) -> None:
         self.table, self.column, self.named = table, column, named
@@ -93,9 +94,24 @@ class TableTarget:
             found = Numbers(cells.cast(pl.Float64).to_numpy())
         elif isinstance(found := read_values(table, column, self.fit_rows, _REMEDY), Distinct):
             found = read_numbers(table, column, self.fit_rows, "Fix the cell, or pass --task classification.")
+        if found.are_dates and self.beside is not None:
+            raise InputError(
+                f"{table.subject(column)} holds dates. Give a number, such as the days from each row's start."
+            )
         values, seen = self._take(found)
         self._check_varies(seen)
         return values
+
+    def events(self) -> np.ndarray:
+        if self.beside is None:
+            raise InputError(
+                "--task survival needs --event, the column that says whether a row's time ends in the event "
+                f"or is censored. {self.table.listing()}"
+            )
+        return self.beside[self.known]
+
+    def exposures(self) -> np.ndarray:
+        return np.ones(np.count_nonzero(self.known)) if self.beside is None else self.beside[self.known]
 
     def refuse(self, rows: Mask, problem: str) -> None:
         if rows.any():

@@ -12,7 +12,7 @@ from evenfed.progress import Progress
 # Kernels work in buffers that they are handed, so they need neither the GIL nor reference counts.
 _SETTINGS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 # Numba notices a change only in a kernel's own file, and kernels call routines in others.
-_SOURCES = (path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py")))
+_SOURCES = (path.read_bytes() for path in sorted(Path(__file__).with_name("backends").rglob("*.py")))
 _EDITION = crc32(b"".join(source for source in _SOURCES if b"@routine" in source or b"@intrinsic" in source))
 
 
