@@ -76,10 +76,11 @@ def train_source(
     local = LocalResampler(federation, options)
 
     def run_once(checkpoint: Checkpoint | None) -> Run:
-        # A job of format 1 was begun when a table's default model was linear.
-        stays_linear = options.backend == "flower" or (checkpoint and checkpoint.job_format == 1)
+        # A job of format 1 was begun when a table's default model was linear, and every target was scaled.
+        is_old = checkpoint is not None and checkpoint.job_format == 1
+        usual = None if is_old or options.backend == "flower" else "auto"
         with ExitStack() as stack:
-            clients = stack.enter_context(local.open(None if stays_linear else "auto", progress))
+            clients = stack.enter_context(local.open(usual, progress, scale_target=is_old))
             resampler: Resampler = local
             if options.backend == "flower":
                 from evenfed.deploy.rehearsal import rehearsed

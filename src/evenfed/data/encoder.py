@@ -49,11 +49,22 @@ class Encoder:
     spellings: tuple[tuple[str, ...], ...] = field(default=(), compare=False)
 
     @classmethod
-    def fit(cls, sums: Sums, task: type[Task], *, standardize: bool = True, form: Form = "flat") -> "Encoder":
+    def fit(
+        cls,
+        sums: Sums,
+        task: type[Task],
+        *,
+        standardize: bool = True,
+        form: Form = "flat",
+        scale_target: bool = True,
+    ) -> "Encoder":
         """The encoder for the rows that `sums` describes."""
         if sums.rows == 0:
             raise InputError('There are no training rows. Label some rows "train" in the split.')
-        encoder = cls(sums.schema, form, standardize, sums.shape, task.fit(sums.classes, sums.target))
+        fitted = task.fit(sums.classes, sums.target)
+        encoder = cls(
+            sums.schema, form, standardize, sums.shape, fitted if scale_target else fitted.unscaled()
+        )
         if sums.schema.kind in ("characters", "words"):
             vocabulary = ("<padding>", "<unknown>", *sorted(sums.tokens))
             return replace(encoder, vocabulary=vocabulary, tokens=len(vocabulary))

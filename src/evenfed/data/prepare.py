@@ -36,6 +36,7 @@ def prepare(
     *,
     standardize: bool = True,
     form: Form = "flat",
+    scale_target: bool = True,
     need_validation: bool = False,
     checked: bool = True,
 ) -> Prepared:
@@ -46,7 +47,8 @@ def prepare(
     parts = assign_parts(federation, seed, need_validation=need_validation)
     sums = measure(federation, parts, values=form != "raw")
     try:
-        encoder = Encoder.fit(sums, type(federation.learning_task), standardize=standardize, form=form)
+        task = type(federation.learning_task)
+        encoder = Encoder.fit(sums, task, standardize=standardize, form=form, scale_target=scale_target)
         prepared = arrange(federation, parts, encoder)
     except InputError as error:
         raise InputError(f"{federation.source}: {error}") from error

@@ -158,6 +158,15 @@ def plan_model(
     raise unknown_model(name, known)
 
 
+def scales_target(options: LearningOptions) -> bool:
+    """A user's loss sees the user's own target, unless its minimum is known to be the same in any unit."""
+    if options.loss is None:
+        return True
+    from evenfed.backends.torch.losses import is_scale_free
+
+    return is_scale_free(options.loss)
+
+
 def is_searched(options: LearningOptions) -> bool:
     return isinstance(options, TrainOptions) and options.algorithm == "auto"
 

@@ -9,7 +9,7 @@ from evenfed.data.federation import Federation
 from evenfed.data.prepare import describe, prepare
 from evenfed.exchange import Vector
 from evenfed.exchange.backend import Backend
-from evenfed.families.family import family_of, plan_model
+from evenfed.families.family import family_of, plan_model, scales_target
 from evenfed.options.train import LearningOptions
 from evenfed.progress import QUIET, Progress
 from evenfed.summary import DataEntry, RunSummary
@@ -40,8 +40,12 @@ def local_clients(
     progress: Progress = QUIET,
     usual: str | None = None,
     checked: bool = True,
+    scale_target: bool = False,
 ) -> Clients:
-    """Split and encode the rows, and hand them to a back end in this process. Close it when done."""
+    """Split and encode the rows, and hand them to a back end in this process. Close it when done.
+
+    With `scale_target`, even a loss of the user's own sees a standardised target.
+    """
     plan = plan_model(
         options,
         federation.schema,
@@ -55,6 +59,7 @@ def local_clients(
         seed,
         standardize=standardize,
         form=plan.form,
+        scale_target=scale_target or scales_target(options),
         need_validation=need_validation,
         checked=checked,
     )

@@ -14,7 +14,7 @@ from evenfed.engine.checkpoint import Checkpoint
 from evenfed.engine.fitted import Fitted
 from evenfed.engine.loop import Engine
 from evenfed.errors import InputError
-from evenfed.families.family import Plan, plan_model
+from evenfed.families.family import Plan, plan_model, scales_target
 from evenfed.options import DataOptions, TrainOptions
 from evenfed.options.privacy import CLIENT, ROW
 from evenfed.packing import digest
@@ -51,6 +51,11 @@ class PrivateJob:
         plan = plan_model(
             replace(options, model=None) if options.model == "auto" else options, schema, shape, type(task)
         )
+        if task != task.unscaled() and not scales_target(options):
+            raise InputError(
+                "Under --epsilon a number is scaled by its range, so a loss of your own would not see the "
+                "target's units. Leave out loss=, or pass nn.MSELoss() or nn.L1Loss()."
+            )
         if self.guarantee.unit == ROW and schema.kind not in ("table", "array"):
             raise InputError(f"The guarantee for rows does not cover text. Pass --privacy-unit {CLIENT}.")
         if (

@@ -72,6 +72,7 @@ class LocalResampler(Resampler):
             raise InputError("--save-predictions writes one value for each row. Use run.predict for these.")
         self.everyone, self.options = federation, options
         self.usual: str | None = None
+        self._scale_target = False
         seed = federation._split_seed(options.seed)
         self.unseen = held_out(options.holdout_clients, federation.clients, seed)
         self.rows = without_clients(federation, self.unseen)
@@ -82,9 +83,9 @@ class LocalResampler(Resampler):
             self.rows = replace(self.rows, warnings=warnings)._in(fold)
             _check_folds(self.rows, fold, options.seed)
 
-    def open(self, usual: str | None, progress: Progress) -> Opened:
+    def open(self, usual: str | None, progress: Progress, scale_target: bool = False) -> Opened:
         """The clients of the saved model. `usual` is the model to take where none is named."""
-        self.usual = usual
+        self.usual, self._scale_target = usual, scale_target
         return self._opened(self.rows, progress, checked=True)
 
     def fold(self, number: int | None, without: Collection[str] = ()) -> Opened:
@@ -124,6 +125,7 @@ class LocalResampler(Resampler):
             progress=progress,
             usual=self.usual,
             checked=checked,
+            scale_target=self._scale_target,
         )
         with closing(clients.backend):
             if options.secure:

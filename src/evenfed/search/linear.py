@@ -21,7 +21,7 @@ from evenfed.search.scoring import Weights, score, weighed, weights_at
 from evenfed.search.solver import Solver
 
 Q_VALUES = (0.0, 0.5, 1.0, 2.0, 3.0, 5.0)
-# Penalties are multiples of 1 / rows, the usual prior, in two paths that lead away from it.
+# Penalties are multiples of the usual one, in two paths that lead away from it.
 PENALTY_PATHS = ((3, 10, 30, 100, 1000), (0.3, 0.1, 0.01))
 # A larger q leans on fewer clients, which a larger penalty makes up for.
 PENALTY_FACTOR = 5
@@ -84,7 +84,7 @@ class LinearSearch:
         self.reasons: list[str] = []
         if is_single(engine):
             self.reasons.append(ONE_CLIENT)
-        self._usual = Objective(l2=1 / self.solver.moments.rows if options.l2 is None else options.l2)
+        self._usual = Objective(l2=self.solver.usual_l2 if options.l2 is None else options.l2)
         self._given = replace(self._usual, q=options.q or 0.0, weighting=options.weighting or "size")
 
     def run(self) -> Fitted:

@@ -26,6 +26,7 @@ class Solver:
     def __init__(self, engine: Engine, options: TrainOptions) -> None:
         self._engine, self._rounds = engine, options.rounds
         self.moments: SecondMoments = engine.ask([Curvature(engine.roster.everyone)], counted=False)[0]
+        self.usual_l2 = engine.backend.loss.usual_penalty / self.moments.rows
         per_round = options.clients_per_round or 0
         self._per_round = per_round if per_round < np.count_nonzero(engine.roster.rows("train")) else 0
         self.sampled = self._per_round > 0

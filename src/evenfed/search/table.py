@@ -69,7 +69,7 @@ def fit_trees(engine: Engine, options: TrainOptions) -> Fitted:
         engine,
         replace(options, clients_per_round=None, rounds=options.rounds or MOST_ROUNDS),
     )
-    l2 = 1 / solver.moments.rows if options.l2 is None else options.l2
+    l2 = solver.usual_l2 if options.l2 is None else options.l2
     linear = solver.learner(Objective(l2=l2), None, ALL_ROWS, None)
     trees, obstacle = TreeSearch(engine, options, sizes, together=True), choice.cannot_choose(engine.roster)
     fitted = Fitted(linear.model, l2=l2, warnings=unused_options(options))

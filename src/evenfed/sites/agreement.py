@@ -24,7 +24,7 @@ from evenfed.exchange.checks import (
 )
 from evenfed.exchange.masks import Keyring
 from evenfed.exchange.secure import Masked, PublicKey, check_roster
-from evenfed.families.family import plan_model
+from evenfed.families.family import plan_model, scales_target
 from evenfed.labels import folded
 from evenfed.options.train import LearningOptions
 from evenfed.packing import digest
@@ -137,7 +137,13 @@ class SchemaAgreement:
     ) -> tuple[Any, Encoder]:
         """A back end of the given kind on these sites, and the encoder that they all use."""
         plan = plan_model(options, self.sums.schema, self.sums.shape, self.task)
-        encoder = Encoder.fit(self.sums, self.task, standardize=options.standardize, form=plan.form)
+        encoder = Encoder.fit(
+            self.sums,
+            self.task,
+            standardize=options.standardize,
+            form=plan.form,
+            scale_target=scales_target(options),
+        )
         metric = self.task.choose_metric(options.metric_name)
         name = str(self.job.model if self.job.brings_code else plan.model)
         model = plan.family.build(plan.model, encoder, options)

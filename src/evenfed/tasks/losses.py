@@ -18,6 +18,7 @@ class Loss(ABC):
 
     max_hessian = 1.0  # bounds the local step
     typical_hessian = 1.0  # at a fitted model; scales the solver's first step
+    usual_penalty = 1.0  # on the summed loss, until validation rows speak for another
     bounded_gradient = False
     gives_probabilities = False  # the softmax of the outputs
     is_likelihood = False  # a negative log-likelihood, so that its Hessian gives intervals

@@ -13,7 +13,7 @@ from evenfed.tasks.task import ClassCounts, Task
 
 @dataclass(frozen=True)
 class Regression(Task):
-    """The loss sees a standardised target, and metrics see its own units."""
+    """The loss sees a standardised target, unless it is the user's own. Metrics see the target's units."""
 
     name = "regression"
     metrics = ("rmse", "mae", "loss")
@@ -32,6 +32,9 @@ class Regression(Task):
             raise too_large("the target")
         return cls(float(moments.mean[0]), float(moments.spread()[0]) or 1.0)
 
+    def unscaled(self) -> Self:
+        return type(self)()
+
     def encode(self, truth: np.ndarray) -> np.ndarray:
         with np.errstate(over="ignore"):
             return super().encode((truth - self.target_mean) / self.target_scale)
@@ -39,7 +42,7 @@ class Regression(Task):
     def in_own_units(
         self, truth: np.ndarray, target: np.ndarray, learned: np.ndarray, rows: Rows
     ) -> tuple[np.ndarray, np.ndarray | None]:
-        if self == Regression():  # as for a loss of the user's own
+        if self == self.unscaled():
             return target, None
         known = Rows(np.append(0, rows.sums(learned).cumsum()))
         centres = np.nan_to_num(known.means(truth[learned]), nan=self.target_mean)

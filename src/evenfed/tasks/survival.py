@@ -16,7 +16,9 @@ from evenfed.tasks.task import ClassCounts, TargetColumn, Task
 class Cox(Loss):
     """The negative log partial likelihood. A censored row has no loss of its own, but has a gradient."""
 
-    typical_hessian = 0.3  # about the share of rows with an event
+    typical_hessian = 0.15  # about the share of rows with an event
+    # Events are too few to choose it by. As a prior, a column's hazard ratio is 0.7 to 1.4 for one deviation.
+    usual_penalty = 30.0
     is_likelihood = stratified = True
 
     def value(self, outputs: np.ndarray, target: np.ndarray) -> np.ndarray:

@@ -131,6 +131,10 @@ class Task(ABC):
         """The task that all clients share, from what `measure` gave."""
         return cls()
 
+    def unscaled(self) -> Self:
+        """The same task, but that its loss sees the target as it was given."""
+        return self
+
     def align(self, own: "Task", target: np.ndarray, kind: str) -> tuple[np.ndarray, list[str]]:
         """A target that was read under `own` as this task's metrics see it, and any warnings."""
         return target, []

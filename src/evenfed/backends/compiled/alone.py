@@ -124,7 +124,7 @@ class LoneClients:
             spans = np.ascontiguousarray(rows.bounds[:, [0, bound]] * which[:, None])  # others' are empty
             workspace.run(
                 solve_clients,
-                Problem(np.arange(inputs), penalty * loss.typical_hessian, *room),
+                Problem(np.arange(inputs), penalty * loss.typical_hessian * loss.usual_penalty, *room),
                 origin,
                 spans,
                 models,

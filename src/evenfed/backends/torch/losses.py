@@ -216,6 +216,10 @@ def checked_loss(function: Any) -> Callable[[Tensor, Tensor], Tensor]:
     return function
 
 
+def is_scale_free(function: Any) -> bool:
+    return type(function) in (nn.MSELoss, nn.L1Loss) or function in (functional.mse_loss, functional.l1_loss)
+
+
 def _is_plain_cross_entropy(function: Any) -> bool:
     if type(function) is nn.CrossEntropyLoss:
         settings = (function.reduction, function.ignore_index, function.label_smoothing)

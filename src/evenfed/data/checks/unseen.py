@@ -63,7 +63,7 @@ def _numbers(
 ) -> Iterator[tuple[str, np.ndarray, float, float]]:
     """Each column of numbers, with its mean and spread in training."""
     schema, task = encoder.schema, encoder.task.to_json()
-    if not rows.classes and "target_scale" in task:
+    if encoder.task != encoder.task.unscaled():
         yield target_subject(schema.names("target")), rows.target, task["target_mean"], task["target_scale"]
     for place, name in enumerate(schema.number_names(values.shape[1:])):
         if name not in schema.names("date") and encoder.gain[place]:
