@@ -1,12 +1,15 @@
 """Survival and counts on real data, beside lifelines and statsmodels on the pooled rows.
 
 coefficients: the largest relative difference of an estimate or a limit from the reference's.
+concordance: the C-index against lifelines', with many tied times and risks.
 tcga: FLamby's split, and five folds. The seed draws the validation rows, or the folds.
 stroke: the default by country, against stratified Cox on the same rows.
 counts: the default, against Poisson regression on the same rows.
 speed: one Cox fit with intervals, and the same on ten times the rows.
 
-python benchmarks/survival.py [coefficients tcga stroke counts speed] [--seeds N] [--data-dir DIR]
+It needs `pip install lifelines`, which the tests do without because it holds pandas back.
+
+python benchmarks/survival.py [NAME ...] [--seeds N] [--data-dir DIR]
 """
 
 import argparse
@@ -53,9 +56,9 @@ def design(rows: pd.DataFrame, roles: dict[str, str]) -> pd.DataFrame:
     return pd.DataFrame(terms).astype(float)
 
 
-def cox(terms: pd.DataFrame, rows: pd.DataFrame, penalizer: float = 0.0) -> CoxPHFitter:
+def cox(terms: pd.DataFrame, rows: pd.DataFrame) -> CoxPHFitter:
     both = pd.concat([terms, rows[list(STROKE.values())]], axis=1)
-    return CoxPHFitter(penalizer=penalizer).fit(both, "TD", "DIED", strata="COUNTRY")
+    return CoxPHFitter().fit(both, "TD", "DIED", strata="COUNTRY")
 
 
 def poisson(terms: pd.DataFrame, rows: pd.DataFrame, roles: dict[str, str]) -> Any:
@@ -86,7 +89,23 @@ def coefficients(folder: Path, seeds: range) -> None:
             fit = poisson(terms.assign(intercept=1.0), rows[~tested], roles)
             theirs = pd.concat([fit.params, fit.conf_int()], axis=1)
         found = ours.loc[theirs.index, ["estimate", "low", "high"]].to_numpy(float)
-        print(f"{name}: {len(theirs)} terms, within {np.abs(found / theirs.to_numpy() - 1).max():.1e}")
+        gap, empty = (
+            np.nanmax(np.abs(found / theirs.to_numpy() - 1)),
+            list(theirs.index[np.isnan(found[:, 0])]),
+        )
+        print(f"{name}: {len(theirs)} terms, within {gap:.1e}; left empty, as they have no maximum: {empty}")
+
+
+def concordance(folder: Path, seeds: range) -> None:
+    rows = table(folder, "stroke").assign(prediction=lambda own: own["AGE"] // 10)
+    audited = evenfed.audit(rows, **STROKE).summary
+    ours = {one["client"]: one["score"] for one in audited["clients"]} | {"all": audited["test"]["pooled"]}
+    gaps = [
+        abs(ours[client] - 100 * concordance_index(own["TD"], -own["prediction"], own["DIED"]))
+        for client, own in (*rows.groupby("COUNTRY"), ("all", rows))
+        if ours[client] is not None
+    ]
+    print(f"C-index of age in decades: {len(gaps)} figures, within {max(gaps):.1e} points")
 
 
 def tcga(folder: Path, seeds: range) -> None:
@@ -139,7 +158,9 @@ def beside(found: np.ndarray, label: str, rival: str) -> None:
     for place, key in enumerate(("mean client", "worst tenth")):
         ours, theirs = found[:, :, place].mean(axis=0)
         error = gaps[:, place].std(ddof=1) / len(gaps) ** 0.5
-        print(f"{label}, {key}: {ours:.2f}, {rival} {theirs:.2f}; the difference's standard error {error:.2f}")
+        print(
+            f"{label}, {key}: {ours:.2f}, {rival} {theirs:.2f}; the difference's standard error {error:.2f}"
+        )
 
 
 def speed(folder: Path, seeds: range) -> None:
@@ -166,7 +187,7 @@ def quickest(work: Callable[[], Any]) -> float:
 
 
 def main() -> None:
-    studies = {study.__name__: study for study in (coefficients, tcga, stroke, counts, speed)}
+    studies = {study.__name__: study for study in (coefficients, concordance, tcga, stroke, counts, speed)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=list(studies))
     parser.add_argument("--seeds", type=int, default=10)

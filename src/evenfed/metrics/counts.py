@@ -11,8 +11,8 @@ _TINY = 1e-300
 
 def deviances(counts: np.ndarray, expected: np.ndarray) -> Vector:
     """Each row's Poisson deviance."""
-    logs = np.log(np.maximum(counts, _TINY)) - np.log(np.maximum(expected, _TINY))
-    return 2 * np.maximum(counts * logs - counts + expected, 0)
+    above, below = (np.log(np.maximum(one, _TINY, dtype=np.float64)) for one in (counts, expected))
+    return 2 * np.maximum(counts * (above - below) - counts + expected, 0)
 
 
 def spreads(counts: np.ndarray, expected: np.ndarray, rows: Rows) -> Vector:

@@ -4,6 +4,7 @@ import math
 import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -55,7 +56,7 @@ class Loss(ABC):
 
     def means(self, raw: Tensor, target: Tensor, weights: Tensor) -> Tensor:
         """The loss of each of several padded batches. `weights` is 1 / its rows, or 0 for padding."""
-        return (self.each(raw.flatten(0, 1), target.flatten(0, 1)).view_as(weights) * weights).sum(dim=1)
+        return (self.each(raw.flatten(0, 1), target.flatten()).view_as(weights) * weights).sum(dim=1)
 
     def gradients(self, raw: Tensor, target: Tensor, weights: Tensor) -> Tensor:
         """Of `means`, with respect to `raw`."""
@@ -200,7 +201,15 @@ def choose_loss(task: Task, model: str, function: Any = None) -> Loss:
     own, replaces_cross_entropy = task.loss(model), isinstance(task.loss(), of_tasks.CrossEntropy)
     if function is None or (replaces_cross_entropy and _is_plain_cross_entropy(function)):
         return _IN_TORCH[type(own)]() if type(own) in _IN_TORCH else NumpyLoss(own)
-    return (CustomClassLoss if replaces_cross_entropy else CustomLoss)(checked_loss(function))
+    is_poisson = type(function) is nn.PoissonNLLLoss or function is functional.poisson_nll_loss
+    function = partial(_above_perfect_fit, checked_loss(function)) if is_poisson else checked_loss(function)
+    return (CustomClassLoss if replaces_cross_entropy else CustomLoss)(function)
+
+
+def _above_perfect_fit(poisson: Any, outputs: Tensor, target: Tensor) -> Tensor:
+    """Half the deviance. It has the same gradient, and is never negative, so that q can weigh it."""
+    perfect = target.clamp_min(_LEAST_PROBABILITY).log() if getattr(poisson, "log_input", True) else target
+    return (poisson(outputs, target) - poisson(perfect, target)).clamp_min(0)
 
 
 def checked_loss(function: Any) -> Callable[[Tensor, Tensor], Tensor]:
