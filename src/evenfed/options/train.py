@@ -34,7 +34,10 @@ class LearningOptions(Options):
     glove: Path | None = option(None, "A GloVe text file of frozen word vectors for lstm.", metavar="FILE")
     standardize: bool = option(True, "Scale numbers to mean 0 and variance 1.")
     metric: str | Callable[..., Any] | None = option(
-        None, "By default accuracy, or rmse for regression.", choices=METRICS, or_function=True
+        None,
+        "By default accuracy, rmse for regression, c-index for survival or deviance for a count.",
+        choices=METRICS,
+        or_function=True,
     )
     rounds: int | None = option(
         None,

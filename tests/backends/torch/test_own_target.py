@@ -36,6 +36,11 @@ def test_auto_can_weigh_a_poisson_loss_though_torch_lets_it_be_negative():
         mean_poisson_deviance(Y[SPLIT == "test"], means) / 2, rel=1e-4
     )
     assert run.summary["test"]["pooled"] < 0.65  # the true means have about a half
+    own, is_test = np.arange(600) % 3 == 0, SPLIT == "test"
+    guess = np.full(40, Y[own & ~is_test].mean())
+    assert run.summary["clients"][0]["no_skill"] == pytest.approx(
+        mean_poisson_deviance(Y[own & is_test], guess) / 2, rel=1e-4
+    )
 
 
 def test_every_stage_of_auto_hands_over_the_target_as_it_was_given():

@@ -15,6 +15,8 @@ from evenfed.backends.torch.chain import find_chain
 from evenfed.backends.torch.checks import check_fit, check_scores
 from evenfed.backends.torch.devices import CPU, isolated
 from evenfed.backends.torch.finetuning import fine_tune
+from evenfed.backends.torch.guessing import best_constants
+from evenfed.backends.torch.losses import CustomLoss
 from evenfed.backends.torch.model import SAMPLE_ROWS, TorchModel
 from evenfed.backends.torch.plain import PlainTrainer
 from evenfed.backends.torch.renormalising import renormalised_scores
@@ -183,10 +185,13 @@ class TorchBackend(LocalBackend):
         return outputs
 
     def guesses(self, overall: Vector, model: Vector) -> tuple[Outputs, Outputs]:
-        if not self.task.needs_own_loss:
-            return super().guesses(overall, model)
-        found = mean_outputs(self, model)
-        return found, found
+        if self.task.needs_own_loss:
+            found = mean_outputs(self, model)
+            return found, found
+        own, for_all = super().guesses(overall, model)
+        if self.metric == "loss" and not self.classes and isinstance(self.model.loss, CustomLoss):
+            return best_constants(self, own), for_all
+        return own, for_all
 
     def row_losses(self, outputs: Outputs, target: np.ndarray) -> Vector:
         if not len(target):
