@@ -116,3 +116,12 @@ def test_predicting_needs_the_exposure():
     with pytest.raises(evenfed.InputError, match="--at is for survival"):
         run.predict(TABLE, at=3)
     np.testing.assert_allclose(run.predict(evenfed.read(TABLE, **COUNTS | GIVEN)), run.predict(TABLE))
+
+
+def test_a_network_trains_alike_for_clients_side_by_side_and_in_turn(monkeypatch):
+    pytest.importorskip("torch")
+    options = {"model": "mlp", "hidden": 3, "rounds": 2, "lr": 0.05, "q": 0, "personalize": True}
+    together = train(TABLE.head(200), **options).predict(TABLE)
+    monkeypatch.setattr("evenfed.backends.torch.backend.find_chain", lambda *_: None)
+    monkeypatch.setattr("evenfed.backends.torch.finetuning.StackedTrainer", lambda *_: None)
+    np.testing.assert_allclose(together, train(TABLE.head(200), **options).predict(TABLE), rtol=1e-4)

@@ -67,7 +67,7 @@ class TorchBackend(LocalBackend):
             check_fit(model, self.source, data.index("train"), bool((data.target < 0).any()))
             draws = not torch.equal(random_state, torch.get_rng_state())
             sample = self.source.inputs(np.arange(SAMPLE_ROWS) % len(data.target))
-            is_flat = not (model.columns or self.task.needs_own_loss or self.task.has_second_column())
+            is_flat = not (model.columns or self.task.needs_own_loss)
             chain = find_chain(model.module, self.state.names, sample) if is_flat else None
             if model.metric or self.task.needs_own_loss:
                 check_scores(self, data.index("train"))

@@ -56,7 +56,7 @@ class Loss(ABC):
 
     def means(self, raw: Tensor, target: Tensor, weights: Tensor) -> Tensor:
         """The loss of each of several padded batches. `weights` is 1 / its rows, or 0 for padding."""
-        return (self.each(raw.flatten(0, 1), target.flatten()).view_as(weights) * weights).sum(dim=1)
+        return (self.each(raw.flatten(0, 1), target.flatten(0, 1)).view_as(weights) * weights).sum(dim=1)
 
     def gradients(self, raw: Tensor, target: Tensor, weights: Tensor) -> Tensor:
         """Of `means`, with respect to `raw`."""

@@ -108,7 +108,7 @@ class StackedTrainer:
         present = present.reshape(-1, steps, size).swapaxes(0, 1)
         filled = present.sum(axis=2, keepdims=True)
         weights = self.state.to_device(present / np.maximum(filled, 1))
-        inputs, targets = self._inputs(table), self.source.targets(table.ravel()).view(table.shape)
+        inputs, targets = self._inputs(table), self.source.targets(table.ravel()).unflatten(0, table.shape)
         active = np.count_nonzero(filled, axis=(1, 2)).tolist()
         return zip(active, inputs.unbind(), targets.unbind(), weights.unbind(), strict=True)
 
