@@ -73,6 +73,24 @@ def test_a_site_keeps_back_what_rests_on_few_events(tmp_path):
     assert any('"c" leaves out events' in text for text in summary["warnings"])
 
 
+def test_a_site_keeps_back_its_few_counts_above_zero(tmp_path):
+    """Its gradient, less its columns' sums, would be the one such patient."""
+    first = (pl.col("part") == "train") & (pl.int_range(pl.len()).over("site", "part") == 0)
+    visits = pl.when(pl.col("site") == "c").then(3 * first).otherwise("visits")
+    sites = hospitals(tmp_path, TABLE.with_columns(visits=visits))
+    sites.set_policy("min_rows = 5")
+    summary = sites.train(**COUNTS | GIVEN | {"algorithm": "fedsgd", "lr": 0.1, "rounds": 1}).summary
+    assert summary["clients"][2]["train"] == len(TABLE.filter(site="c", part="train")) - 1
+    assert any('"c" leaves out counts above 0' in text for text in summary["warnings"])
+
+
+def test_a_site_does_not_name_its_times_as_subgroups(tmp_path):
+    sites = hospitals(tmp_path, TABLE.with_columns(days=pl.col("days") // 10))
+    with pytest.raises(evenfed.InputError, match='cannot use its column "days"'):
+        sites.train(subgroup="Days", **TIMES | GIVEN | EXACT)
+    assert "never leave a client" in sites.said[-1]
+
+
 def test_a_site_where_nobody_died_reads_its_file(tmp_path):
     died = (
         pl.when((pl.col("died") == 1) & (pl.col("site") != "d"))

@@ -35,6 +35,7 @@ _INSTEAD_OF_MIN_ROWS = 10.0  # the largest ε, since a private run cannot leave 
 _ROUNDING = 1 + 1e-9
 _CLASS = "a class with few training rows there, which biases the model against it; --secure would keep them"
 _EVENTS = "events, of which it has few, so that it adds less to the model; --secure would keep them"
+_COUNTS = "counts above 0, of which it has few, so that its rate looks too low; --secure would keep them"
 _VALUES = "values that few of its rows have"
 
 Held = dict[str, str]  # what is left out: as the server is told, and for the site's own terminal
@@ -133,11 +134,11 @@ class Gate:
             before, parts = parts, withholding.without_rare_classes(rows, parts, fewest)
             if labels := [str(rows.classes[label]) for label in np.unique(rows.target[parts != before])]:
                 held[_CLASS] = f"the training rows of the class {some_names(labels)}"
-        if rows.learning_task.has_events and not job.secure:
+        if rows.learning_task.has_second_column() and not job.secure:
             before, parts = parts, withholding.without_rare_events(rows, parts, fewest)
-            held |= (
-                {_EVENTS: "the events among training and validation rows"} if (parts != before).any() else {}
-            )
+            if (parts != before).any():
+                why = _EVENTS if rows.learning_task.has_events else _COUNTS
+                held[why] = f"the {why.partition(',')[0]} among training and validation rows"
         for part, name in ((VALIDATION, "validation"), (TEST, "test")):
             if 0 < np.count_nonzero(parts == part) < fewest:
                 parts = np.where(parts == part, LEFT_OUT, parts).astype(parts.dtype)

@@ -26,8 +26,11 @@ def without_rare_classes(rows: Federation, parts: np.ndarray, fewest: int) -> np
 
 
 def without_rare_events(rows: Federation, parts: np.ndarray, fewest: int) -> np.ndarray:
-    """Parts that leave out few training events. A gradient is their inputs' sum, less a mean of all rows."""
-    events = rows.target[:, 1] > 0
+    """Parts that leave out few training rows with an event, or with a count above 0.
+
+    A gradient is the sum of those rows' inputs, less a mean of all rows.
+    """
+    events = rows.learning_task.summands(rows.target)[:, 0] > 0
     is_rare = np.count_nonzero(events & (parts == TRAIN)) < fewest
     return np.where(is_rare & events & (parts != TEST), LEFT_OUT, parts).astype(parts.dtype)
 

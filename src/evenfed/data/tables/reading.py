@@ -55,6 +55,7 @@ def read_table(source: Any, options: DataOptions) -> Federation:
     _check_filled_down(table, named["client"], everyone)
     as_classes = named["target"] in map(table.find, options.categorical)
     stated = options.task or (usual_task(has_labels=True).name if as_classes else None)
+    _check_times_stay(table, named, options.subgroup)
     beside = read_beside(table, named, options.positive)
     usable = has_client if beside is None else has_client & ~np.isnan(beside)
     target = TableTarget(table, named["target"], bool(stated), fit_rows & usable, usable)
@@ -150,6 +151,15 @@ def given_roles(table: Table, options: DataOptions) -> dict[str, Role]:
     if table.stem_column:
         roles.setdefault(table.stem_column, "dropped")
     return roles
+
+
+def _check_times_stay(table: Table, named: dict[Role, str], subgroups: tuple[str, ...]) -> None:
+    """The names of groups leave a site."""
+    if "event" in named and named["target"] in map(table.find, subgroups):
+        raise InputError(
+            f"Column {shown(named['target'])} holds the times, which never leave a client, so --subgroup "
+            "cannot name it. Choose a column that is known at the start."
+        )
 
 
 def read_beside(table: Table, named: dict[Role, str], positive: object) -> np.ndarray | None:
