@@ -1,7 +1,7 @@
 """Flags made from the declared options."""
 
 from collections.abc import Callable, Container
-from dataclasses import Field, fields
+from dataclasses import Field
 from functools import wraps
 from inspect import Parameter, get_annotations, signature
 from pathlib import Path
@@ -11,7 +11,7 @@ import typer
 
 from evenfed.cli.help import HEADINGS
 from evenfed.cli.screen import say
-from evenfed.options.fields import Options, flag, kind_of
+from evenfed.options.fields import Options, fields_of, flag, kind_of
 
 Data = Annotated[
     str | None,
@@ -31,8 +31,8 @@ def with_flags(
     *groups: type[Options], without: Container[str] = ()
 ) -> Callable[[Callable[..., None]], Callable[..., None]]:
     """Give a command a flag for each field of the groups. It gets those that were given as `**options`."""
-    declared = [entry for group in groups for entry in fields(group) if not entry.metadata["python_only"]]
-    declared = list({entry.name: entry for entry in declared if entry.name not in without}.values())
+    every = fields_of(*groups).values()
+    declared = [entry for entry in every if not (entry.metadata["python_only"] or entry.name in without)]
     headings = {
         name: HEADINGS.get(home.__name__)
         for group in groups

@@ -3,7 +3,6 @@
 import json
 import tomllib
 from collections.abc import Mapping, Sequence
-from dataclasses import fields
 from pathlib import Path
 from textwrap import TextWrapper
 from typing import Any
@@ -11,6 +10,7 @@ from typing import Any
 from evenfed.errors import InputError
 from evenfed.options import DataOptions, OutputOptions, TrainOptions
 from evenfed.options.deploy import SITE_MATTERS, RoundOptions
+from evenfed.options.fields import fields_of
 from evenfed.version import __version__
 
 GROUPS = (DataOptions, TrainOptions, RoundOptions, OutputOptions)
@@ -46,7 +46,7 @@ client_app = apps.client_app
 def write_app(folder: Path, sites: Sequence[str]) -> None:
     """Flower lets a run override only the keys that an app has, so every option is listed."""
     lines, comment = [], TextWrapper(100, initial_indent="# ", subsequent_indent="# ")
-    for declared in (entry for group in GROUPS for entry in fields(group)):
+    for declared in fields_of(*GROUPS).values():
         if not (declared.metadata["python_only"] or declared.name in SITE_MATTERS):
             value = json.dumps(",".join(sites) if declared.name == "sites" else "", ensure_ascii=False)
             lines += comment.wrap(declared.metadata["help"])

@@ -67,9 +67,14 @@ class Options:
         return {declared.name: value for declared, value in pairs if value != declared.default}
 
 
+def fields_of(*groups: type[Options]) -> dict[str, Field[Any]]:
+    """By name, so that an option of two groups comes once."""
+    return {entry.name: entry for group in groups for entry in fields(group)}
+
+
 def sort_keywords(keywords: Mapping[str, Any], *groups: type[Options]) -> list[Any]:
     """One checked instance of each group from mixed keywords. `no_x=True` is `x=False`, as in the flags."""
-    declared = {entry.name: entry for group in groups for entry in fields(group)}
+    declared = fields_of(*groups)
     values = {}
     for name, value in keywords.items():
         positive = name.removeprefix("no_")
