@@ -6,7 +6,7 @@ import pytest
 
 import evenfed
 from evenfed.sites.messages import read_message
-from tests.sites.fakes import Hospitals
+from tests.sites.fakes import Hospitals, rehearse
 from tests.sites.wiretap import arrays_in
 from tests.tasks.cases import COUNTS, EXACT, GIVEN, TIMES, limits, patients
 
@@ -47,6 +47,27 @@ def test_a_site_alone_has_its_baseline_hazard_and_curves(tmp_path):
     assert there.summary["survival"] is there.summary["test"]["pooled"] is None
     with pytest.raises(evenfed.InputError, match="stays at its site"):
         there.predict(rows, at=5)
+
+
+def test_a_rehearsal_keeps_the_baseline_hazards_and_curves_of_one_process(tmp_path):
+    rows = evenfed.read(TABLE, **TIMES | GIVEN)
+    options = {"algorithm": "ditto", "lr": 0.05, "rounds": 2, "model": "linear"}
+    there, here = rehearse(rows, tmp_path, **options), evenfed.train(rows, **options)
+    for shared in (False, True):
+        found, wanted = (run.predict(TABLE, at=[5, 40], shared=shared) for run in (there, here))
+        np.testing.assert_allclose(found, wanted, atol=1e-4)
+    found, wanted = ([one["observed"] for one in run.summary["survival"]["groups"]] for run in (there, here))
+    assert found == wanted
+
+
+@pytest.mark.parametrize(
+    ("roles", "policy", "words"),
+    [(TIMES, 'targets = ["days"]', 'event "died"'), (COUNTS, 'columns = ["visits", "x"]', 'use of "years"')],
+)
+def test_a_rehearsals_policy_judges_the_event_and_the_exposure(roles, policy, words, tmp_path):
+    (tmp_path / "policy.toml").write_text(policy)
+    with pytest.raises(evenfed.InputError, match=words):
+        rehearse(evenfed.read(TABLE, **roles), tmp_path, policy=tmp_path / "policy.toml", **EXACT)
 
 
 @pytest.mark.parametrize(

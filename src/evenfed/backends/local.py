@@ -156,6 +156,9 @@ class LocalBackend(Backend):
         own = self.task.offsets(data.target[index]), self.baselines(request.model, request.personal)
         return Kept(data.clients, counts, rows, *about, outputs, *own)
 
+    def kept_in_sight(self, request: Keep, folds: Sequence[Kept | None]) -> tuple[list[Kept], list[Kept]]:
+        return [self.keep(request)], list(filter(None, folds))
+
     def baselines(self, model: Vector, personal: bool) -> Baselines | None:
         """Each client's baseline hazard, if the task has any. They hold event times, so no reply has them."""
         if not self.task.has_events:

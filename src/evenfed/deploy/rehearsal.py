@@ -19,7 +19,7 @@ from evenfed.deploy.private import agree_privately
 from evenfed.deploy.resampling import SiteResampler, check_unseen
 from evenfed.deploy.training import column_entries
 from evenfed.errors import InputError, TrainingError
-from evenfed.exchange.keeping import Kept
+from evenfed.exchange.keeping import Keep, Kept
 from evenfed.exchange.model import Personal
 from evenfed.options import DataOptions, TrainOptions
 from evenfed.pipeline.clients import Clients
@@ -39,7 +39,9 @@ MOST_SITES = 16
 _ROUND_SECONDS = 3600.0  # all sites share this machine, and one that dies is noticed without a time limit
 _OWN_OPTIONS = ("model", "loss", "metric", "glove", "device")
 # The roles that a policy judges.
-_OPTION_OF = {"target": "target", "group": "group", "split": "split_column", "id": "id"}
+_OPTION_OF = {role: role for role in ("target", "event", "exposure", "group", "id")} | {
+    "split": "split_column"
+}
 
 
 @contextmanager
@@ -87,7 +89,15 @@ def rehearsed_policy(options: TrainOptions) -> Policy | None:
 class _RehearsalBackend(FlowerBackend):
     """Sites whose folders this process can see, so checkpoints and the run get their personal models."""
 
+    folders: Sequence[Path]
     stores: list[Store]
+
+    def kept_in_sight(self, request: Keep, folds: Sequence[Kept | None]) -> tuple[list[Kept], list[Kept]]:
+        self.exchange([request])
+        stored = [KeptOutputs(folder, self.sites.run) for folder in self.folders]
+        found = [kept for site in stored if (kept := site.read(request.number))]
+        of_folds = [kept for site in stored for kept in site.folds()] if folds else []
+        return (found, of_folds) if len(found) == len(stored) else ([], [])
 
     def warnings(self) -> list[str]:
         of_sites = [one for one in super().warnings() if POLICY in one]  # local clients have given the rest
@@ -133,7 +143,7 @@ def _agree(
     agreed: SchemaAgreement, options: TrainOptions, folders: Sequence[Path]
 ) -> tuple[FlowerBackend, Encoder]:
     backend, encoder = agreed.agree(options, _RehearsalBackend)
-    backend.stores = [Store(folder, backend.agreement) for folder in folders]
+    backend.folders, backend.stores = folders, [Store(folder, backend.agreement) for folder in folders]
     return backend, encoder
 
 

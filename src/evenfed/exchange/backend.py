@@ -9,6 +9,7 @@ import numpy as np
 
 from evenfed.exchange.aggregator import Encoding, Plain
 from evenfed.exchange.checks import NOT_FINITE, InvalidReply, expect_list
+from evenfed.exchange.keeping import Keep, Kept
 from evenfed.exchange.model import Personal
 from evenfed.exchange.request import Request, Setup
 from evenfed.exchange.roster import Vector
@@ -37,6 +38,10 @@ class Backend(Setup, ABC):
     def away(self, clients: Sequence[int]) -> list[int]:
         """Those that are known not to answer now. They go into `faults`."""
         return []
+
+    def kept_in_sight(self, request: Keep, folds: Sequence[Kept | None]) -> tuple[list[Kept], list[Kept]]:
+        """What all clients keep for the request, in order, and kept in any folds. Real sites show none."""
+        return [], []
 
     def fingerprint(self) -> Any:
         """What replies depend on besides the requests, for a checkpoint to compare."""

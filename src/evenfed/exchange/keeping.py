@@ -13,7 +13,7 @@ from evenfed.exchange.roster import Indexes, Vector
 from evenfed.packing import message
 from evenfed.tasks.hazards import Baselines
 
-PREDICTIONS = -1  # in place of a fold's number
+PREDICTIONS, SAVED_MODEL = -1, -2  # in place of a fold's number
 SHARED, PERSONAL, BASELINE, ALONE, GUESS = "shared", "personal", "baseline", "alone", "guess"
 
 
@@ -37,7 +37,7 @@ class Kept:
 class Keep(Acknowledged):
     """In one process the reply is what is `Kept`. A site stores that, and only says that it has."""
 
-    number: int  # of the fold, or PREDICTIONS
+    number: int  # of the fold, PREDICTIONS or SAVED_MODEL
     model: Vector
     personal: bool
     guess: Vector

@@ -4,10 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from evenfed.backends.local import LocalBackend
 from evenfed.exchange import Vector
 from evenfed.exchange.backend import Backend
-from evenfed.exchange.keeping import PERSONAL, PREDICTIONS, SHARED, Keep, Kept
+from evenfed.exchange.keeping import PERSONAL, SAVED_MODEL, SHARED, Keep, Kept
 from evenfed.summary import RiskGroup, SurvivalCurves
 from evenfed.tasks.hazards import Baselines, kaplan_meier
 
@@ -20,10 +19,12 @@ def survival_of(
     backend: Backend, model: Vector, personal: bool, folds: Sequence[Kept | None] = ()
 ) -> tuple[Baselines | None, SurvivalCurves | None]:
     """The model's baseline hazards, and the curves of its test rows or of those that the folds tested."""
-    if not (backend.task.has_events and isinstance(backend, LocalBackend)):
+    if not backend.task.has_events:
         return None, None
-    own = backend.keep(Keep(PREDICTIONS, model, personal, np.zeros(1)))
-    return own.baselines, _curves(list(filter(None, folds or [own])))
+    own, of_folds = backend.kept_in_sight(Keep(SAVED_MODEL, model, personal, np.zeros(1)), folds)
+    if not own:
+        return None, None
+    return Baselines.joined([one.baselines for one in own if one.baselines]), _curves(of_folds or own)
 
 
 def _curves(kept: Sequence[Kept]) -> SurvivalCurves | None:

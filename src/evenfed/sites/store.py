@@ -70,11 +70,13 @@ class KeptOutputs:
         write_state(self._path(number), kept)
 
     def folds(self) -> list[Kept]:
-        paths = sorted(set(self._folder.glob(f"{self._start}-*")) - {self._path(PREDICTIONS)})
-        return list(map(read_state, paths))
+        return list(map(read_state, sorted(self._folder.glob(f"{self._start}-[0-9]*"))))
+
+    def read(self, number: int) -> Kept | None:
+        return read_state(self._path(number))
 
     def predictions(self) -> Kept | None:
-        return read_state(self._path(PREDICTIONS))
+        return self.read(PREDICTIONS)
 
     def clear(self) -> None:
         """Also what earlier starts kept."""

@@ -1,5 +1,6 @@
 """Clients' baseline hazards, by Breslow's estimator, and the survival that follows from them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -31,6 +32,14 @@ class Baselines:
                 hazards.append(np.logaddexp.accumulate(np.log(counts[kept, None]) - at_risk[kept]))
             steps.append(distinct[kept])
         return cls(np.cumsum(list(map(len, steps))), np.concatenate(steps), np.concatenate(hazards))
+
+    @classmethod
+    def joined(cls, parts: Sequence["Baselines"]) -> Self:
+        """One part's clients after another's. Where a part has no personal hazards, the shared ones serve."""
+        columns = [0, -1][: max(one.hazards.shape[1] for one in parts)]
+        steps = np.concatenate([[0], *(np.diff(one.bounds) for one in parts)])
+        hazards = np.concatenate([one.hazards[:, columns] for one in parts])
+        return cls(steps.cumsum(), np.concatenate([one.times for one in parts]), hazards)
 
     def placed(self, client: int, clients: int) -> Self:
         """A site's own, as that of one among several clients."""
