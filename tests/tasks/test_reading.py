@@ -109,3 +109,24 @@ def test_a_regression_on_a_censored_time_gets_a_hint(read, names, target, is_hin
 def test_a_time_of_any_name_gets_the_hint_if_those_without_the_event_have_the_longest(read):
     table = TABLE.with_columns(days=pl.when(died=1).then("days").otherwise(180)).rename({"days": "len"})
     assert "--event died" in read(table, event=None, target="len", drop="died").warnings[0]
+
+
+def warnings_of(table, roles):
+    options = {"algorithm": "fedsgd", "lr": 0.5, "rounds": 10}
+    return " ".join(evenfed.train(table, **roles | GIVEN | options).summary["warnings"])
+
+
+@pytest.mark.parametrize(
+    ("roles", "changed", "words"),
+    [
+        (TIMES, {"days": pl.col("days") / 365}, 'At "d", the target "days" is about'),
+        (TIMES, {"died": 1 - pl.col("died")}, 'The values of "died" at "d" look reversed'),
+        (COUNTS, {"years": pl.col("years") * 365}, 'At "d", the target "visits" for one unit of "years" is'),
+        (COUNTS, {"visits": pl.lit(0)}, '1 client has a count of 0 in every training row: "d"'),
+        (COUNTS, {"years": pl.col("years") * 100, "visits": pl.col("visits") * 100}, None),
+    ],
+)
+def test_a_client_whose_outcome_is_written_otherwise_is_named_and_a_larger_one_is_not(roles, changed, words):
+    at_d = {name: pl.when(site="d").then(cells).otherwise(name) for name, cells in changed.items()}
+    said = warnings_of(patients(1200).with_columns(**at_d), roles)
+    assert words in said if words else '"d"' not in said

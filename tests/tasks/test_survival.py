@@ -209,3 +209,10 @@ def test_what_does_not_apply_is_refused_in_a_line(cli, flags, words):
     TABLE.write_csv("t.csv")
     Path("s.toml").write_text("[columns.x]\nmin = 0\nmax = 99\n[columns.days]\nmin = 0\nmax = 99\n")
     refused(cli("train", "t.csv", *FLAGS, *flags), words)
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_an_audit_says_when_scores_rise_with_survival(sign):
+    scored = TABLE.with_columns(prediction=sign * pl.col("x"))
+    verdict = evenfed.audit(scored, client="site", target="days", event="died").summary["verdict"]
+    assert ("look reversed" in verdict[0]) == (sign < 0)

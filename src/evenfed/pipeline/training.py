@@ -18,7 +18,7 @@ from evenfed.pipeline.coefficients import coefficients_of, with_covariance
 from evenfed.pipeline.scoring import Scores, event_of, score
 from evenfed.progress import QUIET, Progress
 from evenfed.report.verdict import verdict
-from evenfed.report.words import target_of
+from evenfed.report.words import outcome_of
 from evenfed.runs.client_history import client_history_text
 from evenfed.runs.run import Run
 from evenfed.runs.storage import StoredModel, format_for
@@ -74,7 +74,7 @@ def scored_facts(
     warnings: Iterable[str] = (),
 ) -> RunSummary:
     """`facts_of` a run whose test rows were scored without noise."""
-    remarks = [*scores.judgement.warnings(target_of(clients.data)), *warnings]
+    remarks = [*scores.judgement.warnings(outcome_of(clients.data)), *warnings]
     return {
         **facts_of(clients, engine, fitted, algorithm, scores.results, remarks),
         "seconds": round(perf_counter() - started, 4),

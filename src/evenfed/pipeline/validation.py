@@ -19,7 +19,7 @@ from evenfed.pipeline.scoring import Scores, event_of, score
 from evenfed.pipeline.training import fault_warnings, run_of, scored_facts, train_clients
 from evenfed.progress import Progress
 from evenfed.report.validation import Choice, folds_reason, validated_verdict
-from evenfed.report.words import target_of
+from evenfed.report.words import outcome_of
 from evenfed.runs.predictions import predictions_text
 from evenfed.runs.run import Run
 from evenfed.summary import Job, RunSummary
@@ -96,7 +96,7 @@ class _Tester:
         with self._resampler.tested(self._clients, self._resampler.unseen) as tested:
             kept = keep_unseen(tested, fitted, self._options.seed)
             scores = self._score_kept(tested, [kept], True, fitted.baseline is not None, False)
-        remarks = scores.judgement.warnings(target_of(tested.data))
+        remarks = scores.judgement.warnings(outcome_of(tested.data))
         self.warnings += [AMONG_UNSEEN + text for text in remarks]
         return scores
 

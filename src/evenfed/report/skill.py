@@ -8,15 +8,7 @@ import numpy as np
 from evenfed.labels import as_text
 from evenfed.metrics.appraisal import Judgement
 from evenfed.report.findings import Findings, skill_of
-from evenfed.report.words import (
-    NAMED,
-    Scale,
-    class_label,
-    columns_by_role,
-    named_clients,
-    shortened,
-    target_of,
-)
+from evenfed.report.words import NAMED, Scale, class_label, column_of, named_clients, shortened, target_of
 from evenfed.summary import PooledEvaluation
 
 _MODELS = {"trees": "the model of boosted trees", "blend": "the blend of trees and a linear model"}
@@ -38,6 +30,11 @@ def skill(found: Findings, judgement: Judgement) -> str:
         )
     if judgement.beats_guessing and any(map(_LEAK.search, found.summary["warnings"])):
         sentences.append("The data may flatter these scores: read the warnings before you trust them.")
+    if found.is_audit and found.task.has_events and (found.uncertainty["test"]["mean"][1] or 50) < 50:
+        sentences.append(
+            "Its scores look reversed: a higher one must mean an earlier event. "
+            "If they are times or chances of survival, audit their negatives."
+        )
     if risk := found.evaluation:
         sentences += [_ranking(found, judgement, risk), _alarms(found, risk) * found.is_rare]
     return " ".join(filter(None, sentences))
@@ -48,8 +45,8 @@ def subject(found: Findings) -> str:
     target = target_of(found.summary["data"])
     if found.evaluation:
         target = f"whether {target} is {class_label(found.evaluation['positive'])}"
-    if found.task.has_events and (events := columns_by_role(found.summary["data"]).get("event")):
-        target = f'the time to "{shortened(events[0]["name"], 60)}"'
+    if found.task.has_events and (event := column_of(found.summary["data"], "event")):
+        target = f"the time to {event}"
     if found.run is None:
         return f'At predicting {target}, the model in column "{shortened(found.model_name, 60)}"'
     model = found.run["model"]

@@ -113,8 +113,17 @@ def class_label(label: object) -> str:
 
 def target_of(data: DataEntry) -> str:
     """The target, in a sentence."""
-    names = [one["name"] for one in data.get("columns") or () if one["role"] == "target"]
-    return f'"{shortened(names[0], 60)}"' if names else "the target"
+    return column_of(data, "target") or "the target"
+
+
+def outcome_of(data: DataEntry) -> str:
+    """What predictions should rise with: the event if there is one, and else the target."""
+    return column_of(data, "event") or target_of(data)
+
+
+def column_of(data: DataEntry, role: str) -> str | None:
+    names = [one["name"] for one in data.get("columns") or () if one["role"] == role]
+    return f'"{shortened(names[0], 60)}"' if names else None
 
 
 def columns_by_role(data: DataEntry) -> dict[str, list[ColumnEntry]]:

@@ -100,7 +100,11 @@ def audit_summary(source: Any, options: AuditOptions) -> AuditSummary:
             "columns": [{"name": name, "role": role, "note": ""} for role, name in roles.items()],
         },
         **found,
-        "warnings": [*table.warnings, *judgement.warnings(shown(roles["target"])), *fractions],
+        "warnings": [
+            *table.warnings,
+            *judgement.warnings(shown(roles.get("event", roles["target"]))),
+            *fractions,
+        ],
         "requirements": [
             {"requirement": text, "value": values[text], "met": wanted.is_met(values[text])}
             for text, wanted in requirements.items()

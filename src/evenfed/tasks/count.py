@@ -12,7 +12,7 @@ from evenfed.metrics.reversal import correlations
 from evenfed.metrics.scoring import Rows, ratio
 from evenfed.moments import Moments, too_large
 from evenfed.tasks.losses import Loss
-from evenfed.tasks.task import ClassCounts, TargetColumn, Task
+from evenfed.tasks.task import ClassCounts, TargetColumn, Task, are_all_zero
 
 _LARGEST_LOG = 60.0  # keeps a wild row's loss, and its square, finite
 _LEAST_COUNT = 0.5  # of a guess, so that meeting a first event costs a bounded loss
@@ -92,6 +92,9 @@ class Count(Task):
 
     def converted(self, own: Task, outputs: np.ndarray, kind: str) -> np.ndarray:
         return outputs + (own.units[0] - self.units[0])
+
+    def odd_clients(self, target: np.ndarray, spans: np.ndarray) -> dict[str, np.ndarray]:
+        return {"a count of 0 in every training row": are_all_zero(target[:, 0], spans)}
 
     def encode(self, truth: np.ndarray) -> np.ndarray:
         return truth * [1 / self.unit, self.rate / self.unit]

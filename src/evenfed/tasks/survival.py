@@ -10,7 +10,7 @@ from evenfed.metrics.reversal import correlations
 from evenfed.metrics.scoring import Rows
 from evenfed.moments import Moments
 from evenfed.tasks.losses import Loss
-from evenfed.tasks.task import ClassCounts, TargetColumn, Task
+from evenfed.tasks.task import ClassCounts, TargetColumn, Task, are_all_zero
 
 
 class Cox(Loss):
@@ -80,10 +80,7 @@ class Survival(Task):
         return outputs
 
     def odd_clients(self, target: np.ndarray, spans: np.ndarray) -> dict[str, np.ndarray]:
-        events = np.append(0, target[:, 1].cumsum())[spans]
-        return {
-            "training rows without any event": (events[:, 0] == events[:, 1]) & (spans[:, 0] < spans[:, 1])
-        }
+        return {"training rows without any event": are_all_zero(target[:, 1], spans)}
 
     def arranged(self, target: np.ndarray, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
         """The loss also sees each row's client, and its place by client and time. A row of 0s is nobody's."""

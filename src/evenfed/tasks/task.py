@@ -251,6 +251,12 @@ def stored_task(plain: Mapping[str, Any]) -> Task:
     return kind(**{field.name: plain[field.name] for field in fields(kind)})
 
 
+def are_all_zero(values: np.ndarray, spans: np.ndarray) -> np.ndarray:
+    """Of each span, which an empty one is not."""
+    before = np.append(0, (values != 0).cumsum())[spans]
+    return (before[:, 0] == before[:, 1]) & (spans[:, 0] < spans[:, 1])
+
+
 def with_offsets(outputs: np.ndarray, offsets: np.ndarray | None) -> np.ndarray:
     return outputs if offsets is None else outputs + offsets[:, None]
 

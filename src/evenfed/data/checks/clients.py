@@ -30,7 +30,7 @@ def site_differences(sites: Sequence[str], each: Sequence[Sums], merged: Sums) -
     categories = {
         name: Tally.of([own.get(folded(name), {}) for own in levels]) for name in schema.names("category")
     }
-    target: Tally | Moments = Moments.stacked([sums.target for sums in each]).column(0)
+    target: Tally | Moments = _as_rates(Moments.stacked([sums.target for sums in each]))
     if merged.classes:
         labels = [(sums.classes or {}).items() for sums in each]
         target = Tally.of([{class_key(label, schema.kind): rows for label, rows in own} for own in labels])
@@ -63,9 +63,8 @@ def client_differences(federation: Federation, prepared: Prepared, bounds: Bound
     }
     target: Tally | Moments | None = None
     if not federation.classes:
-        target = moments_by_client(federation.learning_task.summands(federation.target[rows]), taken).column(
-            0
-        )
+        columns = federation.target if federation.learning_task.has_exposure else federation._first_target
+        target = _as_rates(moments_by_client(columns[rows].reshape(len(rows), -1), taken))
     elif len(federation.classes) <= MOST_IN_ALL:
         target = tally(federation.target[rows], [class_key(one, schema.kind) for one in federation.classes])
     numbers = (
@@ -85,6 +84,16 @@ def moments_by_client(cells: np.ndarray, sizes: NDArray[np.int64]) -> Moments:
     return Moments(count, mean, squares)
 
 
+def _as_rates(target: Moments) -> Moments:
+    """Over each client's mean exposure, if it has one. A larger client may well have larger counts."""
+    first = target.column(0)
+    if target.mean.shape[1] == 1:
+        return first
+    exposure = np.where(target.mean[:, 1] > 0, target.mean[:, 1], 1)
+    with np.errstate(all="ignore"):
+        return Moments(first.count, first.mean / exposure, first.squares / exposure**2)
+
+
 def _differences(
     clients: Sequence[str],
     schema: Schema,
@@ -94,7 +103,8 @@ def _differences(
 ) -> list[str]:
     def columns() -> Iterator[tuple[str, Tally | Moments]]:
         if target is not None:
-            yield target_subject(schema.names("target")), target
+            per = "".join(f' for one unit of "{name}"' for name in schema.names("exposure"))
+            yield target_subject(schema.names("target")) + per, target
         yield from ((f'column "{name}"', counts) for name, counts in categories.items())
         if numbers is not None:
             dates = schema.names("date")
