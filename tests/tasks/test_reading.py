@@ -130,3 +130,15 @@ def test_a_client_whose_outcome_is_written_otherwise_is_named_and_a_larger_one_i
     at_d = {name: pl.when(site="d").then(cells).otherwise(name) for name, cells in changed.items()}
     said = warnings_of(patients(1200).with_columns(**at_d), roles)
     assert words in said if words else '"d"' not in said
+
+
+@pytest.mark.parametrize("function", [evenfed.read, evenfed.compare, evenfed.contribute])
+def test_positive_without_an_event_is_not_passed_over(function):
+    with pytest.raises(evenfed.InputError, match="only with --event"):
+        function(TABLE, client="site", target="died", positive=0)
+
+
+def test_no_schema_is_drafted_for_a_task_that_epsilon_lacks(cli):
+    TABLE.write_csv("t.csv")
+    result = cli("schema", "t.csv", "--target", "days", "--task", "survival")
+    assert (result.status, "does not cover the task survival" in result.err) == (2, True)

@@ -202,6 +202,8 @@ def test_it_resumes_to_the_same_bits(cli, exchanges):
         (["--task", "regression"], "--event is for --task survival"),
         (["--exposure", "years"], "Leave one out"),
         (["--metric", "auc"], "c-index"),
+        (["--algorithm", "fedavg", "--batch-size", "1"], "learns nothing"),
+        (["--epsilon", "1"], "does not cover the task survival"),
         (["--epsilon", "1", "--schema", "s.toml"], "does not cover the task survival"),
     ],
 )

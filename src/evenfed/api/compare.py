@@ -62,6 +62,7 @@ def compare(data: Any = None, **options: Any) -> Comparison:
     and `resume` carries on after an interruption.
     """
     reading, comparing, output = sort_keywords(options, DataOptions, CompareOptions, OutputOptions)
+    DataOptions.refuse_lone_positive(options, "compare")
     return compare_source(data, reading, comparing, output if output.out or output.resume else None)[0]
 
 

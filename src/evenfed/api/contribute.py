@@ -68,6 +68,7 @@ def contribute(data: Any = None, **options: Any) -> Contributions:
     are also written there, and `resume` carries on after an interruption.
     """
     reading, valuing, output = sort_keywords(options, DataOptions, ContributeOptions, OutputOptions)
+    DataOptions.refuse_lone_positive(options, "contribute")
     return contribute_source(data, reading, valuing, output if output.out or output.resume else None)
 
 

@@ -5,6 +5,7 @@ from pathlib import PurePath
 from typing import Any
 
 from evenfed.data.federation import Federation
+from evenfed.data.public.encoding import refuse_uncovered_task
 from evenfed.data.public.rows import load_public
 from evenfed.engine.checkpoint import Checkpoint
 from evenfed.errors import InputError
@@ -23,6 +24,7 @@ from evenfed.runs.run import Run
 def train_privately(
     source: Any, reading: DataOptions, options: TrainOptions, output: OutputOptions | None, progress: Progress
 ) -> Run:
+    refuse_uncovered_task(reading.task)  # before anyone is sent to draft a schema
     guarantee = guarantee_of(options)
     if callable(options.metric):
         raise InputError(

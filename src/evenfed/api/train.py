@@ -30,6 +30,7 @@ def read(source: Any, *, seed: int | None = None, **options: Any) -> Federation:
     A `seed` fixes the split, which otherwise follows the seed of each run.
     """
     (data,) = sort_keywords(options, DataOptions)
+    DataOptions.refuse_lone_positive(options, "read")
     checked = None if seed is None else TrainOptions(seed=seed).seed
     found = load_source(source, data, checked or 0)
     if found.schema.kind == "table":

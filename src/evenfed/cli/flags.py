@@ -12,6 +12,7 @@ import typer
 from evenfed.cli.help import HEADINGS
 from evenfed.cli.screen import say
 from evenfed.options.fields import Options, fields_of, flag, kind_of
+from evenfed.options.outcome import OutcomeOptions
 
 Data = Annotated[
     str | None,
@@ -33,6 +34,8 @@ def with_flags(
     """Give a command a flag for each field of the groups. It gets those that were given as `**options`."""
     every = fields_of(*groups).values()
     declared = [entry for entry in every if not (entry.metadata["python_only"] or entry.name in without)]
+    # Their place as fields of a base class would be before --client and --target.
+    declared.sort(key=lambda entry: entry.name in fields_of(OutcomeOptions))
     headings = {
         name: HEADINGS.get(home.__name__)
         for group in groups

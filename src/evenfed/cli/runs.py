@@ -64,7 +64,7 @@ def _print_utf8(text: str) -> None:
         sys.stdout.write(text)
 
 
-@with_flags(DataOptions, DraftOptions, without={"split", "id", "subgroup"})
+@with_flags(DataOptions, DraftOptions, without={"split", "id", "subgroup", "event", "exposure", "positive"})
 def schema(data: Data = None, **options: Any) -> None:
     """Draft the public schema that --epsilon needs, for a person to check."""
     reading, chosen = sort_keywords(options, DataOptions, DraftOptions)

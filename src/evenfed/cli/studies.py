@@ -45,6 +45,7 @@ def audit(data: Predictions, as_json: AsJson = False, **options: Any) -> None:
 def compare(data: Data = None, as_json: AsJson = False, **options: Any) -> None:
     """Compare methods on the same splits and seeds, each tuned alike."""
     reading, comparing, output = sort_keywords(options, DataOptions, CompareOptions, OutputOptions)
+    DataOptions.refuse_lone_positive(options, "compare")
     from evenfed.api.compare import compare_source
     from evenfed.report.comparison.tables import Standings
     from evenfed.report.comparison.views import print_comparison
@@ -63,6 +64,7 @@ def compare(data: Data = None, as_json: AsJson = False, **options: Any) -> None:
 def contribute(data: Data = None, as_json: AsJson = False, **options: Any) -> None:
     """Show what each client added to the model, and its reward."""
     reading, valuing, output = sort_keywords(options, DataOptions, ContributeOptions, OutputOptions)
+    DataOptions.refuse_lone_positive(options, "contribute")
     from evenfed.api.contribute import contribute_source
     from evenfed.report.contribution.views import print_contributions
 

@@ -138,6 +138,11 @@ def plan_model(
         raise InputError(
             f"The task {task.name} has its own loss. Leave out loss=, or use the task regression."
         )
+    if task.has_events and options.batch_size == 1:
+        raise InputError(
+            "Cox's model compares the rows of a batch, so --batch-size 1 learns nothing. "
+            "Pass a larger one, or 0 for all of a client's rows."
+        )
     if task.has_events and is_over_subgroups(options):
         raise InputError(
             "--fair-over subgroup does not apply to survival, whose risk sets are whole clients. "

@@ -1,9 +1,11 @@
 """Options that say how the data was saved, and what it means."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from evenfed.errors import InputError
 from evenfed.options.evaluation import POSITIVE
 from evenfed.options.fields import Options, option
 from evenfed.options.outcome import OutcomeOptions
@@ -66,6 +68,14 @@ class DataOptions(OutcomeOptions, FileOptions):
         object.__setattr__(
             self, "positive", None if None in (self.event, self.positive) else str(self.positive)
         )
+
+    @staticmethod
+    def refuse_lone_positive(keywords: Mapping[str, Any], command: str) -> None:
+        """For a command that judges no class, and would pass over it in silence."""
+        if keywords.get("positive") is not None and keywords.get("event") is None:
+            raise InputError(
+                f"{command} takes --positive only with --event. To name one of two classes, pass it to train."
+            )
 
     @property
     def needed(self) -> list[str]:

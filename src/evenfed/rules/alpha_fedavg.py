@@ -33,8 +33,8 @@ class AlphaFedAvg(Rule):
         if not context.classes:
             raise InputError(
                 "alpha-fedavg weighs clients by their accuracy, and a regression has none, nor a target of "
-                "several values. Choose a method that goes by the loss, such as qfedavg, or pass "
-                "--task classification."
+                "times, counts or several values. Choose a method that goes by the loss, such as qfedavg, "
+                "or pass --task classification."
             )
         return {"alpha": PUBLISHED_ALPHA if self.alpha is None else self.alpha}
 

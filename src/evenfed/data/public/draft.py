@@ -11,6 +11,7 @@ import numpy as np
 
 from evenfed.data.federation import Federation
 from evenfed.data.leaf import leaf_path
+from evenfed.data.public.encoding import refuse_uncovered_task
 from evenfed.data.public.schema import DRAFT, EPOCH, INPUTS, TARGET
 from evenfed.data.sets import TABLES, built_in_name, load_frame
 from evenfed.data.sources import load_source
@@ -39,6 +40,7 @@ _HEADING = f"""\
 
 
 def draft(source: Any, options: DataOptions) -> str:
+    refuse_uncovered_task(options.task)
     name = built_in_name(source, options.data_dir)
     if name in TABLES:
         roles = DataOptions(**TABLES[name] | options.given())

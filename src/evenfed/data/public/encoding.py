@@ -89,11 +89,17 @@ def task_of(target: PublicColumn) -> Task:
     return kind((target.low + target.high) / 2, (target.high - target.low) / 2)
 
 
+def refuse_uncovered_task(name: str | None) -> None:
+    if name and TASKS[name].has_second_column():
+        raise InputError(
+            f"--epsilon does not cover the task {name}. Train without it; --secure does cover it."
+        )
+
+
 def public_task(public: PublicSchema, target: PublicColumn, asked: str | None) -> Task:
     """That of the target, which must be the one `asked` for."""
     task, place = task_of(target), f"{public.file}, column {shown(target.name)}"
-    if asked and TASKS[asked].has_second_column():
-        raise InputError(f"--epsilon does not cover the task {asked}. Leave it out; --secure does.")
+    refuse_uncovered_task(asked)
     if asked not in (None, task.name):
         needs = "min and max in place of values" if target.values else "values in place of min and max"
         raise InputError(f"{place}: --task {asked} needs {needs}.")

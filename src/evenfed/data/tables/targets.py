@@ -93,7 +93,8 @@ class TableTarget:
         elif (cells := table.read(column)).dtype == pl.Boolean:
             found = Numbers(cells.cast(pl.Float64).to_numpy())
         elif isinstance(found := read_values(table, column, self.fit_rows, _REMEDY), Distinct):
-            found = read_numbers(table, column, self.fit_rows, "Fix the cell, or pass --task classification.")
+            remedy = "pass --task classification" if self.beside is None else "check --target"
+            found = read_numbers(table, column, self.fit_rows, f"Fix the cell, or {remedy}.")
         if found.are_dates and self.beside is not None:
             raise InputError(
                 f"{table.subject(column)} holds dates. Give a number, such as the days from each row's start."
