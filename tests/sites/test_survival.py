@@ -124,3 +124,12 @@ def test_a_site_where_nobody_died_reads_its_file(tmp_path):
         .summary
     )
     assert [one["score"] is None for one in summary["clients"]] == [False, False, False, True]
+
+
+def test_a_preview_promises_no_class_and_no_sum_of_times(cli):
+    TABLE.filter(site="a").write_csv("a.csv")
+    cli("deploy", "init", "fed", "--sites", "a,b")
+    flags = "--target", "days", "--event", "died", "--subgroup", "sex"
+    told = cli("deploy", "preview", "fed/sites/a", "a.csv", *flags).out
+    assert 'target "days": its name, and no time' in told
+    assert "class" not in told and "target's sum" not in told

@@ -218,3 +218,9 @@ def test_an_audit_says_when_scores_rise_with_survival(sign):
     scored = TABLE.with_columns(prediction=sign * pl.col("x"))
     verdict = evenfed.audit(scored, client="site", target="days", event="died").summary["verdict"]
     assert ("look reversed" in verdict[0]) == (sign < 0)
+
+
+def test_the_page_speaks_of_no_class(tmp_path):
+    train(**EXACT, subgroup="sex", holdout_clients="d", out=tmp_path / "run")
+    page = (tmp_path / "run" / "report.html").read_text(encoding="utf-8")
+    assert (page.count("every row the same risk"), page.count("commonest class")) == (3, 0)

@@ -62,7 +62,7 @@ def preview(path: Path, file: Path, reading: DataOptions, chosen: PreviewOptions
     predicts = f' that predicts "{reading.target}"{" (choose another with --target)" * guessed}'
     sections = {
         "At the start, the server would see:": _at_start(told, sums, secure),
-        "In each round, it would see:": _in_rounds(policy, secure, job.model in WITH_TREES, Peers(path)),
+        "In each round, it would see:": _in_rounds(rows, secure, job.model in WITH_TREES, Peers(path)),
         **(
             {"At the end, by subgroup, it would see:": _by_subgroup(rows, secure)} if reading.subgroup else {}
         ),
@@ -160,21 +160,27 @@ def _at_start(told: Description, sums: Sums, secure: bool) -> Iterator[str]:
         yield "counts, means and standard deviations only as sums over all sites"
 
 
-def _in_rounds(policy: Policy, secure: bool, trees: bool, peers: Peers) -> Iterator[str]:
+def _in_rounds(rows: OwnRows, secure: bool, trees: bool, peers: Peers) -> Iterator[str]:
+    policy, task = rows.gate.policy, rows.kept.learning_task
     yield "this site's losses and scores, with the sums that their intervals need"
-    yield "remarks, such as that it has one class only or has left something out"
+    if task.has_events:
+        yield "its loss under a model with no effects, which shows about how many events it has"
+    odd = "one class only" if task.classes else "no event" if task.has_events else "far-out cells"
+    yield f"remarks, such as that it has {odd} or has left something out"
     vectors = "gradients, updates and products of pairs of columns" + ", and trees' histograms" * trees
-    fewest = max(policy.min_rows, FEWEST_IN_A_BIN)
+    binned = f"in groups of {max(policy.min_rows, FEWEST_IN_A_BIN)} or more rows"
     if not secure:
         yield f"this site's own {vectors}, unmasked"
-        yield f"at the end, its test rows' predicted risks and classes, in groups of {fewest} or more rows"
+        if task.classes:
+            yield f"at the end, its test rows' predicted risks and classes, {binned}"
         if trees:
             yield "from those histograms, single rows can be rebuilt"
         return
     yield "the length of this site's updates"
     yield f"only as sums over three or more sites: {vectors}"
     yield "among few sites, sums under several weightings can still be solved for this site's gradient"
-    yield f"at the end, all sites' predicted risks and classes together, in groups of {fewest} or more rows"
+    if task.classes:
+        yield f"at the end, all sites' predicted risks and classes together, {binned}"
     if peers.are_checked:
         known = some_names(peers.known(), 20) or "none"
         yield f"this site shares sums only with those in its {PEERS} folder: {known}"
@@ -185,18 +191,21 @@ def _in_rounds(policy: Policy, secure: bool, trees: bool, peers: Peers) -> Itera
 def _by_subgroup(rows: OwnRows, secure: bool) -> Iterator[str]:
     own, fewest, tested = rows.kept.subgroups, rows.gate.policy.min_rows, np.flatnonzero(rows.parts == TEST)
     assert own is not None
-    classes = rows.kept.learning_task.rare_kinds(rows.kept.target[tested])
+    task = rows.kept.learning_task
+    classes = task.rare_kinds(rows.kept.target[tested])
+    held = "their C-index" if task.has_events else "their results by class"
     codes, shown, by_class = reported(own.only(tested), classes, fewest)
     for column, named in enumerate(groupings(own.only(np.flatnonzero(rows.parts != LEFT_OUT)), fewest)):
         places = np.where(shown[:, column], named.places(own.values[column])[codes[:, column]], -1)
         for place, value in enumerate(named.values):
             group, count = "missing" if value is None else f'= "{value}"', int(np.sum(places == place))
             sums = f"sums over its {counted(count, 'test row')}" if count else "no test row"
-            but = ", but not their results by class" * (not by_class[places == place, column].all())
+            but = f", but not {held}" * (not by_class[places == place, column].all())
             yield f'"{named.column}" {group}: its name, and {sums}{but}'
         if left := counted(int(np.sum(places < 0)), "test row") * bool((places < 0).any()):
             yield f'"{named.column}": nothing of {left}, so as to hide groups of fewer than {fewest}'
-    yield "under the same rule, each group's other rows by class, or their number and their target's sum"
+    if not task.has_events:
+        yield "under the same rule, each group's other rows by class, or their number and their target's sum"
     if secure:
         yield "all but the names only as sums over three or more sites"
 

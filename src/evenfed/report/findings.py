@@ -63,6 +63,7 @@ class Findings:
         self.subgroups, self.fair_over = summary.get("subgroups") or [], by_name(summary).get("fair_over")
         self.task = TASKS[summary["data"]["task"]]
         self.guesses_outputs = self.task.needs_own_loss  # and not from the target
+        self.constant = "rate" if self.task.has_exposure else "commonest class, base rate or mean"  # guessed
         self.has_classes = summary["data"]["task"] == "classification"
         rows = sum(client["test"] for client in summary["clients"])
         self.event_rate = self.evaluation["events"] / rows if self.evaluation and rows else 0.5
