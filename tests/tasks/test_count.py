@@ -125,3 +125,11 @@ def test_a_network_trains_alike_for_clients_side_by_side_and_in_turn(monkeypatch
     monkeypatch.setattr("evenfed.backends.torch.backend.find_chain", lambda *_: None)
     monkeypatch.setattr("evenfed.backends.torch.finetuning.StackedTrainer", lambda *_: None)
     np.testing.assert_allclose(together, train(TABLE.head(200), **options).predict(TABLE), rtol=1e-4)
+
+
+def test_a_metric_function_gets_expected_counts_and_not_rates():
+    pytest.importorskip("torch")
+    options = {"algorithm": "fedsgd", "lr": 0.3, "rounds": 2}
+    run = train(metric=lambda expected, counts: -(expected - counts).abs()[:, 0], **options)
+    errors = np.abs(run.predict(tested(TABLE)) - tested(TABLE)["visits"].to_numpy())
+    assert run.summary["test"]["pooled"] == pytest.approx(-errors.mean(), rel=1e-5)

@@ -192,7 +192,8 @@ class LocalBackend(Backend):
         losses = self.row_losses(outputs, target)
         if self.loss.stratified:
             losses = relative(losses, self.loss.null(target), Rows(index.searchsorted(self._edges)))
-        said = self.task.predictions(with_offsets(outputs, self.task.offsets(target)), losses, self.metric)
+        outputs = with_offsets(outputs, self.task.offsets(target))
+        said = self.task.predictions(outputs, losses, self.metric)
         if self.metric != CUSTOM:
             return said
         return replace(said, scores=self.row_scores(outputs, self.data.truth[index], losses))
