@@ -142,3 +142,9 @@ def test_no_schema_is_drafted_for_a_task_that_epsilon_lacks(cli):
     TABLE.write_csv("t.csv")
     result = cli("schema", "t.csv", "--target", "days", "--task", "survival")
     assert (result.status, "does not cover the task survival" in result.err) == (2, True)
+
+
+@pytest.mark.parametrize("y", [np.ones((9, 3)), np.ones(9, [("event", bool), ("time", float)])])
+def test_arrays_of_another_form_are_told_the_two_columns(y):
+    with pytest.raises(evenfed.InputError, match="two plain columns: a time, and an event"):
+        evenfed.Federation.from_arrays(np.eye(9), y, np.arange(9) % 3, task="survival")

@@ -50,13 +50,16 @@ class ArrayTarget:
         shape = (given := as_array(y, name)).shape
         self.is_shaped = len(shape) > 1 and shape[0] == rows and given.size > rows
         self._given, self._beside = given, None
-        if (
-            self.is_shaped
-            and shape[1:] == (2,)
-            and task
-            and task in TASKS
-            and TASKS[task].has_second_column()
-        ):
+        takes_two = task is not None and task in TASKS and TASKS[task].has_second_column()
+        if takes_two and (given.dtype.names or (self.is_shaped and shape[1:] != (2,))):
+            pair = (
+                "a time, and an event as 0 or 1"
+                if TASKS[str(task)].has_events
+                else "a count and its exposure"
+            )
+            has = "named fields" if given.dtype.names else f"shape {shape}"
+            raise InputError(f"{name} has {has}, and the task {task} takes two plain columns: {pair}.")
+        if takes_two and self.is_shaped:
             self._beside = ArrayTarget(given[:, 1], rows, task, name=f"{name}[:, 1]")
             y, self.name, self.is_shaped = given[:, 0], f"{name}[:, 0]", False
         if self.is_shaped:
