@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from evenfed.data.lazy import blocks
 from evenfed.exchange import Vector
 from evenfed.exchange.backend import Backend
 from evenfed.exchange.keeping import PERSONAL, SAVED_MODEL, SHARED, Keep, Kept
@@ -24,7 +25,7 @@ def survival_of(
     own, of_folds = backend.kept_in_sight(Keep(SAVED_MODEL, model, personal, np.zeros(1)), folds)
     if not own:
         return None, None
-    return Baselines.joined([one.baselines for one in own if one.baselines]), _curves(of_folds or own)
+    return _baselines(own), _curves(of_folds or own)
 
 
 def _curves(kept: Sequence[Kept]) -> SurvivalCurves | None:
@@ -33,21 +34,28 @@ def _curves(kept: Sequence[Kept]) -> SurvivalCurves | None:
     if not len(truth):
         return None
     times = np.linspace(0, np.quantile(truth[:, 0], _FOLLOWED), _TIMES)
-    outputs = [one.outputs.get(PERSONAL, one.outputs[SHARED]) for one in kept]
-    predicted = np.concatenate([_predicted(*pair, times) for pair in zip(kept, outputs, strict=True)])
-    known = np.isfinite(predicted[:, 0])
-    truth, predicted, risks = truth[known], predicted[known], np.concatenate(outputs)[known, 0]
+    outputs = np.concatenate([one.outputs.get(PERSONAL, one.outputs[SHARED]) for one in kept])
+    baselines, counts = _baselines(kept), np.concatenate([one.counts for one in kept])
+    owners = np.repeat(np.arange(len(counts)), counts)
+    known = np.isfinite(baselines.followed(owners))
+    truth, outputs, owners = truth[known], outputs[known], owners[known]
     if not truth[:, 1].any():
         return None
+
+    def mean_survival(rows: np.ndarray) -> Vector:
+        pieces = (rows[block] for block in blocks(len(rows), times.shape))
+        chances = (baselines.survival(outputs[some], owners[some], times, False) for some in pieces)
+        return sum((one.sum(axis=0) for one in chances), np.zeros(_TIMES)) / len(rows)
+
     count = int(np.clip(truth[:, 1].sum() // _EVENTS_A_GROUP, 1, _MOST_GROUPS))
-    group = np.quantile(risks, np.arange(1, count) / count).searchsorted(risks)
-    groups = [_group(truth[group == one], predicted[group == one], times) for one in np.unique(group)]
+    group = np.quantile(outputs[:, 0], np.arange(1, count) / count).searchsorted(outputs[:, 0])
+    members = (np.flatnonzero(group == one) for one in np.unique(group))
+    groups = [_group(truth[rows], mean_survival(rows), times) for rows in members]
     return {"times": times.tolist(), "groups": groups}
 
 
-def _predicted(kept: Kept, outputs: np.ndarray, times: Vector) -> Vector:
-    assert kept.baselines is not None
-    return kept.baselines.survival(outputs, np.repeat(np.arange(len(kept.counts)), kept.counts), times, False)
+def _baselines(kept: Sequence[Kept]) -> Baselines:
+    return Baselines.joined([one.baselines for one in kept if one.baselines])
 
 
 def _group(truth: np.ndarray, predicted: Vector, times: Vector) -> RiskGroup:
@@ -55,7 +63,7 @@ def _group(truth: np.ndarray, predicted: Vector, times: Vector) -> RiskGroup:
     return {
         "rows": len(truth),
         "events": int(truth[:, 1].sum()),
-        "predicted": (100 * predicted.mean(axis=0)).tolist(),
+        "predicted": (100 * predicted).tolist(),
         "observed": [
             one if time <= truth[:, 0].max() else None for time, one in zip(times, observed, strict=True)
         ],
