@@ -148,3 +148,8 @@ def test_no_schema_is_drafted_for_a_task_that_epsilon_lacks(cli):
 def test_arrays_of_another_form_are_told_the_two_columns(y):
     with pytest.raises(evenfed.InputError, match="two plain columns: a time, and an event"):
         evenfed.Federation.from_arrays(np.eye(9), y, np.arange(9) % 3, task="survival")
+
+
+def test_an_audit_of_a_regression_on_a_censored_time_gets_the_hint():
+    summary = evenfed.audit(TABLE, client="site", target="days", prediction="x").summary
+    assert "--task survival --event died" in summary["warnings"][0]

@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from evenfed.data.tables.cells import Mask
+from evenfed.data.tables.censoring import warn_of_censoring
 from evenfed.data.tables.labels import Labels, read_clients
 from evenfed.data.tables.loading import load_table
 from evenfed.data.tables.subgroups import read_subgroups
@@ -49,6 +50,8 @@ def audit_summary(source: Any, options: AuditOptions) -> AuditSummary:
         options.task, options.metric
     )
     kept = _complete_rows(table, clients, {roles["client"]: clients.codes >= 0, **read.filled})
+    if not (read.labels or TASKS[read.task].has_second_column()):
+        warn_of_censoring(table, roles["target"], read.truth, kept)
     subgroups = read_subgroups(table, options.subgroup, kept)
 
     order = np.flatnonzero(kept)[np.argsort(clients.codes[kept], kind="stable")]
