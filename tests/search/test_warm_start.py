@@ -46,7 +46,7 @@ def test_a_network_that_overfits_gets_a_penalty_that_serves_it_better():
     summary, without = (train(scarce(), l2=l2).summary for l2 in (None, 0))
     assert summary["l2"] > 0
     assert {one["l2"] for one in summary["candidates"]} == {summary["l2"]}
-    assert f"a penalty of {summary['l2']:g} did better, and was kept" in summary["reasons"][0]
+    assert f"a penalty of {summary['l2']:g} did no worse, and was kept" in summary["reasons"][0]
     assert summary["test"]["mean"] > without["test"]["mean"] + 1
     assert summary["test_loss"]["mean"] < without["test_loss"]["mean"]
 
@@ -87,7 +87,7 @@ def test_a_penalty_that_does_harm_leaves_no_trace_in_the_model():
     rows = scarce(4, lambda x: x[:, 0] * x[:, 1] > 0)  # which takes large weights
     tried, untried = (train(rows, l2=l2) for l2 in (None, 0))
     assert tried.summary["l2"] == 0
-    assert "did no better" in tried.summary["reasons"][0]
+    assert "did worse" in tried.summary["reasons"][0]
     np.testing.assert_array_equal(flat(tried.model), flat(untried.model))
 
 

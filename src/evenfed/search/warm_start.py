@@ -10,12 +10,13 @@ from evenfed.engine.loop import Engine
 from evenfed.exchange import ALL_ROWS, Evaluate, Vector, Work
 from evenfed.learners.by_rule import RuleLearner, Schedule
 from evenfed.learners.early_stopping import OVERFIT, EarlyStopper, mean_loss, stopping_criterion
+from evenfed.learners.lbfgs import Objective
 from evenfed.learners.muon import Muon
 from evenfed.learners.optimisers import AdaptiveAdam, Optimiser
 from evenfed.metrics.tallies import Tally
 from evenfed.options import TrainOptions
 from evenfed.rules.fedavg import FedAvg
-from evenfed.search.choice import cannot_choose
+from evenfed.search.choice import EVEN, Candidate, cannot_choose, gain
 from evenfed.search.network_budget import Budget
 from evenfed.search.race import by_gradients, race
 from evenfed.search.step_probe import probe_step
@@ -133,12 +134,15 @@ class WarmStart:
         engine, label = self._engine, "Trying a penalty"
         l2 = float(f"{PENALTY / engine.roster.rows('train').sum():.2g}")
         run = self._train(self._by_local_steps(replace(self.work, l2=l2), label), label)
-        (tally,) = engine.ask([Evaluate(run.conclude())])
-        helps = not run.failure and stopping_criterion(tally) < stopping_criterion(without)
+        (tally,) = engine.ask([Evaluate(run.conclude(), against=self.model)])
+        # Most of its gain comes later, from the rounds that it makes safe. So it need only be no worse now.
+        ours, theirs = (Candidate(Objective(), self.model, one) for one in (tally, without))
+        is_level = sum(gain(ours, theirs, EVEN)) > 0  # within a standard error
+        helps = not run.failure and (is_level or stopping_criterion(tally) < stopping_criterion(without))
         if helps:
             self._adopt(run)
             self._validation, self.penalised = tally, True
-        outcome = "better, and was kept" if helps else "no better"
+        outcome = "no worse, and was kept" if helps else "worse"
         self.reasons.append(f"The model overfitted. On validation rows a penalty of {l2:g} did {outcome}.")
 
     def _explain_stop(self) -> None:
