@@ -5,14 +5,15 @@ from pathlib import Path
 from typing import Any
 from zlib import crc32
 
-from numba import njit
+from numba import cfunc, njit
 
 from evenfed.progress import Progress
 
 # Kernels work in buffers that they are handed, so they need neither the GIL nor reference counts.
 _SETTINGS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 # Numba notices a change only in a kernel's own file, and kernels call routines in others.
-_SOURCES = (path.read_bytes() for path in sorted(Path(__file__).with_name("backends").rglob("*.py")))
+_HOME = Path(__file__).parent
+_SOURCES = (path.read_bytes() for path in sorted(_HOME.glob("backends/**/*.py")))
 _EDITION = crc32(b"".join(source for source in _SOURCES if b"@routine" in source or b"@intrinsic" in source))
 
 
@@ -23,6 +24,16 @@ def kernel(function: Callable[..., Any]) -> Any:
         return njit(cache=True, **_SETTINGS)(function)
     except RuntimeError:  # no folder can be written: compile on every start
         return njit(**_SETTINGS)(function)
+
+
+def c_function(function: Callable[..., Any], signature: Any) -> Any:
+    """A function that kernels call by its address. It may allocate, and call the kernels of tasks."""
+    of_tasks = crc32(b"".join(path.read_bytes() for path in sorted(_HOME.glob("tasks/*.py"))))
+    function.__qualname__ += f"_{_EDITION:x}_{of_tasks:x}"
+    try:
+        return cfunc(signature, cache=True, error_model="numpy")(function)
+    except RuntimeError:  # as for a kernel
+        return cfunc(signature, error_model="numpy")(function)
 
 
 # A function that only kernels call.

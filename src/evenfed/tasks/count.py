@@ -14,7 +14,7 @@ from evenfed.moments import Moments, too_large
 from evenfed.tasks.losses import Loss
 from evenfed.tasks.task import ClassCounts, TargetColumn, Task, are_all_zero
 
-_LARGEST_LOG = 60.0  # keeps a wild row's loss, and its square, finite
+LARGEST_LOG = 60.0  # keeps a wild row's loss, and its square, finite
 _LEAST_COUNT = 0.5  # of a guess, so that meeting a first event costs a bounded loss
 
 
@@ -31,7 +31,7 @@ class Poisson(Loss):
         return self.hessian(outputs, target) - target[:, :1]
 
     def hessian(self, outputs: np.ndarray, target: np.ndarray) -> np.ndarray:
-        return target[:, 1:] * np.exp(np.minimum(outputs, _LARGEST_LOG))
+        return target[:, 1:] * np.exp(np.minimum(outputs, LARGEST_LOG))
 
     def terms(self, outputs: np.ndarray, target: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """A leaf's step is then 2 (O − E) / (O + E): close to ln(O / E), where Newton's would overshoot."""

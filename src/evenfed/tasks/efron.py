@@ -18,13 +18,15 @@ def partial_likelihood(outputs: Array, target: Array) -> Array:
     """Each row's share of the negative log likelihood, and the total's two derivatives in its output."""
     found, room = np.empty((3, len(target))), np.empty((len(target), 5))
     order = np.argsort(target[:, PLACE])
-    _fill(np.ascontiguousarray(outputs[:, 0], np.float64), np.ascontiguousarray(target), order, room, found)
+    fill_terms(
+        np.ascontiguousarray(outputs[:, 0], np.float64), np.ascontiguousarray(target), order, room, found
+    )
     return found
 
 
 @kernel
-def _fill(outputs: Array, target: Array, order: Array, room: Array, found: Array) -> None:
-    """From the last time back, as risk sets grow; then forward, as the cumulative hazard does."""
+def fill_terms(outputs: Array, target: Array, order: Array, room: Array, found: Array) -> None:
+    """Along `order`: from the last time back, as risk sets grow; then forward, as the hazard does."""
     stop, client, top, at_risk = len(order), -1.0, 0.0, 0.0
     while stop:
         time, start = target[order[stop - 1], TIME], stop

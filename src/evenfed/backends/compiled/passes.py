@@ -102,7 +102,7 @@ def output_gradients(loss: LossCode, scores: Array, target: Array, picks: Array)
     """
     kind, outputs = loss.kind, loss.outputs
     if kind == CALLBACK:
-        return simd.call_back(loss.callback, picks), 1.0
+        return simd.call_back(loss.callback, picks, scores, target), 1.0
     if kind == SOFTMAX and outputs <= LANES:  # with its width known, the inner loops compile away
         return _softmax_gradients(scores, target, picks, np.intp(1))
     if kind == SOFTMAX:

@@ -184,15 +184,17 @@ def store_doubles(typing: Any, matrix: Any, row: Any, column: Any, value: Any) -
 
 
 @intrinsic
-def call_back(typing: Any, address: Any, picks: Any) -> Any:
-    """Call the C function `double f(int64 *picks, int64 count)` at an address."""
+def call_back(typing: Any, address: Any, picks: Any, scores: Any, target: Any) -> Any:
+    """Call the C function `double f(int64 *picks, int64 count, void *scores, void *target)` at an address."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        array = context.make_array(picks)(context, builder, values[1])
-        kind = ir.FunctionType(ir.DoubleType(), [array.data.type, array.nitems.type])
-        return builder.call(builder.inttoptr(values[0], kind.as_pointer()), [array.data, array.nitems])
+        pairs = zip((picks, scores, target), values[1:], strict=True)
+        first, *others = (context.make_array(kind)(context, builder, value) for kind, value in pairs)
+        given = [first.data, first.nitems, *(one.data for one in others)]
+        kind = ir.FunctionType(ir.DoubleType(), [one.type for one in given])
+        return builder.call(builder.inttoptr(values[0], kind.as_pointer()), given)
 
-    return types.float64(types.intp, picks), emit
+    return types.float64(types.intp, picks, scores, target), emit
 
 
 def tile_product(height: int, transposed: bool) -> Any:

@@ -26,7 +26,7 @@ from evenfed.tasks.losses import CrossEntropy, Hinge, Loss, SquaredError
 PIECE_OF_WORK = 500_000
 _MOST_PIECES = 32
 KINDS = {CrossEntropy: SOFTMAX, Hinge: HINGE, SquaredError: SQUARED}  # the losses that have kernels
-_CALLBACK = CFUNCTYPE(c_double, POINTER(c_int64), c_int64)
+_CALLBACK = CFUNCTYPE(c_double, POINTER(c_int64), c_int64, c_void_p, c_void_p)
 
 
 def _aligned(rows: int, columns: int) -> np.ndarray:
@@ -46,14 +46,16 @@ def buffers(inputs: int, outputs: int, longest: int = 0, chunk: int = CHUNK) -> 
 
 
 def kernel_rows(loss: Loss, numbers: np.ndarray, codes: np.ndarray, target: np.ndarray) -> Rows:
-    """Kernels never see the target of a loss that is called back, which may have any shape."""
-    return Rows(numbers, codes, (target if type(loss) in KINDS else np.empty(0)).astype(np.float32))
+    """Of a loss that they call back, kernels only hand on the target's address, whatever its shape."""
+    if type(loss) in KINDS:
+        return Rows(numbers, codes, target.astype(np.float32))
+    return Rows(numbers, codes, np.ascontiguousarray(target, np.float64).reshape(-1).view(np.float32))
 
 
 class Workspace:
     """One thread's first three arguments to a kernel: the loss, the rows and its buffers.
 
-    A loss that has no kernel is called in NumPy, on a client's whole batch at a time.
+    A loss that has no kernel is called back on a client's whole batch at a time, compiled or in NumPy.
     """
 
     def __init__(
@@ -64,7 +66,7 @@ class Workspace:
         self.errors = errors = list[BaseException]()
 
         @_CALLBACK
-        def output_gradients(picks: Any, count: int) -> float:
+        def output_gradients(picks: Any, count: int, *_: Any) -> float:
             try:
                 scores, truth = room.scores[:count], target[np.ctypeslib.as_array(picks, (count,))]
                 values, gradients, _ = loss.terms(scores[:, :outputs].astype(np.float64), truth)
@@ -75,7 +77,12 @@ class Workspace:
                 return np.nan
 
         self._callback = output_gradients
-        self.arguments = LossCode(kind, outputs, cast(output_gradients, c_void_p).value or 0), rows, room
+        address = cast(output_gradients, c_void_p).value or 0
+        if kind == CALLBACK:
+            from evenfed.backends.compiled.callbacks import compiled
+
+            address = function.address if (function := compiled(type(loss))) else address
+        self.arguments = LossCode(kind, outputs, address), rows, room
 
     def run(self, kernel: Callable[..., Any], *arguments: Any) -> Any:
         result = kernel(*self.arguments, *arguments)
