@@ -66,5 +66,5 @@ def _poisson(picks: Any, count: int, scores: Any, target: Any) -> float:
 @cache
 def compiled(loss: type) -> Any:
     """The loss's function, with its `address`; or None if it has none."""
-    function: Any = {Cox: _cox, Poisson: _poisson}.get(loss)
-    return function and c_function(function, _SIGNATURE)
+    functions: dict[type, Any] = {Cox: _cox, Poisson: _poisson}
+    return c_function(functions[loss], _SIGNATURE) if loss in functions else None

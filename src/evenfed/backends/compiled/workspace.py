@@ -66,7 +66,7 @@ class Workspace:
         self.errors = errors = list[BaseException]()
 
         @_CALLBACK
-        def output_gradients(picks: Any, count: int, *_: Any) -> float:
+        def output_gradients(picks: Any, count: int, *addresses: int) -> float:
             try:
                 scores, truth = room.scores[:count], target[np.ctypeslib.as_array(picks, (count,))]
                 values, gradients, _ = loss.terms(scores[:, :outputs].astype(np.float64), truth)
@@ -81,7 +81,7 @@ class Workspace:
         if kind == CALLBACK:
             from evenfed.backends.compiled.callbacks import compiled
 
-            address = function.address if (function := compiled(type(loss))) else address
+            address = native.address if (native := compiled(type(loss))) else address
         self.arguments = LossCode(kind, outputs, address), rows, room
 
     def run(self, kernel: Callable[..., Any], *arguments: Any) -> Any:
