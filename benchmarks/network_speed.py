@@ -115,7 +115,8 @@ def main() -> None:
             run(work)
             seconds.append(clock() - started)
         plain, evenfeds = work.rounds / np.median(seconds[::2]), work.rounds / np.median(seconds[1::2])
-        print(f"{name:8}{plain:9.3g}{evenfeds:9.3g}{evenfeds / plain:7.2f}", flush=True)
+        ratio = np.median(np.divide(seconds[::2], seconds[1::2]))  # by pairs, so that a drift in pace cancels
+        print(f"{name:8}{plain:9.3g}{evenfeds:9.3g}{ratio:7.2f}", flush=True)
 
 
 if __name__ == "__main__":

@@ -165,8 +165,7 @@ def beside(found: np.ndarray, label: str, rival: str) -> None:
 
 def speed(folder: Path, seeds: range) -> None:
     rows = identified(table(folder, "stroke"))
-    many = pd.concat([rows] * 10, ignore_index=True)
-    many["AGE"] = many["AGE"] + np.random.default_rng(0).uniform(-0.5, 0.5, len(many))  # or they are copies
+    many = ten_times(rows)
     terms, learned = design(rows, STROKE), ~split(rows, STROKE, 0)[1]
     theirs = quickest(lambda: cox(terms[learned], rows[learned]))
     for label, options in (("Cox with intervals", EXACT), ("the default", {})):
@@ -175,6 +174,15 @@ def speed(folder: Path, seeds: range) -> None:
             f"{label}: {ours:.2f} s, {ours / theirs:.2f} times lifelines' {theirs:.2f} s; "
             f"ten times the rows take {larger / ours:.1f} times as long"
         )
+
+
+def ten_times(rows: pd.DataFrame) -> pd.DataFrame:
+    """Each copy takes the outcome of a row of about the same risk, so that none can be learned by heart."""
+    terms, random = design(rows, STROKE), np.random.default_rng(0)
+    ordered = rows.iloc[np.argsort(terms @ cox(terms, rows).params_)].reset_index(drop=True)
+    many = pd.concat([ordered] * 10, ignore_index=True)
+    near = (many.index % len(rows) + random.integers(-500, 500, len(many))).to_numpy().clip(0, len(rows) - 1)
+    return many.assign(**{name: ordered[name].to_numpy()[near] for name in ("TD", "DIED")})
 
 
 def quickest(work: Callable[[], Any]) -> float:

@@ -6,6 +6,7 @@ import cloudpickle
 import numpy as np
 import pytest
 import torch
+from threadpoolctl import threadpool_info, threadpool_limits
 from torch import nn
 
 import evenfed
@@ -153,3 +154,11 @@ def test_turning_cudnn_off_leaves_its_other_settings(monkeypatch):
         cudnn = torch.backends.cudnn
         assert (cudnn.enabled, cudnn.deterministic, cudnn.benchmark) == (False, True, True)
     assert cudnn.enabled
+
+
+def test_numpys_threads_are_put_back_after_a_run():
+    data = evenfed.Federation.from_arrays(np.eye(20), np.arange(20) % 2, np.arange(20) // 10)
+    with threadpool_limits(2, "blas"):
+        before = threadpool_info()
+        evenfed.train(data, model="mlp", algorithm="fedavg", rounds=1, lr=0.1)
+        assert all(one in threadpool_info() for one in before if one["user_api"] == "blas")

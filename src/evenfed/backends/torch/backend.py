@@ -1,7 +1,7 @@
 """Clients in this process that train a PyTorch module."""
 
 from collections import deque
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import replace
 from typing import Any
 
@@ -13,7 +13,7 @@ from evenfed.backends.local import LocalBackend, Outputs
 from evenfed.backends.torch.alone import lone_outputs
 from evenfed.backends.torch.chain import find_chain
 from evenfed.backends.torch.checks import check_fit, check_scores
-from evenfed.backends.torch.devices import CPU, isolated
+from evenfed.backends.torch.devices import CPU, isolated, numpy_on_one_thread
 from evenfed.backends.torch.finetuning import fine_tune
 from evenfed.backends.torch.guessing import best_constants
 from evenfed.backends.torch.losses import CustomLoss
@@ -45,6 +45,7 @@ from evenfed.metrics.tallies import Tally
 
 # Streams of draws that must differ from those of any round.
 _PERSONAL, _FINE_TUNING = 2**40, 2**41
+_LARGE_STEP = 2**21  # entries of a model, from which the server's step repays threads
 _MOST_COPIED_VALUES = 2**27  # in all threads' copies of the module
 
 
@@ -79,6 +80,12 @@ class TorchBackend(LocalBackend):
             cores = 1
         copies = [copy_with_module(model, model.module) for _ in range(cores - 1)]
         self.plain = [PlainTrainer(one, self.source) for one in (model, *copies)]  # one for each thread
+        self._limits = ExitStack()
+        if model.size < _LARGE_STEP or (threads or torch.get_num_threads()) == 1:
+            self._limits.enter_context(numpy_on_one_thread())
+
+    def close(self) -> None:
+        self._limits.close()
 
     def running(self) -> AbstractContextManager[Any]:
         if len(self.model.local) and self.kept.is_empty:  # a site may have missed the start of the run

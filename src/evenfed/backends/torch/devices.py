@@ -2,9 +2,11 @@
 
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
+from functools import cache
 
 import torch
+from threadpoolctl import ThreadpoolController
 
 from evenfed import forks
 from evenfed.errors import InputError
@@ -61,6 +63,16 @@ def isolated(device: torch.device, seed: int = 0, threads: int | None = None) ->
             accelerator.set_rng_state(device_state, device)
         if torch.get_num_threads() != callers_threads:
             torch.set_num_threads(callers_threads)
+
+
+def numpy_on_one_thread() -> AbstractContextManager[object]:
+    """After the server's step, NumPy's idle threads would spin on the cores that clients are training on."""
+    return _numpys_threads().limit(limits=1)
+
+
+@cache
+def _numpys_threads() -> ThreadpoolController:
+    return ThreadpoolController().select(prefix="libscipy_openblas")  # and no library that torch may share
 
 
 @contextmanager
