@@ -13,7 +13,7 @@ from measure import header, row
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
-from evenfed.registry import METRICS
+from tests.metrics.shuffles import METRICS
 from tests.metrics.simulation import INTERVALS, simulate
 
 SHAPES = ("alike", "spread", "few behind", "near perfect")

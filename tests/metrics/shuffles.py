@@ -7,6 +7,9 @@ import numpy as np
 from evenfed.metrics.tallies import Predictions, tally  # where earlier commits have both
 from evenfed.metrics.uncertainty import assess, assess_change, clearly_better
 
+# Those of labels and of errors. Times and counts have their own cases, in tests/tasks.
+METRICS = ("accuracy", "balanced-accuracy", "auc", "rmse", "mae", "loss")
+
 
 def scored(metric, truth, outputs, bounds, against=None):
     """`outputs` are numbers, or a probability for each class."""

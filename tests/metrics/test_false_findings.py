@@ -9,8 +9,7 @@ from evenfed.metrics.chance import Chance
 from evenfed.metrics.changes import Change
 from evenfed.metrics.noise import noise_of
 from evenfed.metrics.uncertainty import assess, assess_change
-from evenfed.registry import METRICS
-from tests.metrics.shuffles import change_rates, gap_rates, scored
+from tests.metrics.shuffles import METRICS, change_rates, gap_rates, scored
 
 ROWS = 5000
 

@@ -9,7 +9,7 @@ from sklearn.metrics import recall_score, roc_auc_score
 from evenfed.metrics.scoring import Predictions
 from evenfed.metrics.tallies import fairness_metrics, is_sound, join, tally
 from evenfed.packing import MESSAGES, pack, unpack
-from evenfed.registry import METRICS
+from tests.metrics.shuffles import METRICS
 
 BOUNDS = np.array([0, 0, 40, 41, 41, 44, 150, 150])
 SPANS = list(itertools.pairwise(BOUNDS))

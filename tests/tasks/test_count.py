@@ -7,6 +7,9 @@ import statsmodels.api as sm
 from sklearn.metrics import mean_poisson_deviance
 
 import evenfed
+from evenfed.metrics.scoring import Predictions
+from evenfed.metrics.tallies import tally
+from evenfed.metrics.uncertainty import assess
 from tests.tasks.cases import COUNTS, EXACT, GIVEN, design, learned, limits, patients, tested
 
 TABLE, SPREAD = patients(), patients(spread=0.6)
@@ -133,3 +136,15 @@ def test_a_metric_function_gets_expected_counts_and_not_rates():
     run = train(metric=lambda expected, counts: -(expected - counts).abs()[:, 0], **options)
     errors = np.abs(run.predict(tested(TABLE)) - tested(TABLE)["visits"].to_numpy())
     assert run.summary["test"]["pooled"] == pytest.approx(-errors.mean(), rel=1e-5)
+
+
+@pytest.mark.parametrize(("mean", "spread"), [(0.05, 0), (3, 0), (10, 0.8)])
+def test_by_deviance_alike_clients_are_seldom_named_and_one_that_is_predicted_badly_is(mean, spread):
+    def behind(seed, factor):
+        random = np.random.default_rng(seed)
+        counts = random.poisson(mean * random.lognormal(-(spread**2) / 2, spread, 4000))
+        said = Predictions(np.where(np.arange(4000) < 400, factor, 1.0) * mean)
+        return assess(tally("deviance", counts, said, np.arange(11) * 400, classes=0, detail=True), 0).worse
+
+    assert sum(behind(seed, 1).any() for seed in range(40)) <= 2
+    assert sum(behind(seed, 8)[0] for seed in range(10)) >= 8

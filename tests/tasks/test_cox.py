@@ -111,6 +111,14 @@ def test_of_two_models_that_are_equally_good_no_client_is_found_to_prefer_one():
     assert np.mean((change.low > 0) | (change.high < 0)) < 0.05
 
 
+def test_a_client_whose_risks_are_noise_is_found_behind_and_equal_models_differ_by_nothing():
+    truth, risks, bounds = cohort(random := np.random.default_rng(3), 10, 300, 0.5)
+    risks[:300] = random.permutation(risks[:300])
+    found = scored(truth, risks, bounds, against=risks)
+    assert assess(found, 0).worse.tolist() == [True] + [False] * 9
+    assert tuple(assess_change(found, scored(truth, risks, bounds), 0).intervals["mean"]) == (0, 0)
+
+
 def test_baseline_hazards_are_breslows_and_the_curves_kaplan_and_meiers():
     truth, risks, bounds = cohort(np.random.default_rng(2), 2, 60, 3.0)
     truth[:, 0], owners = truth[:, 0].round(1), np.repeat([0, 1], 60)

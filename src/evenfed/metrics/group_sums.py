@@ -41,7 +41,7 @@ class Tested(NamedTuple):
     truth: np.ndarray
     models: list[Predictions]
     risk: Said | None
-    owners: np.ndarray  # each row's client
+    owners: np.ndarray = np.zeros(0, np.int64)  # each row's client, which only the C-index needs
 
 
 @dataclass(frozen=True)

@@ -60,7 +60,8 @@ def test_a_given_loss_is_the_one_that_trains(loss):
     data = evenfed.Federation.from_arrays(X, y, clients, split=split)
     result = evenfed.train(data, model=module, loss=loss, **QUICK | {"rounds": 1, "batch_size": 0}).model
     x, y = torch.tensor(X[split == "train"]), y[split == "train"]
-    signs = np.sign(module(x).detach().numpy()[:, 0] - (y - y.mean()) / y.std())
+    seen = (y - y.mean()) / y.std() if isinstance(loss, nn.L1Loss) else y
+    signs = np.sign(module(x).detach().numpy()[:, 0] - seen)
     np.testing.assert_allclose(flat(result)[:5], flat(module)[:5] - 0.1 * signs @ x.numpy() / 40, atol=1e-6)
 
 
