@@ -34,8 +34,9 @@ def with_flags(
     """Give a command a flag for each field of the groups. It gets those that were given as `**options`."""
     every = fields_of(*groups).values()
     declared = [entry for entry in every if not (entry.metadata["python_only"] or entry.name in without)]
+    outcome = fields_of(OutcomeOptions)
     # Their place as fields of a base class would be before --client and --target.
-    declared.sort(key=lambda entry: entry.name in fields_of(OutcomeOptions))
+    declared.sort(key=lambda entry: entry.name in outcome)
     headings = {
         name: HEADINGS.get(home.__name__)
         for group in groups

@@ -18,11 +18,10 @@ from evenfed.backends.compiled.subgroups import SubgroupBackend
 from evenfed.backends.compiled.workspace import KINDS, PIECE_OF_WORK, WorkerPool, Workspace, cut, kernel_rows
 from evenfed.backends.local import Outputs
 from evenfed.data.prepared import Prepared, rows_in
-from evenfed.exchange import ALL_ROWS, Indexes, Part, Personalize, ScoreModels, TrainAlone, Vector
+from evenfed.exchange import ALL_ROWS, LOSS_FLOOR, Indexes, Part, Personalize, ScoreModels, TrainAlone, Vector
 from evenfed.exchange.model import Personal
 from evenfed.exchange.training import (
     LEAST_SIZE,
-    LOSS_FLOOR,
     Curvature,
     Gradient,
     Gradients,
