@@ -28,6 +28,7 @@ def keeps(call):
     ("names", "options"),
     [
         (NAMES, QUICK),
+        (NAMES, {"holdout_clients": "south", **QUICK}),
         (NAMES, {"folds": 2, "model": "logistic", "q": 0, "l2": 0.01, "weighting": "size"}),
         (NAMES, {"folds": "clients", "holdout_clients": "south", "subgroup": "ward", **QUICK}),
         (SEVEN, {"folds": 2, "holdout_clients": "x,y,z", "secure": True, "metric": "auc", **QUICK}),

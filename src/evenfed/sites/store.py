@@ -50,9 +50,9 @@ class Store:
         earlier = earlier[1 - _ROUNDS_KEPT :] if round_ < AFTER_ROUNDS else earlier
         write_state(self._personal, dict([*earlier, (round_, personal)]))
 
-    def clear(self) -> None:
-        of_folds = self._rows.parent.glob(f"*-{self._run}*") if self._run else ()
-        for path in (self._rows, self._personal, *of_folds):
+    def clear_personal(self) -> None:
+        of_folds = self._personal.parent.glob(f"personal-{self._run}*") if self._run else ()
+        for path in (self._personal, *of_folds):
             path.unlink(missing_ok=True)
 
     def _versions(self, before_round: float) -> dict[int, Personal]:
@@ -88,7 +88,7 @@ class KeptOutputs:
 
 
 def forget_rows(site_folder: Path) -> None:
-    """Remove the rows that unfinished runs left, as the site's file may have changed since."""
+    """Remove all copies of the rows: at a run's end, and at its start, as the file may have changed."""
     for path in (site_folder / STATE).glob("rows-*"):
         path.unlink()
 
