@@ -79,7 +79,8 @@ def _write_run(
     names = [entry["client"] for entry in summary["clients"]]
     if summary["personalized"] and backend.personal is not None and len(backend.personal.clients):
         personal = replace(backend.personal, clients=np.array([names.index(name)]))
-    baselines, summary["survival"] = survival_of(backend, call.model, personal is not None, kept.folds())
+    folds = kept.folds() if backend.task.has_events else []
+    baselines, summary["survival"] = survival_of(backend, call.model, personal is not None, folds)
     baselines = baselines.placed(names.index(name), len(names)) if baselines and name in names else None
     stored = StoredModel(model.spec, backend.data.encoder, model.to_tensors(call.model), personal, baselines)
     stem = folder_stem(call.name)
