@@ -110,9 +110,11 @@ def shows_few_rows(data: Prepared, rows: Indexes, fewest: int) -> bool:
     if ((together > 0) & (together < fewest)).any():
         return True
     scaling = standardising(encoder)
-    gram = scaling.T @ sum(inputs.T @ inputs for _, inputs in _spread(data, rows)) @ scaling
+    gram = scaling.T @ sum(inputs.T @ inputs for _, inputs in _dense_blocks(data, rows)) @ scaling
     inverse = scaling @ np.linalg.pinv(gram, 1e-12, hermitian=True) @ scaling.T
-    return any((inputs @ inverse * inputs).sum(axis=1).max() > _ISOLATED for _, inputs in _spread(data, rows))
+    return any(
+        (inputs @ inverse * inputs).sum(axis=1).max() > _ISOLATED for _, inputs in _dense_blocks(data, rows)
+    )
 
 
 def _add_rows(
@@ -122,17 +124,17 @@ def _add_rows(
     free = range(1, width) if backend.classes else range(width)
     scaling = None if data.encoder.standardize else standardising(data.encoder)
     by_class = hessian.reshape(len(free), size, len(free), size)
-    for some, inputs in _spread(data, rows[data.target[rows] >= 0] if backend.classes else rows):
+    for some, inputs in _dense_blocks(data, rows[data.target[rows] >= 0] if backend.classes else rows):
         outputs, target = inputs @ weights, data.target[some]
         inputs = inputs if scaling is None else inputs @ scaling
-        slopes, own = backend.loss.gradient(outputs, target), backend.loss.hessian(outputs, target)
+        gradients, own = backend.loss.gradient(outputs, target), backend.loss.hessian(outputs, target)
         loss[0] += backend.loss.value(outputs, target).sum()
         if len(loss) > 1:
-            loss[1] += ratio(slopes**2, own).sum()
-        gradient += (slopes[:, free].T @ inputs).ravel()
-        chances = softmax(outputs)
+            loss[1] += ratio(gradients**2, own).sum()
+        gradient += (gradients[:, free].T @ inputs).ravel()
+        probabilities = softmax(outputs)
         for (i, first), (j, second) in combinations_with_replacement(enumerate(free), 2):
-            factors = own[:, first] if i == j else -chances[:, first] * chances[:, second]
+            factors = own[:, first] if i == j else -probabilities[:, first] * probabilities[:, second]
             by_class[i, :, j] += inputs.T @ (factors[:, None] * inputs)
             by_class[j, :, i] = by_class[i, :, j]
 
@@ -145,19 +147,19 @@ def _add_stratum(
         return
     scaling = None if data.encoder.standardize else standardising(data.encoder)
     # Measured from a row that is in every risk set, an input that never varies here adds exactly nothing.
-    ((_, origin),) = _spread(data, rows[target[:, 0].argmax(), None])
-    outputs = np.vstack([(inputs - origin) @ weights for _, inputs in _spread(data, rows)])
-    values, slopes, _ = backend.loss.terms(outputs, target)
-    information = Information(target, outputs[:, 0], slopes[:, 0], len(gradient))
+    ((_, origin),) = _dense_blocks(data, rows[target[:, 0].argmax(), None])
+    outputs = np.vstack([(inputs - origin) @ weights for _, inputs in _dense_blocks(data, rows)])
+    values, gradients, _ = backend.loss.terms(outputs, target)
+    information = Information(target, outputs[:, 0], gradients[:, 0], len(gradient))
     loss += values.sum()
-    for some, inputs in _spread(data, rows):
+    for some, inputs in _dense_blocks(data, rows):
         inputs = inputs - origin if scaling is None else (inputs - origin) @ scaling
-        gradient += slopes[some - rows[0], 0] @ inputs
+        gradient += gradients[some - rows[0], 0] @ inputs
         information.add(some - rows[0], inputs)
     hessian += information.matrix()
 
 
-def _spread(data: Prepared, rows: Indexes) -> Iterator[tuple[Indexes, Vector]]:
+def _dense_blocks(data: Prepared, rows: Indexes) -> Iterator[tuple[Indexes, Vector]]:
     """Some rows at a time, with their inputs: the intercept's, the numbers, and one for each category."""
     numbers, codes = data.inputs.values, data.inputs.codes
     dense = 1 + numbers.shape[1]

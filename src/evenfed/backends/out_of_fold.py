@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from evenfed.backends.client_state import nothing_kept
 from evenfed.backends.local import LocalBackend, Outputs
 from evenfed.exchange import Part, Vector
 from evenfed.exchange.keeping import ALONE, BASELINE, GUESS, PERSONAL, SHARED, Kept
@@ -55,9 +56,7 @@ class OutOfFold(LocalBackend):
     def __init__(self, tested: LocalBackend, folds: Sequence[Kept], unseen: bool) -> None:
         data, nobody = tested.data, np.zeros(0, np.int64)
         super().__init__(data, KeptModels(tested.model.spec), tested.metric, tested.seed, None)
-        self.personal = Personal(
-            nobody, nobody, np.zeros((0, 0), np.float32)
-        )  # only so that it can be asked for
+        self.personal = nothing_kept()  # only so that it can be asked for
         self._tested, self._folds, self._unseen = tested, folds, unseen
         kept = np.concatenate([nobody, *(fold.rows for fold in folds)])
         order, wanted = np.argsort(kept), data.source_rows()

@@ -25,7 +25,7 @@ class BinEdges(Learner):
     ) -> None:
         self._clients, self._levels, self._most = clients, levels, most
         steps = np.sinh(np.linspace(-7, 7, _POINTS)) / 4
-        self.grid = _single(centres[:, None] + spreads[:, None] * steps)
+        self.grid = _as_float32(centres[:, None] + spreads[:, None] * steps)
         self.round, self.done = 0, False
         self.bins: Any = None
 
@@ -36,9 +36,9 @@ class BinEdges(Learner):
         (counts,), self.round = replies, self.round + 1
         columns = list(zip(self.grid.astype(np.float64), counts.numbers, strict=True))
         if self.round < ROUNDS and columns:
-            self.grid = _single(np.array([_refined(*column, self._most) for column in columns]))
+            self.grid = _as_float32(np.array([_refined(*column, self._most) for column in columns]))
             return
-        edges = [np.unique(_single(_gaps(*column, self._most).mean(axis=0))) for column in columns]
+        edges = [np.unique(_as_float32(_gaps(*column, self._most).mean(axis=0))) for column in columns]
         padded = np.full((len(edges), max([1, *map(len, edges)])), NO_EDGE)
         for row, own in zip(padded, edges, strict=True):
             row[: len(own)] = own
@@ -49,7 +49,7 @@ class BinEdges(Learner):
         self.done = True
 
 
-def _single(points: Vector) -> np.ndarray:
+def _as_float32(points: Vector) -> np.ndarray:
     return np.clip(points, -NO_EDGE / 2, NO_EDGE / 2).astype(np.float32)
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from evenfed.backends.row_weights import bounded
 from evenfed.engine.log import Log
 from evenfed.engine.loop import Engine
 from evenfed.engine.sampling import client_weights
@@ -14,8 +15,6 @@ from evenfed.exchange.groups import Groups
 from evenfed.learners.lbfgs import LBFGS, Objective
 from evenfed.packing import message
 
-_MOST_WEIGHT = 1000.0  # keeps trees' sums exact
-
 
 def row_weights(objective: Objective, sums: Vector) -> Vector:
     """p_g F_g^q / n_g, from each subgroup's rows and summed loss. The mean row has a weight of 1."""
@@ -24,8 +23,7 @@ def row_weights(objective: Objective, sums: Vector) -> Vector:
         return np.ones(len(rows))
     shares = _shares(objective, sums)
     weights = np.where(rows > 0, shares * rows.sum() / np.maximum(rows, 1), 1.0)
-    # Single precision hides the last bits, which depend on the order of the sums.
-    return np.clip(weights, 1 / _MOST_WEIGHT, _MOST_WEIGHT).astype(np.float32).astype(np.float64)
+    return bounded(weights)
 
 
 def _losses(sums: Vector) -> Vector:

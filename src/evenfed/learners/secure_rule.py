@@ -18,12 +18,12 @@ from evenfed.rules.rule import Rule, State, wrongly_weighed
 
 
 def refuse_single_updates(rule: Rule) -> None:
-    home = _home(rule, "step")
-    if rule._reads_updates or not (home is Rule or vars(home).get("_steps_on_sum")):
+    owner = _defining_class(rule, "step")
+    if rule._reads_updates or not (owner is Rule or vars(owner).get("_steps_on_sum")):
         raise _reads_updates(type(rule).__name__)
 
 
-def _home(rule: Rule, method: str) -> type:
+def _defining_class(rule: Rule, method: str) -> type:
     """The class that defines the rule's method. What a base class says of its own may be outdated."""
     return next(kind for kind in type(rule).__mro__ if method in vars(kind))
 
@@ -48,7 +48,7 @@ class Weighing:
     def request(self, rule: Rule, state: State, train: Train, weights: Vector) -> SumUpdates:
         """`train` under the rule's weights. `weights` are those of the whole roster."""
         clients, work, log_scale = train.clients, train.work, self.log_scale
-        tilt = rule._tilt(state) if "_tilt" in vars(_home(rule, "weigh")) else None
+        tilt = rule._tilt(state) if "_tilt" in vars(_defining_class(rule, "weigh")) else None
         factors = rule._factors(state, weights)[clients]
         if self.clients is not None and self.coefficients is not None:
             clients, factors, tilt = self.clients, self.coefficients, Tilt()

@@ -18,17 +18,17 @@ from evenfed.search.choice import Candidate, affordable, choose, gain
 
 FEWEST_ROWS = 20  # training rows of a subgroup, over all clients
 MOST_GROUPS = 100
-_MOST_NARROWINGS, _POINTS = 3, 3
+_MOST_REFINEMENTS, _POINTS = 3, 3
 
 
 @dataclass(frozen=True)
-class Found:
+class Subgroups:
     groups: Groups
     reason: str
     warnings: list[str]
 
 
-def find_groups(engine: Engine) -> Found:
+def find_groups(engine: Engine) -> Subgroups:
     """The combinations of --subgroup's values. Tiny ones and rows with a missing cell are one more group."""
     listed: list[GroupNames] = engine.ask([ListGroups()], counted=False)[0]
     if not (columns := listed[0].columns):
@@ -71,10 +71,10 @@ def find_groups(engine: Engine) -> Found:
             f"Fewer than three sites have the subgroup {some_names(exposed)}, so --secure does not hide "
             "their own sums for it."
         )
-    return Found(groups, reason, warnings)
+    return Subgroups(groups, reason, warnings)
 
 
-def narrow(
+def refine_q(
     simplest: Candidate,
     others: Sequence[Candidate],
     options: TrainOptions,
@@ -85,7 +85,7 @@ def narrow(
     A subgroup can be a large part of every client, so one step of q may cost many points of the mean.
     """
     found = list(others)
-    for _ in range(_MOST_NARROWINGS if simplest.groups and options.q is None else 0):
+    for _ in range(_MOST_REFINEMENTS if simplest.groups and options.q is None else 0):
         path = [one for one in found if one.objective.weighting == simplest.objective.weighting]
         costly = [one for one in path if not affordable(one, simplest, options.max_drop)]
         if not costly:

@@ -3,11 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from evenfed.engine.fitted import Fitted
 from evenfed.engine.loop import Engine
-from evenfed.exchange import ALL_ROWS, Evaluate, Indexes, Personalize, Request
+from evenfed.exchange import ALL_ROWS, Evaluate, Personalize, Request
 from evenfed.learners.lbfgs import Objective
 from evenfed.options import TrainOptions
 from evenfed.options.fields import flag
@@ -15,7 +13,8 @@ from evenfed.options.train import LOCAL_STEPS
 from evenfed.search import choice
 from evenfed.search.alone import by_solver
 from evenfed.search.choice import EVEN, STRESSED, Candidate
-from evenfed.search.groups import narrow
+from evenfed.search.clients import PANEL, is_single, panel_of, training_clients, weightings
+from evenfed.search.groups import refine_q
 from evenfed.search.reasons import ONE_CLIENT, explain_personal, explain_shared, too_costly
 from evenfed.search.scoring import Weights, score, weighed, weights_at
 from evenfed.search.solver import Solver
@@ -33,7 +32,6 @@ PROXIMAL_TERMS = {
 # With this few clients a round is what costs, so all candidates share rounds. With more, work is what
 # costs, so candidates follow one another from warm starts, and a path ends once it turns worse.
 FEW_CLIENTS = 12
-PANEL = 20_000  # clients enough to choose a proximal term by
 
 
 @dataclass(frozen=True)
@@ -43,25 +41,6 @@ class LinearChoice:
     baseline: Candidate
     shared: Candidate
     personal: Candidate  # the shared one, or one without a strength, if there are no personal models
-
-
-def panel_of(engine: Engine, size: int) -> Indexes | None:
-    """The clients that try out personal models, if not all. A few clients may hold all of a subgroup."""
-    if (everyone := len(engine.roster.names)) <= size or engine.groups is not None:
-        return None
-    return np.sort(np.random.default_rng(engine.seed).choice(everyone, size, replace=False))
-
-
-def weightings(engine: Engine, options: TrainOptions) -> tuple[str, ...]:
-    """Those to try. Clients of one size are alike under both."""
-    rows = engine.roster.rows("train")
-    unequal = engine.groups is not None or len(np.unique(rows[rows > 0])) > 1
-    return ("size", "uniform") if options.weighting is None and unequal else (options.weighting or "size",)
-
-
-def is_single(engine: Engine) -> bool:
-    """Whether q has nothing to weigh but one client."""
-    return engine.groups is None and int(np.count_nonzero(engine.roster.rows("train"))) == 1
 
 
 def unused_options(options: TrainOptions) -> list[str]:
@@ -79,12 +58,12 @@ class LinearSearch:
     def __init__(self, engine: Engine, options: TrainOptions) -> None:
         self.engine, self.options = engine, options
         self.solver = Solver(engine, options)
-        self.clients = int(np.count_nonzero(engine.roster.rows("train")))
+        self.clients = training_clients(engine)
         self.tried: list[Candidate] = []
         self.reasons: list[str] = []
         if is_single(engine):
             self.reasons.append(ONE_CLIENT)
-        self._usual = Objective(l2=self.solver.usual_l2 if options.l2 is None else options.l2)
+        self._usual = Objective(l2=self.solver.l2)
         self._given = replace(self._usual, q=options.q or 0.0, weighting=options.weighting or "size")
 
     def run(self) -> Fitted:
@@ -130,7 +109,7 @@ class LinearSearch:
         elif options.l2 is None and self.clients > FEW_CLIENTS and tilted:
             paths.append([replace(objective, l2=PENALTY_FACTOR * given.l2) for objective in tilted])
         simplest, others = self._explore(given, baseline, paths, "Choosing q", STRESSED)
-        others = narrow(
+        others = refine_q(
             simplest,
             others,
             options,

@@ -19,7 +19,6 @@ from evenfed.rules.tilted import AveragedTilted, Tilted
 from evenfed.search.network_budget import plan_budget
 from evenfed.search.step_probe import probe_step
 
-_FEWEST_SETTLING_ROUNDS = 5
 _LAST_STEPS, _MOST_LAST_EPOCHS = 30, 10  # BatchNorm's statistics take about so many steps to renew
 _NOT_SEARCHED = "Each client has layers of its own, so auto tried no other personal models, and no other q."
 
@@ -37,7 +36,7 @@ def fit_with_local_layers(engine: Engine, options: TrainOptions) -> Fitted:
     if not last.failure:
         if stopped := last.round < schedule.rounds:
             reasons.append(f"Stopped early: after round {last.round:,}, validation rows showed no more gain.")
-        rounds = min(budget.settling, max(last.round // 4, _FEWEST_SETTLING_ROUNDS))
+        rounds = budget.settling_for(last.round // 4)
         # The round that stopped it has trained local layers, which sites would undo if it came again.
         schedule = Schedule(rounds, budget.per_round, weighting, first_round=last.round + stopped)
         last = RuleLearner(engine, AveragedTilted(q=q), work, schedule, model=last.model, stage="Refitting")

@@ -19,6 +19,7 @@ from evenfed.options import TrainOptions
 from evenfed.rules.tilted import AveragedTilted, Tilted
 from evenfed.search.alone import by_epochs
 from evenfed.search.choice import Candidate, affordable, cannot_choose, choose, choose_personal
+from evenfed.search.clients import is_single, weightings
 from evenfed.search.network_budget import plan_budget, run_sharing
 from evenfed.search.reasons import ONE_CLIENT, explain_personal, explain_shared, too_costly
 from evenfed.search.warm_start import WarmStart
@@ -26,7 +27,6 @@ from evenfed.search.warm_start import WarmStart
 RIVALS = ((1.0, "size"), (5.0, "size"), (0.0, "uniform"), (1.0, "uniform"))
 EPOCHS = (1, 2, 5, 10, 20, 50)  # of fine-tuning, and of training alone
 _FEWEST_PERSONAL_EPOCHS, _USUAL_EPOCHS_ALONE = 5, 20
-_FEWEST_SETTLING_ROUNDS = 5
 
 
 class NetworkSearch:
@@ -40,7 +40,7 @@ class NetworkSearch:
         self.work = replace(warm.work, batch_size=budget.work.batch_size, sample=0)
         self.plain = Objective(l2=self.work.l2)
         self.given = Objective(options.q or 0.0, options.weighting or "size", self.work.l2)
-        self.settling = min(budget.settling, max(warm.rounds // 2, _FEWEST_SETTLING_ROUNDS))
+        self.settling = budget.settling_for(warm.rounds // 2)
         self.fitted = Fitted(warm.model, **vars(self.given), lr=self.work.lr, reasons=warm.reasons)
         self.fitted.settings = {"batch_size": self.work.batch_size, "clients_per_round": budget.per_round}
         if warm.by_gradients:
@@ -52,8 +52,7 @@ class NetworkSearch:
         if self.warm.failure:
             fitted.failure = f"{self.warm.failure} Lower --lr (it was {self.work.lr:.3g})."
             return fitted
-        alone = np.count_nonzero(self.engine.roster.rows("train")) == 1
-        if obstacle := ONE_CLIENT if alone else cannot_choose(self.engine.roster):
+        if obstacle := ONE_CLIENT if is_single(self.engine) else cannot_choose(self.engine.roster):
             fitted.reasons.append(obstacle)
             self._refit(self.given)
             return fitted
@@ -100,10 +99,8 @@ class NetworkSearch:
     def _choose_shared(self) -> tuple[Candidate, Candidate]:
         """The chosen shared model, and the baseline."""
         options, given, label = self.options, self.given, "Choosing q"
-        rows = self.engine.roster.rows("train")
-        weighting_is_open = options.weighting is None and len(np.unique(rows[rows > 0])) > 1
         rivals = [Objective(q if options.q is None else given.q, by, given.l2) for q, by in RIVALS]
-        if not weighting_is_open:
+        if len(weightings(self.engine, options)) == 1:
             rivals = [replace(rival, weighting=given.weighting) for rival in rivals]
         objectives = list(dict.fromkeys([given, *rivals, self.plain]))
         models = [learner.model for learner in self._settle(objectives, label, "train")]

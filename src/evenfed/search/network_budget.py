@@ -17,7 +17,7 @@ _ROWS_A_FIT, _DENSE_ROWS_A_FIT = 500_000, 2_000_000  # a row costs far less in d
 _FEWEST_ROUNDS, _MOST_ROUNDS = 50, 200
 _FEWEST_CLIENTS, _CLIENTS_OF_A_LONG_RUN, _MOST_CLIENTS = 5, 10, 100
 _STEPS_AN_EPOCH = 40
-_SETTLING_SHARE = 0.25
+_SETTLING_SHARE, _FEWEST_SETTLING_ROUNDS = 0.25, 5
 
 
 @dataclass(frozen=True)
@@ -34,6 +34,10 @@ class Budget:
     def settling(self) -> int:
         """The last of `rounds`, which are kept for a model to settle in."""
         return max(int(_SETTLING_SHARE * self.rounds), 1)
+
+    def settling_for(self, wanted: int) -> int:
+        """As many of those as are wanted, and a few at least."""
+        return min(self.settling, max(wanted, _FEWEST_SETTLING_ROUNDS))
 
 
 def plan_budget(engine: Engine, options: TrainOptions) -> Budget:

@@ -37,7 +37,7 @@ def explain_personal(chosen: Candidate, shared: Candidate, unit: str = "pull") -
     return f"Added personal models ({unit} {chosen.strength:g}): clients' {_evidence(chosen, shared, EVEN)}."
 
 
-def explain_own(chosen: Candidate, shared: Candidate) -> str:
+def explain_personal_trees(chosen: Candidate, shared: Candidate) -> str:
     """`explain_personal`, for trees."""
     if chosen is shared:
         return explain_personal(chosen, shared)

@@ -13,6 +13,7 @@ from evenfed.learners.lbfgs import LBFGS, Objective
 from evenfed.learners.optimisers import Adam
 from evenfed.options import TrainOptions
 from evenfed.rules.tilted import Tilted
+from evenfed.search.clients import training_clients
 
 RANKING, FINAL = 1e-4, 1e-6  # relative tolerances: enough to rank candidates, and for the model delivered
 _MOST_ROUNDS = 400
@@ -26,9 +27,10 @@ class Solver:
     def __init__(self, engine: Engine, options: TrainOptions) -> None:
         self._engine, self._rounds = engine, options.rounds
         self.moments: SecondMoments = engine.ask([Curvature(engine.roster.everyone)], counted=False)[0]
-        self.usual_l2 = engine.backend.loss.usual_penalty / self.moments.rows
+        usual = engine.backend.loss.usual_penalty / self.moments.rows
+        self.l2 = usual if options.l2 is None else options.l2
         per_round = options.clients_per_round or 0
-        self._per_round = per_round if per_round < np.count_nonzero(engine.roster.rows("train")) else 0
+        self._per_round = per_round if per_round < training_clients(engine) else 0
         self.sampled = self._per_round > 0
         self.cut_short = False  # whether the last problems ran out of rounds
 

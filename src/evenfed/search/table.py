@@ -14,8 +14,9 @@ from evenfed.options import TrainOptions
 from evenfed.search import choice
 from evenfed.search.alone import by_solver
 from evenfed.search.choice import Candidate
+from evenfed.search.clients import is_single
 from evenfed.search.growth import MOST_ROUNDS, Sizes
-from evenfed.search.linear import LinearChoice, LinearSearch, is_single, unused_options
+from evenfed.search.linear import LinearChoice, LinearSearch, unused_options
 from evenfed.search.reasons import ONE_CLIENT, explain_model, too_costly
 from evenfed.search.scoring import Weights, weighed
 from evenfed.search.solver import Solver
@@ -36,7 +37,7 @@ def choose_model(engine: Engine, options: TrainOptions) -> Fitted:
     name, own = next(iter(engine.backend.task.losses)), linear.choose()
     trees = TreeSearch(engine, options, sizes, together=False)
     baseline, shared = cast(tuple[Candidate, Candidate], trees.boost())
-    personal = trees.follow(shared, baseline)
+    personal = trees.choose_leaves(shared, baseline)
     simplest, blends, chosen = _mix(trees, own, personal, baseline)
     if chosen is not simplest:  # trees pay, so the rest of their choices are worth the time
         shared, earlier = trees.choose_shared(), personal
@@ -65,14 +66,10 @@ def fit_trees(engine: Engine, options: TrainOptions) -> Fitted:
     """`--model trees`. The linear model that every run on a table keeps is solved in the same rounds."""
     sizes = Sizes(engine, options)
     sizes.check()
-    solver = Solver(
-        engine,
-        replace(options, clients_per_round=None, rounds=options.rounds or MOST_ROUNDS),
-    )
-    l2 = solver.usual_l2 if options.l2 is None else options.l2
-    linear = solver.learner(Objective(l2=l2), None, ALL_ROWS, None)
+    solver = Solver(engine, replace(options, clients_per_round=None, rounds=options.rounds or MOST_ROUNDS))
+    linear = solver.learner(Objective(l2=solver.l2), None, ALL_ROWS, None)
     trees, obstacle = TreeSearch(engine, options, sizes, together=True), choice.cannot_choose(engine.roster)
-    fitted = Fitted(linear.model, l2=l2, warnings=unused_options(options))
+    fitted = Fitted(linear.model, l2=solver.l2, warnings=unused_options(options))
     if options.clients_per_round:
         fitted.warnings.append("Trees need every client in every round, so --clients-per-round was not used.")
     fitted.reasons = [ONE_CLIENT] * is_single(engine) + ([obstacle] if obstacle else [])

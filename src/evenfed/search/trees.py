@@ -18,14 +18,14 @@ from evenfed.learners.lbfgs import Objective
 from evenfed.options import TrainOptions
 from evenfed.search import choice
 from evenfed.search.choice import EVEN, Candidate
-from evenfed.search.groups import narrow
+from evenfed.search.clients import PANEL, is_single, panel_of, training_clients, weightings
+from evenfed.search.groups import refine_q
 from evenfed.search.growth import Sizes
-from evenfed.search.linear import PANEL, is_single, panel_of, weightings
-from evenfed.search.reasons import explain_own, explain_shared
+from evenfed.search.reasons import explain_personal_trees, explain_shared
 from evenfed.search.scoring import Weights, score, weights_at
 from evenfed.search.stopping import Follower, Stopped
 
-Q_VALUE = 1.0  # a larger one gained nothing on real tables
+Q_VALUE = 1.0  # the only one tried over clients, since each costs a whole forest
 GROUP_Q_VALUES = {"size": (1.0, 3.0), "uniform": (0.0, 1.0)}
 # Each path has the fits that are always tried, and bolder ones for when the last of those did best.
 INTERCEPTS = (LocalFit(intercept_l2=300.0), LocalFit(intercept_l2=30.0)), (LocalFit(intercept_l2=3.0),)
@@ -56,18 +56,17 @@ class TreeSearch:
     def __init__(self, engine: Engine, options: TrainOptions, sizes: Sizes, *, together: bool) -> None:
         self.engine, self.options, self.sizes, self._together = engine, options, sizes, together
         self.model: Any = engine.model
-        self.clients = int(np.count_nonzero(engine.roster.rows("train")))
+        self.clients = training_clients(engine)
         self.panel = _panel(engine, _PERSONAL_ROWS, PANEL)
         self.given = Objective(options.q or 0.0, options.weighting or "size")
         self.tried: list[Candidate] = []
         self.reasons: list[str] = []
         self._boosters: dict[Objective, Stopped] = {}
         self._found: dict[Objective, Candidate] = {}
-        self._followed: dict[Candidate, list[Candidate]] = {}
+        self._leaves_tried: dict[Candidate, list[Candidate]] = {}
         self._weights: dict[Candidate, Weights] = {}
         self._refits: dict[Objective, Booster] = {}
-        model: Any = engine.model
-        clients = np.flatnonzero(engine.roster.rows("train"))
+        model, clients = self.model, np.flatnonzero(engine.roster.rows("train"))
         edges = BinEdges(clients, model.centres, model.spreads, model.levels, sizes.bins)
         engine.run([edges], "Agreeing on bins", ROUNDS)
         panel = None if together else _panel(engine, _SHARED_ROWS, _SHARED_ROWS)
@@ -93,7 +92,7 @@ class TreeSearch:
         simplest, challengers = self._found[self.given], self.challengers()
         if challengers and simplest.uneven and not self._together:
             self._boost(challengers)
-        others = narrow(simplest, self._found_of(challengers), self.options, self._boost)
+        others = refine_q(simplest, self._found_of(challengers), self.options, self._boost)
         chosen = choice.choose(simplest, others, self.options.max_drop)
         if not is_single(self.engine):
             self.reasons.append(
@@ -101,20 +100,21 @@ class TreeSearch:
             )
         return chosen
 
-    def follow(self, shared: Candidate, baseline: Candidate) -> Candidate:
+    def choose_leaves(self, shared: Candidate, baseline: Candidate) -> Candidate:
         """The choice among personal intercepts and leaves, which are quick to try."""
-        return self._choose(shared, baseline, self._followers(shared))
+        return self._choose(shared, baseline, self._leaf_candidates(shared))
 
     def choose_personal(self, shared: Candidate, baseline: Candidate) -> Candidate:
         """The choice of personal models, with clients' own trees among them."""
-        if not (others := self._followers(shared)):
+        if not (others := self._leaf_candidates(shared)):
             return shared
         if self._clients_can_grow():
-            starts = LocalFit(alone=True), self.follow(shared, baseline).fit
+            starts = LocalFit(alone=True), self.choose_leaves(shared, baseline).fit
             others += self._explore(shared, [_path(start, "own_trees", OWN_TREES) for start in starts])
         chosen = self._choose(shared, baseline, others)
         self.tried += others
-        self.reasons.append(explain_own(chosen, chosen if chosen is shared else shared.among(self.panel)))
+        against = shared if chosen is shared else shared.among(self.panel)
+        self.reasons.append(explain_personal_trees(chosen, against))
         return chosen
 
     def refit(self, objective: Objective, beside: Sequence[Learner] = ()) -> tuple[Refit, Refit]:
@@ -174,11 +174,8 @@ class TreeSearch:
         }
         self._refits |= refits
         engine.run([*boosters, *refits.values(), *beside], label)
-        if not (
-            boosters := [
-                one for one in boosters if not fixed or (one.trees == growth.trees and not one.has_lost)
-            ]
-        ):
+        boosters = [one for one in boosters if not fixed or (one.trees == growth.trees and not one.has_lost)]
+        if not boosters:
             return []
         forests = (Trees(1.0, growth.bins, one.forest.first(one.trees)) for one in boosters)
         models = [self.model.join(engine.initial(), trees) for trees in forests]
@@ -196,15 +193,15 @@ class TreeSearch:
             np.median(rows[rows > 0]) >= _FEWEST_OWN_ROWS
         )
 
-    def _followers(self, shared: Candidate) -> list[Candidate]:
+    def _leaf_candidates(self, shared: Candidate) -> list[Candidate]:
         if self.clients == 1 or self.options.personalize is False:
             return []
-        if shared not in self._followed:
+        if shared not in self._leaves_tried:
             leaves = len(self.model.trees(shared.model).forest.leaves) * _MORE_LEAVES
             fit_in_memory = self.clients * leaves * self.model.tree_width * 4 <= MOST_PERSONAL_BYTES
             paths = [INTERCEPTS, *[_path(INTERCEPTS[0][-1], "leaf_l2", LEAF_L2S)] * fit_in_memory]
-            self._followed[shared] = self._explore(shared, paths)
-        return list(self._followed[shared])
+            self._leaves_tried[shared] = self._explore(shared, paths)
+        return list(self._leaves_tried[shared])
 
     def _choose(self, shared: Candidate, baseline: Candidate, others: Sequence[Candidate]) -> Candidate:
         sampled = shared.among(self.panel)

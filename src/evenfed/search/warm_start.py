@@ -7,6 +7,7 @@ start under a penalty, and at the end a third on the validation rows too.
 from dataclasses import replace
 
 from evenfed.engine.loop import Engine
+from evenfed.errors import counted
 from evenfed.exchange import ALL_ROWS, Evaluate, Vector, Work
 from evenfed.learners.by_rule import RuleLearner, Schedule
 from evenfed.learners.early_stopping import OVERFIT, EarlyStopper, mean_loss, stopping_criterion
@@ -151,5 +152,5 @@ class WarmStart:
             self.reasons.append(f"Stopped early: round {best:,} of {last:,} was the best on validation rows.")
         elif self._schedule.eval_every and best >= 0.9 * last:
             self.reasons.append(
-                f"The model was still improving at the limit of {limit:,} rounds: try more --rounds."
+                f"The model was still improving at the limit of {counted(limit, 'round')}: try more --rounds."
             )

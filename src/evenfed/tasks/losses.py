@@ -108,7 +108,12 @@ def relative(losses: np.ndarray, null: np.ndarray, rows: Rows) -> np.ndarray:
 
     They differ from 1 only as far as the model differs from the null one, so their spread shows its noise.
     """
-    return 1 + (losses - null) * rows.repeat(ratio(rows.counts, rows.sums(null)))
+    return against_null(losses, null, rows.repeat(ratio(rows.counts, rows.sums(null))))
+
+
+def against_null(losses: np.ndarray, null: np.ndarray, factors: np.ndarray) -> np.ndarray:
+    """`relative`, where each row's factor, 1 over its client's mean null loss, is already known."""
+    return 1 + (losses - null) * factors
 
 
 def softmax(outputs: np.ndarray) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""The Task seam: how a target is read, encoded and decoded, its losses and its metrics."""
+"""A task: how its target is read, encoded and decoded, its losses and its metrics."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
@@ -56,9 +56,7 @@ class Task(ABC):
     # Only the user's loss relates outputs to the target. They may be huge, so back ends keep rows' losses.
     needs_own_loss: ClassVar[bool] = False
     has_events: ClassVar[bool] = False  # a time may be censored, and each client has a baseline hazard
-    has_exposure: ClassVar[bool] = (
-        False  # the target is a count, whose variance the loss takes to be its mean
-    )
+    has_exposure: ClassVar[bool] = False  # a count, whose variance the loss takes to be its mean
     ratio: ClassVar[str] = ""  # what e to the power of a coefficient is called
     summed: ClassVar[int] = 1  # the columns of `summands`
     classes: tuple[Any, ...] | None = None

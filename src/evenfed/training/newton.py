@@ -98,13 +98,13 @@ def maximise(engine: Engine, start: Vector, scaling: Vector, most_steps: int, co
     inputs = Inputs(at_zero.hessian)
     point, length = Maximum.at(start, sums, inputs), 1.0
     for steps in range(most_steps + 1):
-        slopes = sums.gradient @ point.axes
-        # A slope with no curvature is that of rows which are far on the wrong side.
-        if np.linalg.norm(slopes / np.sqrt(np.where(point.is_flat, 1.0, point.curvatures))) < _SETTLED:
+        gradient = sums.gradient @ point.axes
+        # A gradient with no curvature is that of rows which are far on the wrong side.
+        if np.linalg.norm(gradient / np.sqrt(np.where(point.is_flat, 1.0, point.curvatures))) < _SETTLED:
             return point
         if steps == most_steps:
             break
-        step = -slopes / np.maximum(point.curvatures, _LEAST_CURVATURE)
+        step = -gradient / np.maximum(point.curvatures, _LEAST_CURVATURE)
         change = scaling @ (point.axes @ step).reshape(-1, len(scaling)).T
         trial = point.model.reshape(len(scaling), -1).copy()
         trial[:, -change.shape[1] :] += length * change

@@ -7,6 +7,7 @@ import numpy as np
 
 from evenfed.backends.compiled.subgroups import sums_by_group
 from evenfed.backends.compiled.workspace import WorkerPool
+from evenfed.backends.row_weights import bounded
 from evenfed.backends.trees import histograms, routing
 from evenfed.backends.trees.gradients import fill_terms, weigh_terms
 from evenfed.exchange import LOSS_FLOOR, Indexes, Part, Vector
@@ -14,11 +15,10 @@ from evenfed.exchange.boosting import Grow, Histograms
 from evenfed.exchange.by_group import GroupGrow, GroupHistograms
 from evenfed.exchange.forest import MOST_DEPTH, Nodes, lanes_for
 from evenfed.metrics.scoring import Rows, ratio
-from evenfed.tasks.losses import Loss
+from evenfed.tasks.losses import Loss, against_null
 
 Array = np.ndarray
 _PIECE = 16_384  # rows that repay waking a thread
-_MOST_WEIGHT = 1000.0  # keeps a sum exact, and one client from being the only one
 
 
 @dataclass(eq=False)
@@ -142,8 +142,7 @@ class Boosters:
             sums, rows = self._parts.sums(null).reshape(2, -1), self._counts.T
             factors = ratio(rows, sums) if part == "train" else np.tile(ratio(rows.sum(0), sums.sum(0)), 2)
             self._null[part] = null, self._parts.repeat(factors.ravel())
-        null, factors = self._null[part]
-        self._losses[:] = 1 + (self._losses - null) * factors
+        self._losses[:] = against_null(self._losses, *self._null[part])
 
     def _histograms(self, request: Grow, progress: _Progress, count: int) -> Vector:
         spans, lanes = request.spans(), self._terms.shape[1]
@@ -174,5 +173,4 @@ def pieces(count: int) -> list[slice]:
 def _weights(request: Grow, losses: Vector, rows: Indexes) -> Vector:
     weights = ((losses + LOSS_FLOOR) / request.usual_loss) ** request.q
     weights *= request.usual_rows / np.maximum(rows, 1) if request.usual_rows else 1
-    # Single precision hides the last bits of a power, which may differ between machines.
-    return np.clip(weights, 1 / _MOST_WEIGHT, _MOST_WEIGHT).astype(np.float32).astype(np.float64)
+    return bounded(weights)
