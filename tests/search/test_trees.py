@@ -103,8 +103,8 @@ def test_test_rows_steer_nothing(model):
 
 
 def test_all_candidates_of_trees_take_at_most_150_exchanges(monkeypatch):
-    monkeypatch.setattr("evenfed.search.stopping.PATIENCE", 1000)
-    monkeypatch.setattr("evenfed.search.stopping._MOST_TRAILING", 1000)
+    monkeypatch.setattr("evenfed.search.tree_stopping.PATIENCE", 1000)
+    monkeypatch.setattr("evenfed.search.tree_stopping._MOST_TRAILING", 1000)
     monkeypatch.setattr(
         "evenfed.search.choice.Candidate.criterion", lambda self, power=8: -self.fit.own_trees - 1.0
     )

@@ -83,11 +83,11 @@ def test_a_site_with_another_base_is_named(tmp_path, monkeypatch):
 def test_secure_gradients_give_the_same_and_sites_raise_their_rows_to_min_rows(tmp_path, monkeypatch):
     monkeypatch.setattr("evenfed.search.warm_start.probe_step", lambda *_: 1e-5)  # so that gradients win
     options = {"model": mlp(outputs=2), "rounds": 40, "q": 1, "weighting": "size", "personalize": False}
-    monkeypatch.setattr("evenfed.search.race.ROWS_A_GRADIENT", 3)
+    monkeypatch.setattr("evenfed.search.steps_or_gradients.ROWS_A_GRADIENT", 3)
     x = np.random.default_rng(0).normal(size=(3000, 5))
     data = evenfed.Federation.from_arrays(x, x[:, 0] > 0, np.arange(3000) % 3)
     here = evenfed.train(data, threads=1, **options)
-    monkeypatch.setattr("evenfed.search.race.ROWS_A_GRADIENT", 1)
+    monkeypatch.setattr("evenfed.search.steps_or_gradients.ROWS_A_GRADIENT", 1)
     (policy := tmp_path / "policy.toml").write_text("min_rows = 3")
     run = rehearse(data, tmp_path, secure=True, policy=policy, **options)
     assert run.summary["settings"]["gradient_rows"] == 1

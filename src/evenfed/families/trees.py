@@ -49,11 +49,9 @@ class Trees(Family):
         return TreesBackend
 
     def auto(self, engine: Engine, options: TrainOptions) -> Fitted:
-        from evenfed.search import table
+        from evenfed.search.model_choice import choose_model, fit_trees
 
-        return (table.fit_trees if engine.model.spec["name"] == "trees" else table.choose_model)(
-            engine, options
-        )
+        return (fit_trees if engine.model.spec["name"] == "trees" else choose_model)(engine, options)
 
 
 TREES = Trees()

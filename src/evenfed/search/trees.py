@@ -20,10 +20,10 @@ from evenfed.search import choice
 from evenfed.search.choice import EVEN, Candidate
 from evenfed.search.clients import PANEL, is_single, panel_of, training_clients, weightings
 from evenfed.search.groups import refine_q
-from evenfed.search.growth import Sizes
 from evenfed.search.reasons import explain_personal_trees, explain_shared
 from evenfed.search.scoring import Weights, score, weights_at
-from evenfed.search.stopping import Follower, Stopped
+from evenfed.search.tree_sizes import Sizes
+from evenfed.search.tree_stopping import Follower, Stopped
 
 Q_VALUE = 1.0  # the only one tried over clients, since each costs a whole forest
 GROUP_Q_VALUES = {"size": (1.0, 3.0), "uniform": (0.0, 1.0)}

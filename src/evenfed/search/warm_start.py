@@ -19,8 +19,8 @@ from evenfed.options import TrainOptions
 from evenfed.rules.fedavg import FedAvg
 from evenfed.search.choice import EVEN, Candidate, cannot_choose, gain
 from evenfed.search.network_budget import Budget
-from evenfed.search.race import by_gradients, race
 from evenfed.search.step_probe import probe_step
+from evenfed.search.steps_or_gradients import by_gradients, race
 
 PENALTY = 6  # times 1 / rows
 _RETRIES = 2

@@ -13,7 +13,7 @@ from evenfed.options.validation import BY_CLIENT
 from evenfed.rules.ditto import Ditto
 from evenfed.rules.qmaml import QMAML
 from evenfed.search.groups import find_groups
-from evenfed.search.growth import tree_settings
+from evenfed.search.tree_sizes import tree_settings
 from evenfed.training.batch_norm import check_batch_norm
 from evenfed.training.named import chosen_rule, fit_named, method_name, runs_pilots
 

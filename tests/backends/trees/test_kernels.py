@@ -16,7 +16,7 @@ from evenfed.learners.boosting import Booster
 from evenfed.learners.lbfgs import Objective
 from evenfed.options import TrainOptions
 from evenfed.pipeline.clients import local_clients
-from evenfed.search.growth import Sizes
+from evenfed.search.tree_sizes import Sizes
 from evenfed.search.trees import TreeSearch
 from evenfed.tasks.losses import CrossEntropy
 from tests.backends.trees import twin

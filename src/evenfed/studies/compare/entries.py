@@ -9,7 +9,7 @@ from evenfed.options import TrainOptions
 from evenfed.options.compare import CompareOptions
 from evenfed.rules.registry import RULES, make_rule, setting_fields
 from evenfed.rules.rule import Rule
-from evenfed.search.growth import TREE_SETTINGS, tree_settings
+from evenfed.search.tree_sizes import TREE_SETTINGS, tree_settings
 
 AUTO, AUTO_SHARED, ALONE, POOLED = "auto", "auto-shared", "alone", "pooled"
 _NAMES = (AUTO, AUTO_SHARED, *RULES, ALONE, POOLED)

@@ -15,11 +15,11 @@ from evenfed.search import choice
 from evenfed.search.alone import by_solver
 from evenfed.search.choice import Candidate
 from evenfed.search.clients import is_single
-from evenfed.search.growth import MOST_ROUNDS, Sizes
 from evenfed.search.linear import LinearChoice, LinearSearch, unused_options
 from evenfed.search.reasons import ONE_CLIENT, explain_model, too_costly
 from evenfed.search.scoring import Weights, weighed
 from evenfed.search.solver import Solver
+from evenfed.search.tree_sizes import MOST_ROUNDS, Sizes
 from evenfed.search.trees import TreeSearch
 
 SHARES = (0.25, 0.5, 0.75, 1.0)  # of the trees in a blend
