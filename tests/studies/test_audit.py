@@ -166,3 +166,25 @@ def test_auditing_what_predict_wrote_gives_the_runs_figures(cli, table, metric):
     cli("predict", "run", "test.csv", "--keep", "site,kind", "--out", "said.csv")
     audited = cli("audit", "said.csv", *flags)
     assert json.loads(audited.out)["test"] == pytest.approx(json.loads(trained.out)["test"], rel=1e-3)
+
+
+def test_sure_probabilities_for_a_target_of_one_class_are_scored():
+    frame = small(["yes"] * 4, ["yes"] * 4, p_yes=0.99, p_no=0.01)
+    summary = evenfed.audit(frame, **COLUMNS, metric="loss").summary
+    assert summary["test"]["mean"] == pytest.approx(-np.log(0.99))
+
+
+@pytest.mark.parametrize("metric", ["accuracy", "auc"])
+def test_a_renamed_class_is_refused_also_when_it_has_probabilities(metric):
+    chances = np.array([0.2, 0.3, 0.8, 0.9])
+    frame = small(["no", "no", "yes", "yes"], ["no", "no", "y", "y"], p_y=chances, p_no=1 - chances)
+    with pytest.raises(InputError, match=r'do not match the target.s labels. Column "prediction" has "y"'):
+        evenfed.audit(frame, **COLUMNS, metric=metric)
+
+
+def test_a_positive_class_that_the_model_lacks_has_no_auc_of_its_own():
+    chances = np.array([0.8, 0.7, 0.2, 0.1])
+    frame = small(list("aazz"), list("aabb"), p_a=chances, p_b=0.9 - chances, p_c=0.1)
+    summary = evenfed.audit(frame, **COLUMNS, metric="auc").summary
+    assert summary["test"]["mean"] == 100
+    assert (summary["evaluation"]["auc"], summary["evaluation"]["sensitivity"]) == (None, 0)

@@ -181,7 +181,7 @@ class _Classes:
 
         def risk_of(event: Event) -> Said:
             positive = self.all_keys.index(self.keys[event.index])
-            scores = None if shares is None else shares[:, positive]
+            scores = None if shares is None or positive >= self.classes else shares[:, positive]
             are_chances = scores is not None and ours.losses is not None
             flagged = None if is_score else ours.values == positive
             if scores is not None and are_chances:
@@ -230,7 +230,7 @@ class _Classes:
         metric = self.metric
         if not self._holds_scores(model, columns):
             values = self._codes(model)
-            self._check_labels(model, values)
+            self._check_labels(model, values, columns)
             if not columns and self.options.threshold is not None:
                 raise InputError(
                     f"--threshold needs probabilities, and column {shown(model)} of {self.table.name} has "
@@ -277,7 +277,7 @@ class _Classes:
                 numbers, are_probabilities = (places / (len(places) + 1)).to_numpy(), False
             if key in keys:
                 shares[:, keys.index(key)] = numbers
-            if len(columns) == 1:
+            if len(columns) == 1 and len(self.keys) == 2:
                 shares[:, keys.index(self.keys[self.keys[0] == key])] = 1 - numbers
         complete = ~np.isnan(shares).any(axis=1)
         if self.metric in ("auc", "loss"):
@@ -286,10 +286,12 @@ class _Classes:
         losses = np.where(complete, -np.log(np.where(given > 0, given, LEAST_PROBABILITY)), np.nan)
         return Predictions(values, shares[:, : self.classes], losses if are_probabilities else None)
 
-    def _check_labels(self, model: str, values: np.ndarray) -> None:
+    def _check_labels(self, model: str, values: np.ndarray, columns: dict[str, str]) -> None:
         """A few labels that the target lacks are mistakes; many, or a renamed class, are a mismatch."""
         compared = self.filled[model] & self.filled[self.target]
         strays = compared & (values < 0)
+        if len(columns) == len(self.keys) == 2:  # then a class that the target lacks is a renamed one
+            strays = compared & ~np.isin(values, list(map(self.all_keys.index, self.keys)))
         if not strays.any():
             return
         examples = some_names(map(str, self.cells[model].filter(strays).unique(maintain_order=True).head(3)))
