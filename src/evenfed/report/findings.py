@@ -65,9 +65,6 @@ class Findings:
         self.guesses_outputs = self.task.needs_own_loss  # and not from the target
         self.constant = "rate" if self.task.has_exposure else "commonest class, base rate or mean"  # guessed
         self.has_classes = summary["data"]["task"] == "classification"
-        rows = sum(client["test"] for client in summary["clients"])
-        self.event_rate = self.evaluation["events"] / rows if self.evaluation and rows else 0.5
-        self.is_rare = min(self.event_rate, 1 - self.event_rate) < RARE
         self.scored = [client for client in summary["clients"] if client["score"] is not None]
         # A site's own summary lists only some of the clients that its overall figures count.
         # That of a run which protects clients lists none.
@@ -77,6 +74,11 @@ class Findings:
         self.withheld = summary["data"]["clients"] - len(summary["clients"]) if lists_some else 0
         self.clients = len(summary["clients"]) + self.withheld
         self.counted = self.clients - self.uncertainty["unscored"] if self.withheld else len(self.scored)
+        rows = sum(client["test"] for client in summary["clients"])
+        if self.withheld:  # the events are those of all clients, listed or not
+            rows = sum(group["rows"] for group in summary.get("calibration") or ())
+        self.event_rate = self.evaluation["events"] / rows if self.evaluation and rows else 0.5
+        self.is_rare = min(self.event_rate, 1 - self.event_rate) < RARE
         self.is_changed = bool(self.baseline) and (
             any(one["score"] != one["baseline"] for one in self.scored)
             or (self.withheld > 0 and self.test != self.baseline)
