@@ -18,10 +18,6 @@ def money(amount: float) -> str:
     return f"{amount:,.2f}"
 
 
-def percent(share: float) -> str:
-    return f"{share:.1%}"
-
-
 class Ranking:
     """The clients of a summary, the largest contribution first."""
 
@@ -51,7 +47,7 @@ class Ranking:
                 "training rows": Cell(f"{client['train']:,}" * full, client["train"]),
                 "contribution": number_cell(client["contribution"], self._like),
                 INTERVAL: Cell(interval(limits, self._like), client["low"]),
-                "share": Cell(percent(client["share"]), client["share"]),
+                "share": Cell(f"{client['share']:.1%}", client["share"]),
                 "payout": Cell("" if payout is None else money(payout), payout),
                 "alone": number_cell(client["alone"], self.scale.like),
                 self.joined: number_cell(client["score"], self.scale.like),

@@ -1,9 +1,10 @@
 """Who added what, and who gains, in plain sentences."""
 
+import math
 from collections.abc import Iterator, Sequence
 
 from evenfed.errors import counted, some_names
-from evenfed.report.contribution.ranking import Ranking, money, percent
+from evenfed.report.contribution.ranking import Ranking, money
 from evenfed.report.words import shortened
 from evenfed.summary import ContributionEntry, ContributionSummary
 
@@ -35,9 +36,12 @@ def _who_adds(ranking: Ranking) -> Iterator[str]:
             "Nobody clearly adds anything: on validation rows, the model of all clients together "
             "does not beat an untrained one beyond chance. The shares may be noise."
         )
-    first = [client for client in ranking.ranked if percent(client["share"]) == percent(top["share"])]
+    # Two significant digits at least, or among many clients all shares would round to a tie.
+    style = f".{max(1, 1 - math.floor(math.log10(100 * top['share'])))}%"
+    share = format(top["share"], style)
+    first = [client for client in ranking.ranked if format(client["share"], style) == share]
     paid = f" ({money(top['payout'])} of {money(budget)})" if budget and len(first) == 1 else ""
-    share = percent(top["share"]) + " each" * (len(first) > 1)
+    share += " each" * (len(first) > 1)
     yield f"{_named(first, 'adds', 'add')} the most, with a share of {share}{paid}."
 
 
