@@ -28,7 +28,7 @@ class Peers:
         path = self.folder / SITE_KEY
         return read_private_key(path).sign(statement, ECDSA(SHA384())).hex() if path.exists() else ""
 
-    def doubt(self, site: str, statement: bytes, signature: str) -> str | None:
+    def why_untrusted(self, site: str, statement: bytes, signature: str) -> str | None:
         if not self.are_checked:
             return None
         if (path := self.known().get(site)) is None:

@@ -7,13 +7,12 @@ from typing import Any
 
 from evenfed.data.encoder import Encoder
 from evenfed.data.public.encoding import TableLayout
-from evenfed.deploy.handover import deliver
 from evenfed.deploy.order import BACKEND, Order, job_for
 from evenfed.deploy.resampling import absence
+from evenfed.deploy.send_results import deliver
 from evenfed.engine.checkpoint import Checkpoint
-from evenfed.exchange.checks import MALFORMED, InvalidReply, expect
-from evenfed.exchange.masks import Keyring
-from evenfed.exchange.secure import PublicKey
+from evenfed.exchange.checks import expect
+from evenfed.exchange.secure import check_key
 from evenfed.options import DataOptions
 from evenfed.pipeline.private import PrivateJob, public_clients, public_job, split_text
 from evenfed.pipeline.private_rows import protect_rows
@@ -24,7 +23,7 @@ from evenfed.progress import Progress
 from evenfed.runs.run import Run
 from evenfed.sites.backend import FlowerBackend
 from evenfed.sites.messages import Agreement, Consent, Describe
-from evenfed.sites.quorum import Faults, Link, Replies, Sites, raise_if_refused
+from evenfed.sites.quorum import Faults, Link, Replies, Sites, screen_setup
 from evenfed.sites.secure_setup import aggregator_of
 
 
@@ -75,10 +74,8 @@ def agree_privately(
     consents, faults = sites.ask(dict.fromkeys(sites.names, call), partial(_screen, options.secure))
     sites.go_on_without(list(faults))
     agreement = Agreement(told, encoder.to_json(), plan.model, plan.family.name, account)
-    model, metric = (
-        plan.family.build(plan.model, encoder, options),
-        encoder.task.choose_metric(options.metric_name),
-    )
+    model = plan.family.build(plan.model, encoder, options)
+    metric = encoder.task.choose_metric(options.metric_name)
     backend = FlowerBackend(sites, agreement, public_roster(sites.names), model, encoder.task, metric)
     if options.secure:
         backend.aggregator = aggregator_of(sites, consents)
@@ -86,16 +83,9 @@ def agree_privately(
 
 
 def _screen(secure: bool, replies: Replies) -> Faults:
-    raise_if_refused(replies)
-    return {name: MALFORMED for name, reply in replies.items() if not _is_consent(reply, secure)}
-
-
-def _is_consent(reply: Any, secure: bool) -> bool:
-    try:
+    def check(name: str, reply: Any) -> None:
         expect(reply, Consent)
         if secure:
-            expect(reply.key, PublicKey)
-            Keyring().check_partner(reply.key.key)
-    except (InvalidReply, ValueError, TypeError):
-        return False
-    return True
+            check_key(reply.key)
+
+    return screen_setup(check, replies)

@@ -38,10 +38,8 @@ from evenfed.training.fit import needs_validation
 MOST_SITES = 16
 _ROUND_SECONDS = 3600.0  # all sites share this machine, and one that dies is noticed without a time limit
 _OWN_OPTIONS = ("model", "loss", "metric", "glove", "device")
-# The roles that a policy judges.
-_OPTION_OF = {role: role for role in ("target", "event", "exposure", "group", "id")} | {
-    "split": "split_column"
-}
+_POLICY_ROLES = ("target", "event", "exposure", "group", "id")  # of the columns that a policy can forbid
+_OPTION_OF = {role: role for role in _POLICY_ROLES} | {"split": "split_column"}
 
 
 @contextmanager

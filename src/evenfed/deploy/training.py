@@ -8,10 +8,10 @@ from evenfed.data.encoder import Encoder
 from evenfed.data.holdout import held_out
 from evenfed.data.parts import DEFAULT_SPLIT, fold_of
 from evenfed.deploy.app_folder import GROUPS, as_keywords, read_config
-from evenfed.deploy.handover import deliver
 from evenfed.deploy.order import BACKEND, Order, job_for
 from evenfed.deploy.private import train_privately_on_sites
 from evenfed.deploy.resampling import SiteResampler, absence, check_unseen
+from evenfed.deploy.send_results import deliver
 from evenfed.engine.checkpoint import Checkpoint
 from evenfed.errors import some_names
 from evenfed.options import sort_keywords

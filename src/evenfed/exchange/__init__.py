@@ -4,10 +4,10 @@ A model's parameters are one flat float64 vector. Clients are indexes into the r
 """
 
 from evenfed.exchange.alone import TrainAlone
-from evenfed.exchange.appraisal import Appraise
 from evenfed.exchange.evaluation import Evaluate, Personalize, ScoreModels
 from evenfed.exchange.request import Request
 from evenfed.exchange.roster import ALL_ROWS, Indexes, Part, Roster, Vector
+from evenfed.exchange.skill import Appraise
 from evenfed.exchange.training import (
     LOSS_FLOOR,
     Curvature,

@@ -125,12 +125,12 @@ class Grow(CohortRequest):
         model: Any = setup.model
         if not (CohortRequest.suits(self, setup) and model.damage(self.bins, self.forest) is None):
             return False
-        saplings, every = Forest.empty(model.tree_width), np.arange(len(self.bins.sizes))
+        unfinished, every = Forest.empty(model.tree_width), np.arange(len(self.bins.sizes))
         for nodes in self.growing:
-            saplings = saplings.plus(nodes, np.zeros((len(nodes), model.tree_width), np.float32))
+            unfinished = unfinished.plus(nodes, np.zeros((len(nodes), model.tree_width), np.float32))
         return (
             self.part in ("train", ALL_ROWS)
-            and model.damage(self.bins, saplings) is None
+            and model.damage(self.bins, unfinished) is None
             and all(2 * len(leaves_of(nodes)) == len(nodes) + 1 <= 2 << MOST_DEPTH for nodes in self.growing)
             and all(columns.dtype == np.int64 and np.isin(columns, every).all() for columns in self.columns)
         )

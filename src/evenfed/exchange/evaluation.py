@@ -10,7 +10,7 @@ import numpy as np
 from evenfed.exchange import checks
 from evenfed.exchange.aggregator import Encoding
 from evenfed.exchange.checks import InvalidReply, expect_array, expect_list
-from evenfed.exchange.pooling import checked_histograms, encode_histograms, pool_histograms
+from evenfed.exchange.histograms import checked_histograms, encode_histograms, pool_histograms
 from evenfed.exchange.request import AFTER_ROUNDS, Request, Setup
 from evenfed.exchange.roster import Indexes, Part, Roster, Vector
 from evenfed.exchange.training import Work

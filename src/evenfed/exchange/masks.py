@@ -3,7 +3,8 @@
 A site adds a stream for each partner, who subtracts it, and one from a seed of its own. The seed is sealed
 for its partners, who open it only for a sum to which every member has sent its term. So a sum that lost a
 member stays masked, whenever that member's term arrives. It is then taken again with new masks, where the
-paper rebuilds the lost member's from secret shares.
+paper rebuilds the lost member's from secret shares. So no pair's mask is ever opened, but only the server's
+honesty keeps an abandoned sum shut: a late site does not know of it, and would open the seeds if asked.
 """
 
 import os

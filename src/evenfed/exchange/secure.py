@@ -12,7 +12,8 @@ from evenfed.errors import InputError, TrainingError, counted
 from evenfed.exchange import fixed_point
 from evenfed.exchange.aggregator import FEWEST_MEMBERS, NEEDS_THREE, Aggregator, Encoding, Summed
 from evenfed.exchange.backend import Round
-from evenfed.exchange.exposure import Exposure
+from evenfed.exchange.checks import expect
+from evenfed.exchange.disclosure import Disclosure
 from evenfed.exchange.fixed_point import Words
 from evenfed.exchange.masks import NEAREST, Keyring, MaskedTerm, Sealed, check_term, lift, total
 from evenfed.exchange.roster import Indexes, Roster, Vector
@@ -77,7 +78,7 @@ class Masked(Aggregator):
 
     def __init__(self, keys: Mapping[str, PublicKey], ask: Ask, numbers: Iterator[int] | None = None) -> None:
         self.keys, self._ask, self._numbers = dict(keys), ask, numbers or count(1)
-        self._exposure = Exposure()
+        self._disclosure = Disclosure()
 
     def members(self, names: Sequence[str], log_scale: float = 0.0) -> Members:
         if len(names) < FEWEST_MEMBERS:
@@ -114,7 +115,7 @@ class Masked(Aggregator):
             scales |= off
         names = list(self.keys)
         for _, question, clients, log_weights in means:
-            self._exposure.note(question, [names[client] for client in clients], log_weights)
+            self._disclosure.note(question, [names[client] for client in clients], log_weights)
         each = ([records_in(one, MaskedTerm) for one in own.values()] for own in round_.replies(answers))
         sums = [terms for by_client in each for terms in zip(*by_client, strict=False)]
         self.lift([term for terms in sums if all(one.words is not None for one in terms) for term in terms])
@@ -145,7 +146,7 @@ class Masked(Aggregator):
         return found.reshape(part.shape) * (np.exp(encoded[0].log_scale - top) if np.isfinite(top) else 0)
 
     def warnings(self) -> list[str]:
-        return self._exposure.warnings()
+        return self._disclosure.warnings()
 
 
 class MaskedHere(Masked):
@@ -170,6 +171,12 @@ class MaskedHere(Masked):
 
     def _open(self, calls: dict[str, list[Sealed]], patient: bool) -> dict[str, list[str]]:
         return {name: list(map(self._keyrings[name].open, sealed)) for name, sealed in calls.items()}
+
+
+def check_key(public: Any) -> None:
+    """Raise for what a site offered, unless masks can be made with it."""
+    expect(public, PublicKey)
+    Keyring().check_partner(public.key)
 
 
 def check_roster(roster: Roster) -> None:

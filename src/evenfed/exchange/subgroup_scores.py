@@ -9,7 +9,7 @@ import numpy as np
 
 from evenfed.exchange.aggregator import Encoding, Summed
 from evenfed.exchange.checks import InvalidReply, expect, expect_list
-from evenfed.exchange.pooling import add_histograms, check_histogram, encode_histogram
+from evenfed.exchange.histograms import add_histograms, check_histogram, encode_histogram
 from evenfed.exchange.request import Request, Setup
 from evenfed.exchange.roster import ALL_ROWS, Part, Vector
 from evenfed.exchange.subgroup_names import Grouping

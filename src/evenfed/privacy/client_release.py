@@ -149,9 +149,8 @@ class ScoreHistogram(ClientStatistic):
         tested, inputs = backend.roster.rows("test"), data.inputs
         outputs = np.zeros((tested.sum(), backend.task.outputs), np.float32)
         with backend.running():
-            for client, end in zip(
-                clients, tested.cumsum()[clients], strict=True
-            ):  # a module may mix a batch's rows
+            # One client at a time, since a module may mix a batch's rows.
+            for client, end in zip(clients, tested.cumsum()[clients], strict=True):
                 index = np.arange(*data.bounds[client, 2:])
                 if len(index):
                     own_rows = Inputs(inputs.values[index], inputs.codes[index])

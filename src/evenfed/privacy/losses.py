@@ -13,7 +13,7 @@ _SPREAD = 0.3  # of clients' losses and of their drift over a run, as a share of
 @message
 @dataclass(frozen=True, eq=False)
 class LossFilter:
-    """Kalman's, for a common level and each client's gap from it. A drowned client stays at the level."""
+    """A Kalman filter of a common level and each client's gap from it. Much noise keeps a gap near 0."""
 
     level: float
     gaps: Vector

@@ -24,7 +24,7 @@ COUNTS, LOSSES = 0.04, 0.15  # shares of the budget
 _FEWEST_ROUNDS, _MOST_ROUNDS = 20, 100
 _AMPLE = 200  # steps of a safe size, in which descent comes close to its end
 _AVERAGED = 0.75  # of the rounds, the last
-_DROWNED = 20  # rows, for each unit of a whole budget's noise, at which a site's own noise halves its weight
+_HALF_WEIGHT = 20  # rows for each unit of a whole budget's noise: there a site's own noise halves its weight
 _LEAST_EVEN = 3  # deviations of its noise, below which no count is divided by
 
 
@@ -166,7 +166,7 @@ def _client_weights(sizes: Sizes, account: Account, share_noise: bool, weighting
     """Of each row. Where each site adds all of its noise, a small one brings more noise than gradient."""
     rows = np.maximum(sizes.rows, sizes.noise / 2)
     weights = (
-        np.ones(len(rows)) if share_noise else 1 / (1 + _DROWNED**2 / account.guarantee.budget / rows**2)
+        np.ones(len(rows)) if share_noise else 1 / (1 + _HALF_WEIGHT**2 / account.guarantee.budget / rows**2)
     )
     if weighting == "uniform":
         weights /= np.maximum(rows, _LEAST_EVEN * sizes.noise + 1)

@@ -14,16 +14,8 @@ from evenfed.data.schema import NUMBER_ROLES
 from evenfed.data.sums import Sums, merge, own_bounds
 from evenfed.errors import InputError, did_you_mean, some_names
 from evenfed.exchange import Roster, Vector
-from evenfed.exchange.checks import (
-    MALFORMED,
-    NOT_FINITE,
-    WRONG_COUNT,
-    InvalidReply,
-    expect,
-    expect_array,
-)
-from evenfed.exchange.masks import Keyring
-from evenfed.exchange.secure import Masked, PublicKey, check_roster
+from evenfed.exchange.checks import MALFORMED, NOT_FINITE, WRONG_COUNT, InvalidReply, expect, expect_array
+from evenfed.exchange.secure import Masked, check_key, check_roster
 from evenfed.families.family import plan_model, scales_target
 from evenfed.labels import folded
 from evenfed.options.train import LearningOptions
@@ -31,8 +23,8 @@ from evenfed.packing import digest
 from evenfed.registry import TASKS
 from evenfed.sites.backend import FlowerBackend
 from evenfed.sites.messages import Agreement, Columns, Describe, Description, Job, base_of, read_sums
-from evenfed.sites.quorum import Faults, Replies, Sites, raise_if_refused
-from evenfed.sites.secure_setup import add_up, check_crowds
+from evenfed.sites.quorum import Faults, Replies, Sites, screen_setup
+from evenfed.sites.secure_setup import add_up, check_contributors
 from evenfed.tasks.task import Task, usual_task
 
 
@@ -65,7 +57,9 @@ class SchemaAgreement:
                     self.sums = merge(each, sites.names)
         self.roster = Roster(sites.names, np.array([self.descriptions[name].counts for name in sites.names]))
         if job.secure:
-            self.warnings = check_crowds({name: self.descriptions[name] for name in sites.names}, self.sums)
+            self.warnings = check_contributors(
+                {name: self.descriptions[name] for name in sites.names}, self.sums
+            )
         else:
             self.warnings = site_differences(sites.names, each, self.sums)
 
@@ -156,28 +150,20 @@ class SchemaAgreement:
 
 
 def screen_descriptions(calls: dict[str, Describe], replies: Replies) -> Faults:
-    raise_if_refused(replies)
-    faults = {}
-    for name, reply in replies.items():
-        try:
-            call = calls[name]
-            if isinstance(reply, Columns) and call.wanted is None:
-                list(map(folded, reply.names))
-            else:
-                _check_description(reply, call.job)
-        except InvalidReply as error:
-            faults[name] = str(error)
-        except (ValueError, TypeError, AttributeError, IndexError):
-            faults[name] = MALFORMED
-    return faults
+    def check(name: str, reply: Any) -> None:
+        if isinstance(reply, Columns) and calls[name].wanted is None:
+            list(map(folded, reply.names))
+        else:
+            _check_description(reply, calls[name].job)
+
+    return screen_setup(check, replies)
 
 
 def _check_description(reply: Any, job: Job) -> None:
     expect(reply, Description)
     list(map(folded, reply.coded))
     if job.secure:
-        expect(reply.key, PublicKey)
-        Keyring().check_partner(reply.key.key)
+        check_key(reply.key)
     expect(reply.notes, int)
     expect(reply.min_rows, int)
     sums = read_sums(reply)

@@ -23,11 +23,13 @@ from evenfed.exchange.fixed_point import Words
 from evenfed.exchange.secure import PublicKey
 from evenfed.labels import folded
 from evenfed.options.deploy import SITE_MATTERS
-from evenfed.sites import hidden_sums
+from evenfed.sites import setup_sums
 from evenfed.sites.folds import in_fold
 from evenfed.sites.gate import Gate, Held, RefusedError
 from evenfed.sites.messages import AddUp, Describe, Description, Job, packed_sums, read_sums
 from evenfed.sites.policy import ALL
+
+Read = Callable[[dict[str, Any]], Federation]  # a site's rows, given `keywords_of` a job
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,7 +112,7 @@ class OwnRows:
         if sums.classes:  # one that it has not named has no rows
             sums = replace(sums, classes={label: rows for label, rows in sums.classes.items() if rows})
         try:
-            words = hidden_sums.term(sums, agreed, len(call.members.keys))
+            words = setup_sums.term(sums, agreed, len(call.members.keys))
         except OverflowError:
             raise RefusedError(
                 "has a number that is too large for a secure sum: correct or rescale it"
@@ -129,7 +131,7 @@ def keywords_of(job: Job, gate: Gate) -> dict[str, Any]:
     return reading | {"allowed": None if allowed == ALL else allowed, "public": public}
 
 
-def own_rows(read: Callable[[dict[str, Any]], Federation], job: Job, gate: Gate) -> OwnRows:
+def own_rows(read: Read, job: Job, gate: Gate) -> OwnRows:
     rows, thin = in_fold(gate.columns_of(read(keywords_of(job, gate))), job, gate)
     carve = job.needs_validation and not has_validation_share(rows)
     parts = assign_parts(rows, job.learning["seed"], need_validation=carve)

@@ -25,9 +25,9 @@ from evenfed.metrics.histogram import FEWEST_IN_A_BIN
 from evenfed.privacy.accountant import budget, epsilon_of
 from evenfed.privacy.release import Release
 from evenfed.sites import approvals, withholding
-from evenfed.sites.hidden_sums import outline
 from evenfed.sites.messages import Job
 from evenfed.sites.policy import ALL, Policy
+from evenfed.sites.setup_sums import outline
 from evenfed.tasks.classification import ONLY_IN_TEST
 
 WITH_TREES = ("trees", "auto")

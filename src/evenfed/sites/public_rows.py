@@ -1,17 +1,11 @@
 """A site's rows in a private run: read by the public schema, and with nothing left out for being rare."""
 
-from collections.abc import Callable
-from typing import Any
-
-from evenfed.data.federation import Federation
 from evenfed.data.prepare import arrange
 from evenfed.data.prepared import Prepared
 from evenfed.options.privacy import ROW
-from evenfed.sites.description import keywords_of
+from evenfed.sites.description import Read, keywords_of
 from evenfed.sites.gate import Gate, RefusedError
 from evenfed.sites.messages import Agreement, Job
-
-Read = Callable[[dict[str, Any]], Federation]
 
 
 def public_columns(job: Job) -> tuple[str, ...]:

@@ -10,7 +10,7 @@ from typing import Any, Protocol
 
 from evenfed.errors import InputError, TrainingError, some_names
 from evenfed.exchange.aggregator import FEWEST_MEMBERS, NEEDS_THREE
-from evenfed.exchange.checks import MALFORMED, Refusal
+from evenfed.exchange.checks import MALFORMED, InvalidReply, Refusal
 from evenfed.packing import pack
 from evenfed.progress import QUIET, Progress
 from evenfed.sites.messages import read_message
@@ -166,10 +166,19 @@ def _read_reply(payload: bytes) -> Any:
     return Refusal(str(reply.reason)[:_LONGEST_REASON]) if isinstance(reply, Refusal) else reply
 
 
-def raise_if_refused(replies: Replies) -> None:
-    """Before training, one site's refusal stops the run."""
+def screen_setup(check: Callable[[str, Any], None], replies: Replies) -> Faults:
+    """Before training, one site's refusal stops the run. `check` takes a site's name and its reply."""
     if refusals := {name: reply.reason for name, reply in replies.items() if isinstance(reply, Refusal)}:
         raise InputError(f"Training cannot start: {listed(refusals)}.")
+    faults = {}
+    for name, reply in replies.items():
+        try:
+            check(name, reply)
+        except InvalidReply as error:
+            faults[name] = str(error)
+        except (ValueError, TypeError, AttributeError, IndexError):
+            faults[name] = MALFORMED
+    return faults
 
 
 def listed(faults: Faults) -> str:

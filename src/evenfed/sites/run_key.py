@@ -21,7 +21,7 @@ class Identity(Protocol):
 
     def sign(self, statement: bytes) -> str: ...
 
-    def doubt(self, site: str, statement: bytes, signature: str) -> str | None:
+    def why_untrusted(self, site: str, statement: bytes, signature: str) -> str | None:
         """Why the signature cannot be taken for that site's."""
 
 
@@ -55,7 +55,7 @@ class RunKey:
         for site, public in dict.fromkeys(pair for members in sums for pair in members.keys.items()):
             statement = self._statement(site, public.key)
             if public.key != keyring.public and (
-                why := self._identity.doubt(site, statement, public.signature)
+                why := self._identity.why_untrusted(site, statement, public.signature)
             ):
                 raise RefusedError(why)
         write_state(self._path, kept | {"numbers": numbers, "call": call})

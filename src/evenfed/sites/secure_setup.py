@@ -17,9 +17,9 @@ from evenfed.exchange.checks import MALFORMED, InvalidReply, expect, expect_arra
 from evenfed.exchange.masks import Sealed, check_term, total
 from evenfed.exchange.secure import Masked
 from evenfed.labels import class_key, folded
-from evenfed.sites import hidden_sums
+from evenfed.sites import setup_sums
 from evenfed.sites.messages import Addend, AddUp, Job, Open, packed_sums, read_sums
-from evenfed.sites.quorum import Faults, Replies, Sites, raise_if_refused
+from evenfed.sites.quorum import Faults, Replies, Sites, screen_setup
 
 _SEED = re.compile("[0-9a-f]{64}")
 _MOST_WIDENINGS = 2
@@ -52,10 +52,10 @@ def add_up(sites: Sites, job: Job, descriptions: Replies) -> tuple[Masked, Sums]
     masked.keys = {name: masked.keys[name] for name in sites.names}
     terms = [reply.term for reply in replies.values()]
     masked.lift(terms)
-    return masked, hidden_sums.filled(replace(agreed, bounds=wider), total(terms))
+    return masked, setup_sums.filled(replace(agreed, bounds=wider), total(terms))
 
 
-def check_crowds(descriptions: Replies, agreed: Sums) -> list[str]:
+def check_contributors(descriptions: Replies, agreed: Sums) -> list[str]:
     """A sum hides little of what few rows or sites have. Refuse such a class, and warn of such columns."""
     outlines = {name: read_sums(one) for name, one in descriptions.items()}
     for name, own in outlines.items():
@@ -85,17 +85,13 @@ def check_crowds(descriptions: Replies, agreed: Sums) -> list[str]:
 
 
 def _screen(agreed: Sums, replies: Replies) -> Faults:
-    raise_if_refused(replies)
-    faults = {}
-    for name, reply in replies.items():
-        try:
-            expect(reply, Addend)
-            check_term(reply.term, hidden_sums.WORDS, hidden_sums.width(agreed))
-            expect(reply.term.words, np.ndarray)
-            expect_array(reply.bounds, agreed.bounds.shape)
-        except InvalidReply as error:
-            faults[name] = str(error)
-    return faults
+    def check(name: str, reply: Any) -> None:
+        expect(reply, Addend)
+        check_term(reply.term, setup_sums.WORDS, setup_sums.width(agreed))
+        expect(reply.term.words, np.ndarray)
+        expect_array(reply.bounds, agreed.bounds.shape)
+
+    return screen_setup(check, replies)
 
 
 def open_seeds(sites: Sites, seeds: dict[str, list[Sealed]], patient: bool) -> Replies:

@@ -11,7 +11,6 @@ import numpy as np
 from evenfed.backends.local import LocalBackend
 from evenfed.backends.out_of_fold import MissingFoldError, OutOfFold
 from evenfed.data.encoder import Encoder
-from evenfed.data.federation import Federation
 from evenfed.data.prepared import Prepared
 from evenfed.errors import InputError
 from evenfed.exchange.aggregator import Encoding
@@ -28,7 +27,7 @@ from evenfed.privacy.guarantee import Guarantee
 from evenfed.privacy.release import Release
 from evenfed.registry import FAMILIES
 from evenfed.sites import approvals
-from evenfed.sites.description import OwnRows, own_rows
+from evenfed.sites.description import OwnRows, Read, own_rows
 from evenfed.sites.gate import Gate, RefusedError
 from evenfed.sites.ledger import Ledger, note_opened
 from evenfed.sites.messages import (
@@ -65,7 +64,7 @@ class Site:
 
     name: str
     folder: Path
-    read: Callable[[dict[str, Any]], Federation]  # its rows, given `keywords_of` a job
+    read: Read
     deliver: Callable[[Deliver, LocalBackend, KeptOutputs], None]  # writes its run folder
     say: Callable[[str], None]  # to whoever runs the site
     own: dict[str, Any]  # its own `LearningOptions`: model, loss, device and so on
@@ -147,11 +146,7 @@ class Site:
             return Columns(rows.columns()), Contents("column names")
         forget_rows(self.folder)
         warnings = rows.warnings()
-        if self._announced != call.run:
-            self._announced, asked = call.run, approvals.described(call.job)
-            self.say(f"Run {call.run} begins with this site's {len(rows.parts):,} rows: {asked}")
-            for warning in (*warnings, *rows.withheld()):
-                self.say(f"Warning: {warning}")
+        self._announce(call, len(rows.parts), [*warnings, *rows.withheld()])
         description = rows.description(call, len(warnings), key.offer() if call.job.secure else None)
         kind = "names and row counts" if call.job.secure else "names, row counts and column sums"
         return description, Contents(kind, rows.measured)
@@ -161,12 +156,17 @@ class Site:
         self._consent(call.job, gate)
         Ledger(self.folder, call.job, call.account).admit(gate)
         forget_rows(self.folder)
-        rows = public_rows(self.read, call.job, gate)
-        if self._announced != call.run:
-            self._announced, asked = call.run, approvals.described(call.job)
-            self.say(f"Run {call.run} begins with this site's {len(rows.target):,} rows: {asked}")
+        self._announce(call, len(public_rows(self.read, call.job, gate).target), [])
         consent = Consent(gate.policy.share_scores, key.offer() if call.job.secure else None)
         return consent, Contents("consent")
+
+    def _announce(self, call: Describe, rows: int, warnings: list[str]) -> None:
+        """Once for each start of a run, on the site's own terminal."""
+        if self._announced != call.run:
+            self._announced = call.run
+            self.say(f"Run {call.run} begins with this site's {rows:,} rows: {approvals.described(call.job)}")
+            for warning in warnings:
+                self.say(f"Warning: {warning}")
 
     def _release(self, call: Ask, gate: Gate, key: RunKey, digest: str) -> tuple[Answers, Contents]:
         backend = self._backend(call.agreement, gate)

@@ -12,7 +12,7 @@ _REMEMBERED = 64  # questions
 _EXACT = 1e-9
 
 
-class Exposure:
+class Disclosure:
     """Sums of the same vectors under other weights, or without a site, are equations that can be solved."""
 
     def __init__(self) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 from evenfed.exchange.aggregator import Encoding
 from evenfed.exchange.checks import InvalidReply, expect, expect_array, expect_list
 from evenfed.exchange.evaluation import Evaluate, Scoring
-from evenfed.exchange.pooling import checked_histograms
+from evenfed.exchange.histograms import checked_histograms
 from evenfed.exchange.request import Request, Setup
 from evenfed.exchange.roster import ALL_ROWS, Part, Roster, Vector
 from evenfed.metrics.appraisal import Appraisal
