@@ -8,6 +8,7 @@ import numpy as np
 from evenfed.engine.loop import Engine
 from evenfed.errors import InputError, TrainingError
 from evenfed.exchange import Evaluate, Part, ScoreModels, Vector
+from evenfed.metrics.noise import Z
 from evenfed.registry import METRICS
 
 ROUNDING = 1e-7  # models are scored in float32, so a smaller value is none
@@ -64,7 +65,7 @@ def beats_untrained(engine: Engine, model: Vector, personal: bool = False) -> bo
         return None
     before, after = engine.ask([Evaluate(untrained), Evaluate(model, personal=personal, against=untrained)])
     noise = np.sqrt(np.sum(after.loss_shifts[scored] / after.counts[scored]))
-    return bool(np.sum((before.losses - after.losses)[scored]) > 1.96 * noise + ROUNDING)
+    return bool(np.sum((before.losses - after.losses)[scored]) > Z * noise + ROUNDING)
 
 
 def scoring_cost(engine: Engine, part: Part) -> int:

@@ -1,4 +1,4 @@
-"""What clients report so that a model can be judged before its fairness is, and what follows from it."""
+"""Checks of a model that come before its fairness: skill, ranking, reversed labels and overdispersion."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,6 +8,7 @@ import numpy as np
 
 from evenfed.errors import some_names
 from evenfed.metrics.counts import overdispersion
+from evenfed.metrics.fairness import marked_names
 from evenfed.metrics.noise import noise_of
 from evenfed.metrics.reversal import reversed_clients
 from evenfed.metrics.risk import Risks
@@ -94,14 +95,10 @@ class Judgement:
 
 def judge(names: Sequence[str], tally: Tally, appraisal: Appraisal) -> Judgement:
     """A guess from a small client's few rows is easy to beat, so the model must beat every guess."""
-
-    def named(marks: np.ndarray) -> list[str]:
-        return [names[index] for index in np.flatnonzero(marks).tolist()]
-
     with np.errstate(all="ignore"):
         beaten = [Skill(tally, guess).is_clear for guess in appraisal.guesses]
-        ranking, behind = appraisal.ranking, named(appraisal.behind_by_auc)
-    reversals = named(reversed_clients(appraisal.correlations, appraisal.correlated_rows))
+        ranking, behind = appraisal.ranking, marked_names(names, appraisal.behind_by_auc)
+    reversals = marked_names(names, reversed_clients(appraisal.correlations, appraisal.correlated_rows))
     reversals = list(names) if reversals and len(names) == 2 else reversals  # neither is the majority
     excess = overdispersion(appraisal.spreads)
     return Judgement(all(beaten), beaten[-1], *ranking, behind, reversals, len(names), overdispersion=excess)

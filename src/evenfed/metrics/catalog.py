@@ -22,13 +22,23 @@ class Metric:
     percent: bool = False
     unbounded: bool = False  # better high, with no known best or worst
     ranks: bool = False  # it needs probabilities
-    needs_two_classes: bool = False  # so a client with rows may have no score
+    needs_two_classes: bool = False
     of_pairs: bool = False  # it compares a client's rows with one another, and needs an event to do so
 
     @property
     def sign(self) -> int:
         """A score times its sign grows as a client is served better."""
         return 1 if self.percent or self.unbounded else -1
+
+    @property
+    def is_concordance(self) -> bool:
+        """Whether it is a share of rightly ordered pairs, as AUC and the C-index are."""
+        return self.ranks or self.of_pairs
+
+    @property
+    def may_lack_score(self) -> bool:
+        """Whether a client with rows can be without a score, for want of a class or an event."""
+        return self.needs_two_classes or self.of_pairs
 
 
 def mean_of(each: Callable[..., np.ndarray]) -> Scorer:

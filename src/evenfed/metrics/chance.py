@@ -47,7 +47,7 @@ class Chance:
         self._second, self._fourth = of_score(by_cell, 2), of_score(fourth[kinds], 4)
         self._third = worse * of_score(third[kinds], 3)
         # Counts are whole, and the steps of a share of pairs are finer.
-        self._steps = 0.25 if sides == 2 or METRICS[tally.metric].of_pairs else 0.5
+        self._steps = 0.25 if METRICS[tally.metric].is_concordance else 0.5
         self.variances = of_score(within[kinds], 2)  # of each score, without the real gaps between clients
 
     def behind(self, shares: Vector | None = None) -> Vector:

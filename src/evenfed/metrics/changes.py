@@ -119,8 +119,8 @@ class Change:
         squares = self.variances * self.sizes**2
         usual = ratio(squares.sum() - squares, self.sizes.sum() - self.sizes)  # of one row
         is_tested = (self.variances > 0) | (self.differences != 0)
-        metric = METRICS[self.after.metric]
-        unseen = (self.step / self.sizes) ** 2 * (metric.ranks or metric.of_pairs)  # an event that nobody has
+        # An event that nobody has.
+        unseen = (self.step / self.sizes) ** 2 * METRICS[self.after.metric].is_concordance
         return (np.maximum(self.variances, usual / self.sizes) + unseen) * is_tested
 
     def _mean_margin(self, shares: Vector) -> float:

@@ -6,7 +6,7 @@ Equal risks count as a half. All that its interval needs is sums, which add up o
 
 import numpy as np
 
-from evenfed.metrics.scoring import Predictions, Rows, Scored, Vector, ratio
+from evenfed.metrics.scoring import Predictions, Rows, Scored, Vector, pair_correlations, ratio
 from evenfed.metrics.strata import POWERS, Strata
 
 # Over events: their pairs times each power of their concordant share, and their pairs squared. Over all rows:
@@ -72,7 +72,7 @@ def scored_pairs(sums: Vector) -> Scored:
     scores = ratio(sums[:, CONCORDANT], pairs).clip(0, 1)
     squares = sums[:, CC] - 2 * scores * sums[:, CP] + scores**2 * sums[:, PP]
     # Hanley and McNeil's variance for an AUC with as many events, as a number of coin tosses.
-    shape = ((1 - scores) / (2 - scores) + scores / (1 + scores)) / 2
+    shape = pair_correlations(scores) / 2
     sizes = pairs / (1 + np.maximum(ratio(pairs, events) - 1, 0) * shape)
     blind = np.where(pairs == 1, 1, (pairs > 0) * np.maximum(2 - events, 0) / 3)
     powers = ratio(sums[:, :POWERS], pairs[:, None].repeat(POWERS, axis=1)).clip(0, 1) * events[:, None]

@@ -1,6 +1,7 @@
 """How evenly clients are served, from one score for each."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -61,6 +62,15 @@ def plain_cells(values: np.ndarray) -> list[float | None]:
     """`plain` for many, of which equal ones share memory."""
     distinct, index = np.unique(values, return_inverse=True)
     return np.where(np.isfinite(distinct), distinct.astype(object), np.array(None))[index].tolist()
+
+
+def records(columns: dict[str, Any]) -> list[Any]:
+    """A table's rows, each by its columns' names."""
+    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+
+
+def marked_names(names: Sequence[str], marks: np.ndarray | None) -> list[str]:
+    return [] if marks is None else [names[index] for index in np.flatnonzero(marks).tolist()]
 
 
 def _defined(scores: Any) -> np.ndarray:

@@ -83,8 +83,7 @@ class BinomialNoise(Noise):
     def __init__(self, tally: Tally, chosen: np.ndarray) -> None:
         super().__init__(tally, chosen)
         mean, self._tosses = self.scores.mean(), self.sizes
-        metric = METRICS[self.metric]
-        if (metric.needs_two_classes or metric.of_pairs) and 0 < mean < 100 and self.chance:
+        if METRICS[self.metric].may_lack_score and 0 < mean < 100 and self.chance:
             # Where errors fall on the rare class, or a few events are missed by far, rows count for less.
             excess = np.maximum(1e4 * self.chance.variances / self.variances_at(mean), 1)
             # `z_scores` keeps the plain count, since `Chance` makes its own test.

@@ -2,17 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import scipy  # which loads its parts on first use; a site imports this for every message
 
-from evenfed.metrics.fairness import KEYS, plain, plain_cells, summarize, tenth
+from evenfed.metrics.fairness import KEYS, plain, plain_cells, records, summarize, tenth
 from evenfed.metrics.noise import Z
 from evenfed.metrics.scoring import Vector
 from evenfed.metrics.uncertainty import discoveries
 from evenfed.registry import METRICS
-from evenfed.summary import ClientEntry, Results
+from evenfed.summary import Results
 
 
 @dataclass(frozen=True)
@@ -29,11 +29,11 @@ class Unit:
 
 @dataclass(frozen=True, eq=False)
 class NoisyScores:
-    """Means from 0 to 1, or NaN. At a true mean p, one has the variance `blur` + `sampling` · p (1 − p)."""
+    """Means from 0 to 1, or NaN. At a true mean p, the variance is `privacy` + `sampling` · p (1 − p)."""
 
     unit: Unit
     means: Vector
-    blur: Vector
+    privacy: Vector
     sampling: Vector
     guessed: Vector
     gain_variances: Vector  # of `means` − `guessed`
@@ -42,14 +42,14 @@ class NoisyScores:
         return NoisyScores(self.unit, *(part[chosen] for part in list(vars(self).values())[1:]))
 
     def variances_at(self, level: Any) -> Vector:
-        return self.blur + self.sampling * level * (1 - level)
+        return self.privacy + self.sampling * level * (1 - level)
 
     def limits(self, z: float = Z) -> tuple[Vector, Vector]:
         """The true means under which these are no surprise, as Wilson and Fieller have it."""
         means, slope = self.means.clip(0, 1), z**2 * self.sampling
         square = np.maximum(1 + slope, 1e-9)
         middle = (means + slope / 2) / square
-        reach = np.sqrt(np.maximum(middle**2 - (means**2 - z**2 * self.blur) / square, 0))
+        reach = np.sqrt(np.maximum(middle**2 - (means**2 - z**2 * self.privacy) / square, 0))
         low, high = (np.where(1 + slope > 0, middle + side * reach, side) for side in (-1, 1))
         return low.clip(0, 1), high.clip(0, 1)
 
@@ -92,8 +92,7 @@ def noisy_results(
     columns |= {"low": plain_cells(low + 0 * scores), "high": plain_cells(high + 0 * scores)}
     nothing = [None] * len(names)
     columns |= {"loss": nothing, "baseline": nothing, "no_skill": plain_cells(guessed), "evaluation": nothing}
-    entries = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
-    found["clients"] = cast(list[ClientEntry], entries)
+    found["clients"] = records(columns)
     found["test"] = summarize(scores, metric=unit.metric, pooled=unit(pooled.means[0]))
     found["no_skill"] = summarize(guessed, metric=unit.metric, pooled=unit(pooled.guessed[0]))
     uncertainty = found["uncertainty"]

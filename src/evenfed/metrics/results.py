@@ -1,6 +1,7 @@
 """The part of a summary that says who is served how well, ready for JSON."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, cast
 
 import numpy as np
@@ -8,12 +9,12 @@ import numpy as np
 from evenfed.metrics import risk
 from evenfed.metrics.appraisal import Appraisal
 from evenfed.metrics.calibration import calibration
-from evenfed.metrics.fairness import plain, plain_cells
+from evenfed.metrics.fairness import marked_names, plain, plain_cells, records
 from evenfed.metrics.risk import Event
 from evenfed.metrics.skill import Skill
 from evenfed.metrics.tallies import Tally, fairness_metrics, loss_metrics
 from evenfed.metrics.uncertainty import Assessment, assess, assess_change, clearly_better
-from evenfed.summary import ClientEntry, Intervals, Results
+from evenfed.summary import Intervals, Results
 
 
 def results(
@@ -43,9 +44,7 @@ def results(
     def cells(values: np.ndarray | None) -> list[float | None]:
         return [None] * len(names) if values is None else plain_cells(values)
 
-    def named(marks: np.ndarray | None) -> list[str]:
-        return [] if marks is None else [names[index] for index in np.flatnonzero(marks).tolist()]
-
+    named = partial(marked_names, names)
     columns: dict[str, Any] = {"client": names}
     if counts is None:
         columns["test"] = tally.counts.tolist()
@@ -60,7 +59,6 @@ def results(
         columns.setdefault("alone", cells(None))
     columns["no_skill"] = cells(guess.scores)
     columns["evaluation"] = risk.by_client(risks) if risks else cells(None)
-    entries = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
     return {
         "test": fairness_metrics(tally),
         "test_loss": loss_metrics(tally),
@@ -68,7 +66,7 @@ def results(
         "no_skill": fairness_metrics(guess),
         "evaluation": risk.pooled(risks, event) if risks and event else None,
         "calibration": calibration(risks.bins) if risks and risks.bins and risks.has_probabilities else None,
-        "clients": cast(list[ClientEntry], entries),
+        "clients": records(columns),
         "subgroups": None,
         "uncertainty": {
             "test": cast(Intervals, _intervals(own)),

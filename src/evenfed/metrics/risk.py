@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from evenfed.errors import InputError, choose_from
 from evenfed.metrics.calibration import pooled_slope, slopes
-from evenfed.metrics.fairness import plain_cells
+from evenfed.metrics.fairness import plain_cells, records
 from evenfed.metrics.histogram import Histogram, log_odds
 from evenfed.metrics.scoring import Predictions, Rows, Vector, ratio
 from evenfed.metrics.tallies import Tally, join, tally
@@ -171,4 +171,4 @@ def _entries(sums: Vector, auc: Vector, slope: Vector) -> list[Evaluation]:
     cells = {"events": events.astype(np.int64).tolist()} | {
         key: plain_cells(one) for key, one in columns.items()
     }
-    return [cast(Evaluation, dict(zip(cells, row, strict=True))) for row in zip(*cells.values(), strict=True)]
+    return records(cells)

@@ -177,8 +177,7 @@ def auc_score(truth: np.ndarray, said: Predictions, rows: Rows, classes: int, de
         spread = pairs * auc * (1 - auc) - tied / 4 - rows.sums(deviation**2 * others)
         excess += ratio(np.maximum(spread, 0), pairs * (positives - 1) * (negatives - 1))
         # Hanley and McNeil's variance, in Newcombe's symmetric form, as a number of coin tosses.
-        shape = (1 - auc) / (2 - auc) + auc / (1 + auc)
-        inverse_size += ratio(1 + (rows.counts / 2 - 1) * shape, pairs)
+        inverse_size += ratio(1 + (rows.counts / 2 - 1) * pair_correlations(auc), pairs)
         blind += np.where(pairs == 1, 1, (np.minimum(positives, negatives) == 1) / 3)
     scores = ratio(total, held, np.nan)
     if not detail:
@@ -189,6 +188,11 @@ def auc_score(truth: np.ndarray, said: Predictions, rows: Rows, classes: int, de
     variances = np.maximum(rows.sums(influence**2) - excess * weight, 0)
     strata = Strata.of(len(held), *map(np.concatenate, zip(*cells, strict=True)))
     return Scored(scores, variances, ratio(1.0, inverse_size * weight), blind * weight, influence, strata)
+
+
+def pair_correlations(auc: Vector) -> Vector:
+    """Hanley and McNeil's correlation of two pairs that share a row, summed over both kinds of row."""
+    return (1 - auc) / (2 - auc) + auc / (1 + auc)
 
 
 def _wins(values: np.ndarray, positive: np.ndarray, rows: Rows) -> tuple[Vector, Vector]:

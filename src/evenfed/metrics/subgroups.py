@@ -1,13 +1,13 @@
 """The part of a summary that says how well each subgroup is served, and which stand out beyond chance."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from evenfed.metrics.appraisal import ranking_within
 from evenfed.metrics.changes import Change
-from evenfed.metrics.fairness import plain_cells
+from evenfed.metrics.fairness import plain_cells, records
 from evenfed.metrics.group_sums import BASELINE, GUESS, MODEL
 from evenfed.metrics.group_tallies import GroupTallies
 from evenfed.metrics.noise import noise_of
@@ -43,8 +43,7 @@ def subgroup_entries(columns: Sequence[Column], risk: tuple[bool, bool] | None) 
         marks |= {"worse_off": discoveries(-gains), "better_off": discoveries(gains)}
     plain = {key: plain_cells(one) if one.dtype.kind == "f" else one.tolist() for key, one in cells.items()}
     plain["findings"] = [[key for key in marks if marks[key][place]] for place in range(len(behind))]
-    entries = [dict(zip(plain, row, strict=True)) for row in zip(*plain.values(), strict=True)]
-    return cast(list[SubgroupEntry], entries)
+    return records(plain)
 
 
 def _figures(column: Column, risk: tuple[bool, bool] | None) -> dict[str, Any]:

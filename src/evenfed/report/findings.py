@@ -99,6 +99,16 @@ class Findings:
         label = METRIC_LABELS[key]
         return label.replace("tenth", "client") if tenth(self.counted) == 1 else label
 
+    def worst_tenth(self) -> str:
+        """A clause on its score."""
+        score = self.scale.with_interval(self.test["worst10"], self.uncertainty["test"]["worst10"])
+        return f"The {self.label('worst10')} scores {score}"
+
+    def cause_of_gap(self, many: bool) -> str:
+        """What sets back one client or group, or `many`, under guessing too."""
+        its = "their" if many else "its"
+        return f"{its} base rate{'s' * many}" if self.has_classes else f"the spread of {its} target"
+
     def of_listed(self, title: str) -> str:
         """The title of a view of the listed clients, which says so if they are not all."""
         listed = f" (only {self.clients - self.withheld:,} of {self.clients:,} clients)"

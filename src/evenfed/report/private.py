@@ -6,7 +6,7 @@ from evenfed.options.privacy import CLIENT, ROW
 from evenfed.report.findings import Findings
 from evenfed.report.skill import base_rate, subject
 from evenfed.report.tables import Table
-from evenfed.report.words import NAMED, capitalised, named_clients
+from evenfed.report.words import INTERVAL, NAMED, capitalised, named_clients
 from evenfed.summary import Privacy, RunSummary
 
 COUNTS_HAVE_NOISE = "Counts hold privacy's noise. Ranges and values are the schema's."
@@ -109,7 +109,7 @@ def spending(privacy: Privacy) -> Table:
 
 
 def _interval(found: Findings, key: str) -> str:
-    return f"(95% interval {' to '.join(map(found.scale.score, found.uncertainty['test'][key]))})"
+    return f"({INTERVAL} {found.scale.between(found.uncertainty['test'][key])})"
 
 
 def _pooled(found: Findings) -> str:
@@ -153,7 +153,7 @@ def _who(found: Findings) -> str:
         names = named_clients(found.worst(NAMED, "behind"), count)
         behind = f"{names} {'are' if count > 1 else 'is'} clearly behind"
         behind += f", but {base_rate(found)}" if found.marked["base_rate"] else ""
-        sentences = [f"{capitalised(behind)}.", _tail(found)]
+        sentences = [f"{capitalised(behind)}.", f"{found.worst_tenth()}."]
     if unscored := found.uncertainty["unscored"]:
         why = "too few test rows" + " of some class" * found.scale.metric.needs_two_classes
         why = "no answer, or " * bool(found.run and found.run["faults"]) + why
@@ -166,11 +166,6 @@ def _who(found: Findings) -> str:
 
 def _tenth(found: Findings) -> str:
     return (
-        f"{_tail(found)} That is on each one's few test rows, whose luck makes a tenth look more extreme. "
-        "No client is named or scored by itself, as that would give it away."
+        f"{found.worst_tenth()}. That is on each one's few test rows, whose luck makes a tenth look more "
+        "extreme. No client is named or scored by itself, as that would give it away."
     )
-
-
-def _tail(found: Findings) -> str:
-    score = found.scale.score(found.test["worst10"])
-    return f"The {found.label('worst10')} scores {score} {_interval(found, 'worst10')}."

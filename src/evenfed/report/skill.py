@@ -57,9 +57,8 @@ def base_rate(found: Findings) -> str:
     """Of the clients that are behind only as far as guessing is."""
     count = len(found.marked["base_rate"])
     names = named_clients(found.worst(NAMED, "base_rate"), count)
-    gap, its = ("gaps", "their") if count > 1 else ("gap", "its")
-    cause = f"{its} base rate{'s' * (count > 1)}" if found.has_classes else f"the spread of {its} target"
-    return f"the {gap} of {names} {'are' if count > 1 else 'is'} only {cause}"
+    gap, verb = ("gaps", "are") if count > 1 else ("gap", "is")
+    return f"the {gap} of {names} {verb} only {found.cause_of_gap(count > 1)}"
 
 
 def _standing(found: Findings, judgement: Judgement) -> str:
@@ -68,8 +67,7 @@ def _standing(found: Findings, judgement: Judgement) -> str:
     if judgement.constant:
         return "no better than guessing, since it gives all of a client's rows one answer"
     gain = max(skill_of(found.summary, found.summary["metric"]) or 0, 0)
-    shows = found.scale.number(gain) != found.scale.number(0)
-    return "not clearly better than guessing" if shows else "no better than guessing"
+    return "not clearly better than guessing" if found.scale.shows(gain) else "no better than guessing"
 
 
 def _beside_guessing(found: Findings, judgement: Judgement) -> str:

@@ -67,16 +67,14 @@ def subgroups_point(found: Findings) -> str:
 def _behind(found: Findings, groups: Groups) -> str:
     scale, behind = found.scale, _marked(groups, "behind")
     worst = behind[0] if behind else min(groups, key=lambda one: found.sign * one["score"])
-    limits = " to ".join(map(scale.score, (worst["low"], worst["high"])))
-    figure = f"{scale.score(worst['score'])} ({INTERVAL} {limits})"
+    figure = scale.with_interval(worst["score"], (worst["low"], worst["high"]))
     if not behind:
         return f"no group is clearly behind; the worst served, {_name(worst)}, scores {figure}"
     said = f"{_are(behind)} clearly behind: {'the first' if len(behind) > 1 else 'it'} scores {figure}"
     if not (explained := _marked(behind, "base_rate")):
         return said
     many = len(explained) > 1
-    its = "their" if many else "its"
-    cause = f"{its} base rate{'s' * many}" if found.has_classes else f"the spread of {its} target"
+    cause = found.cause_of_gap(many)
     whose = f"The gap{'s' * many}" + f" of {_names(explained)}" * (explained != behind)
     return f"{said}. {whose} {'are' if many else 'is'} only {cause}: guessing is behind there too"
 
@@ -186,7 +184,7 @@ def _chart(found: Findings, name: str, groups: Groups) -> Chart | None:
     names = ["missing" if one["value"] is None else one["value"] for one in groups]
     rows = range(len(groups))
     series = [Series("ranges", column(groups, "low"), rows, INTERVAL, "sky", ends=column(groups, "high"))]
-    if not (found.scale.metric.ranks or found.scale.metric.of_pairs):
+    if not found.scale.metric.is_concordance:
         series.append(Series("diamonds", column(groups, "no_skill"), rows, "guessing", "orange", names))
     if _is_changed(groups):
         series.append(Series("rings", column(groups, "baseline"), rows, found.baseline_name, "grey", names))

@@ -112,7 +112,7 @@ def unseen_point(summary: RunSummary) -> str:
     if found.test["mean"] is None:
         return f"The shared model has no score at the {who}."
     who += f" ({found.counted:,} with a score)" * (found.counted < found.clients)
-    limits = " to ".join(map(scale.score, found.uncertainty["test"]["mean"]))
+    average = scale.with_interval(found.test["mean"], found.uncertainty["test"]["mean"])
     trained = "those that trained" + ", with personal models" * (
         summary["personalized"] and not summary["shared"]
     )
@@ -124,8 +124,8 @@ def unseen_point(summary: RunSummary) -> str:
         f"{scale.score(mean)} for {name}" for name, mean in others.items() if mean is not None
     )
     sentence = (
-        f"At the {who}, the shared model's {scale.label} averages {scale.score(found.test['mean'])} "
-        f"(95% interval {limits}){f', against {against}' * bool(against)}."
+        f"At the {who}, the shared model's {scale.label} averages {average}"
+        f"{f', against {against}' * bool(against)}."
     )
     if behind := found.marked["behind"] - found.marked["base_rate"]:
         first = [one for one in found.worst(len(found.scored), "behind") if one["client"] in behind][:NAMED]

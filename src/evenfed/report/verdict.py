@@ -9,16 +9,16 @@ from evenfed.metrics.appraisal import Judgement
 from evenfed.report.findings import Findings
 from evenfed.report.skill import base_rate, skill, subject
 from evenfed.report.subgroups import subgroups_point
-from evenfed.report.words import NAMED, capitalised, clients_are, named_clients
+from evenfed.report.words import INTERVAL, NAMED, capitalised, clients_are, named_clients
 from evenfed.summary import ClientEntry, RunSummary, Summary
 
 
 def verdict(summary: Summary, judgement: Judgement, model_reason: str | None = None) -> list[str]:
-    """The model's skill, who is behind, any subgroups, the fix, the choice of model, and training alone."""
+    """Skill, who is behind, any subgroups, the change from the baseline, the model, and training alone."""
     found = Findings(summary)
     if found.scored:
         points = [skill(found, judgement), _who(found, judgement), subgroups_point(found)]
-        points += [_fix(found), model_reason or "", _alone(found)]
+        points += [_against_baseline(found), model_reason or "", _alone(found)]
     else:
         points = [
             f"{subject(found)} has no score at any client, since {_unscored_reason(found)}.",
@@ -32,16 +32,13 @@ def verdict(summary: Summary, judgement: Judgement, model_reason: str | None = N
 
 def _who(found: Findings, judgement: Judgement) -> str:
     scale, intervals = found.scale, found.uncertainty["test"]
-    mean, worst = (" to ".join(map(scale.score, intervals[key])) for key in ("mean", "worst10"))
     if len(found.scored) == 1:
         only = "There is one client" if len(found.summary["clients"]) == 1 else "One client has a score"
         fairness = "fairness" + " between clients" * bool(found.subgroups)
-        sentences = [
-            f"{only}, so {fairness} cannot be judged. Its {scale.label} has the 95% interval {mean}."
-        ]
+        mean = scale.between(intervals["mean"])
+        sentences = [f"{only}, so {fairness} cannot be judged. Its {scale.label} has the {INTERVAL} {mean}."]
     else:
-        tail = f"The {found.label('worst10')} scores {scale.score(found.test['worst10'])}"
-        sentences = [_behind(found, judgement), f"{tail} (95% interval {worst}), and {_spread(found)}."]
+        sentences = [_behind(found, judgement), f"{found.worst_tenth()}, and {_spread(found)}."]
     if unscored := found.uncertainty["unscored"]:
         sentences.append(
             f"The figures leave out {counted(unscored, 'client')}, since {_unscored_reason(found)}."
@@ -78,7 +75,7 @@ def _spread(found: Findings) -> str:
     return f"the spread between clients is real: sampling noise makes up {part} of its variance"
 
 
-def _fix(found: Findings) -> str:
+def _against_baseline(found: Findings) -> str:
     summary = found.run
     if not found.baseline:
         if summary is None:
@@ -144,7 +141,7 @@ def _moved(found: Findings, key: str) -> str:
     subject = "the mean" if key == "mean" else f"the {found.label(key)}"
     if (change := found.change(key)) is None:
         return f"{subject} cannot be compared"
-    if found.scale.number(abs(change)) == found.scale.number(0):
+    if not found.scale.shows(change):
         return f"{subject} stayed the same"
     verb = "improved" if found.sign * change > 0 else "got worse"
     return f"{subject} {verb} by {found.scale.amount(change)}" + " (within noise)" * (not found.is_clear(key))

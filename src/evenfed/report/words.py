@@ -65,12 +65,24 @@ class Scale:
             return max(variance or 0, 10) if self.metric.percent else variance
         return self.like
 
+    def shows(self, change: float) -> bool:
+        """Whether a change is large enough not to be written as zero."""
+        return self.number(abs(change)) != self.number(0)
+
     def number(self, value: float | None, signed: bool = False) -> str:
         return number(value, like=self.like, signed=signed)
 
     def score(self, value: float | None) -> str:
         """A score in a sentence: "80.6%"."""
         return self.number(value) + "%" * (self.metric.percent and value is not None)
+
+    def between(self, limits: Sequence[float | None]) -> str:
+        """An interval in a sentence: "71.2% to 85.0%"."""
+        return " to ".join(map(self.score, limits))
+
+    def with_interval(self, value: float | None, limits: Sequence[float | None]) -> str:
+        """A score in a sentence: "80.6% (95% interval 71.2% to 85.0%)"."""
+        return f"{self.score(value)} ({INTERVAL} {self.between(limits)})"
 
     def amount(self, change: float, signed: bool = False) -> str:
         """A change in a sentence: "1.2 points", or "-1.2 points" if it is `signed`."""

@@ -69,7 +69,7 @@ def verdict(summary: ComparisonSummary) -> list[str]:
 
 def _cost(standings: Standings, method: Entry, key: str) -> str:
     found = method["differences"][key]
-    if standings.scale.number(abs(found["difference"])) == standings.scale.number(0):
+    if not standings.scale.shows(found["difference"]):
         return f"the {METRIC_LABELS[key]} stays the same"
     verb = "gains" if standings.scale.metric.sign * found["difference"] > 0 else "loses"
     noise = " (within noise)" * (found["finding"] == "within noise")
@@ -81,7 +81,7 @@ def _by_q(standings: Standings, fairer: Entry, plain: Entry) -> str:
     sign, pairs = standings.scale.metric.sign, zip(fairer["runs"], plain["runs"], strict=True)
     gains = [sign * (ours["test"]["worst10"] - theirs["test"]["worst10"]) for ours, theirs in pairs]
     moved = f"{'better' if fmean(gains) > 0 else 'worse'} by {standings.scale.amount(fmean(gains))}"
-    if standings.scale.number(abs(fmean(gains))) == standings.scale.number(0):
+    if not standings.scale.shows(fmean(gains)):
         moved = "the same"
     helped = f"it helped on {sum(gain > 0 for gain in gains)} of {counted(len(gains), 'seed')}"
     return f" With q = {fairer['q']:g} that tenth is {moved} on average; {helped}."

@@ -10,8 +10,8 @@ from evenfed.metrics.tallies import Tally
 from evenfed.studies.adapt.choice import mean_and_error
 from evenfed.studies.adapt.fitting import Adaptation, HeldOut
 
-# Folds share training rows, so their mean has more variance than fresh rows would give. On generated clients,
-# intervals cover about 90% of the time without this factor, and 99% with Nadeau and Bengio's 2.25.
+# Folds share training rows, so their mean has more variance than fresh rows would give. Without this factor
+# intervals are too narrow, and with Nadeau and Bengio's 2.25 they are too wide.
 _OVERLAP = 1.5
 
 
