@@ -14,7 +14,7 @@ from evenfed.api.report import write_report
 from evenfed.data.checks.units import origin_warning, unit_warning
 from evenfed.deploy.site_summary import summary_for
 from evenfed.errors import some_names
-from evenfed.metrics.appraisal import Judgement
+from evenfed.metrics.diagnostics import Judgement
 from evenfed.moments import Moments
 from evenfed.report.page import render
 from evenfed.report.terminal import print_results

@@ -11,7 +11,7 @@ from rich.console import Console
 from sklearn import metrics
 
 import evenfed
-from evenfed.metrics.appraisal import Judgement
+from evenfed.metrics.diagnostics import Judgement
 from evenfed.report.findings import Findings
 from evenfed.report.page import render
 from evenfed.report.subgroups import subgroups_point

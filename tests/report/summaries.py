@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from evenfed.metrics.appraisal import Appraisal, judge
+from evenfed.metrics.diagnostics import Appraisal, judge
 from evenfed.metrics.results import results
 from evenfed.metrics.scoring import Predictions
 from evenfed.metrics.tallies import fairness_metrics, tally

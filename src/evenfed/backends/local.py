@@ -19,8 +19,8 @@ from evenfed.exchange.keeping import ALONE, BASELINE, GUESS, PERSONAL, SHARED, K
 from evenfed.exchange.model import Model, Personal
 from evenfed.exchange.request import CohortRequest
 from evenfed.exchange.training import Reset
-from evenfed.metrics.appraisal import Appraisal
 from evenfed.metrics.counts import spreads
+from evenfed.metrics.diagnostics import Appraisal
 from evenfed.metrics.risk import risks, said_of
 from evenfed.metrics.scoring import Predictions, Rows
 from evenfed.metrics.tallies import Tally, tally

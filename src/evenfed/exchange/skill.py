@@ -11,8 +11,8 @@ from evenfed.exchange.evaluation import Evaluate, Scoring
 from evenfed.exchange.histograms import checked_histograms
 from evenfed.exchange.request import Request, Setup
 from evenfed.exchange.roster import ALL_ROWS, Part, Roster, Vector
-from evenfed.metrics.appraisal import Appraisal
 from evenfed.metrics.counts import SPREADS
+from evenfed.metrics.diagnostics import Appraisal
 from evenfed.metrics.risk import SUMS, Risks, join_risks
 from evenfed.metrics.tallies import is_sound, join
 from evenfed.packing import message

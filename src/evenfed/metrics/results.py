@@ -7,8 +7,8 @@ from typing import Any, cast
 import numpy as np
 
 from evenfed.metrics import risk
-from evenfed.metrics.appraisal import Appraisal
 from evenfed.metrics.calibration import calibration
+from evenfed.metrics.diagnostics import Appraisal
 from evenfed.metrics.fairness import marked_names, plain, plain_cells, records
 from evenfed.metrics.risk import Event
 from evenfed.metrics.skill import Skill

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from evenfed.metrics.appraisal import ranking_within
 from evenfed.metrics.changes import Change
+from evenfed.metrics.diagnostics import ranking_within
 from evenfed.metrics.fairness import plain_cells, records
 from evenfed.metrics.group_sums import BASELINE, GUESS, MODEL
 from evenfed.metrics.group_tallies import GroupTallies

@@ -9,7 +9,7 @@ from evenfed.engine.loop import Engine
 from evenfed.errors import InputError
 from evenfed.exchange import ALL_ROWS, Appraise, Evaluate, Part
 from evenfed.labels import as_text, folded
-from evenfed.metrics.appraisal import Judgement, judge
+from evenfed.metrics.diagnostics import Judgement, judge
 from evenfed.metrics.results import results
 from evenfed.metrics.reversal import FEWEST_ROWS
 from evenfed.metrics.risk import Event

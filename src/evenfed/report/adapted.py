@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from evenfed.errors import counted, some_names
-from evenfed.metrics.appraisal import Judgement
+from evenfed.metrics.diagnostics import Judgement
 from evenfed.report.findings import Findings
 from evenfed.report.skill import skill
 from evenfed.report.words import INTERVAL, NAMED, capitalised, clients_are, interval, shortened

@@ -6,7 +6,7 @@ import shlex
 import numpy as np
 
 from evenfed.labels import as_text
-from evenfed.metrics.appraisal import Judgement
+from evenfed.metrics.diagnostics import Judgement
 from evenfed.report.findings import Findings, skill_of
 from evenfed.report.words import NAMED, Scale, class_label, column_of, named_clients, shortened, target_of
 from evenfed.summary import PooledEvaluation

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple, cast
 
 from evenfed.errors import counted
-from evenfed.metrics.appraisal import Judgement
+from evenfed.metrics.diagnostics import Judgement
 from evenfed.options.validation import BY_CLIENT
 from evenfed.report.chart import Chart, Series, Ticks
 from evenfed.report.charts import column

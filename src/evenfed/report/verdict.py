@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from evenfed.errors import counted
-from evenfed.metrics.appraisal import Judgement
+from evenfed.metrics.diagnostics import Judgement
 from evenfed.report.findings import Findings
 from evenfed.report.skill import base_rate, skill, subject
 from evenfed.report.subgroups import subgroups_point

@@ -14,8 +14,8 @@ from evenfed.data.tables.loading import load_table
 from evenfed.data.tables.subgroups import read_subgroups
 from evenfed.data.tables.table import Table
 from evenfed.errors import InputError, choose_from, counted, shown
-from evenfed.metrics.appraisal import Appraisal, judge
 from evenfed.metrics.counts import spreads
+from evenfed.metrics.diagnostics import Appraisal, judge
 from evenfed.metrics.fairness import KEYS
 from evenfed.metrics.results import results
 from evenfed.metrics.reversal import correlations
