@@ -10,7 +10,7 @@ from evenfed.data.public.split import parts_by_row
 from evenfed.engine.fitted import Fitted
 from evenfed.exchange import Roster
 from evenfed.exchange.secure import MaskedHere
-from evenfed.metrics.noisy import noisy_results
+from evenfed.metrics.private_results import noisy_results
 from evenfed.options.privacy import ROW
 from evenfed.pipeline.clients import Clients
 from evenfed.pipeline.private import SEEN, PrivateJob, finish, public_clients, split_of

@@ -12,7 +12,7 @@ from evenfed.backends.local import LocalBackend
 from evenfed.data.schema import Inputs
 from evenfed.exchange import Indexes, Request, Roster, Train, Vector, Work
 from evenfed.exchange.request import Setup
-from evenfed.metrics.noisy import Unit
+from evenfed.metrics.private_results import Unit
 from evenfed.metrics.scoring import Rows
 from evenfed.privacy.noise import clipped, noised, poisson_sample
 from evenfed.privacy.statistics import Statistic

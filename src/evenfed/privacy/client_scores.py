@@ -6,7 +6,7 @@ import numpy as np
 
 from evenfed.engine.loop import Engine
 from evenfed.exchange import Vector
-from evenfed.metrics.noisy import Unit, empty_results
+from evenfed.metrics.private_results import Unit, empty_results
 from evenfed.privacy.client_release import HISTOGRAM_SHARE, ClientRelease, ScoreHistogram
 from evenfed.privacy.client_training import SCORES
 from evenfed.privacy.guarantee import ALL, Account

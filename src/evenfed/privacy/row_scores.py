@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from evenfed.exchange import Vector
-from evenfed.metrics.noisy import NoisyScores, Unit
+from evenfed.metrics.private_results import NoisyScores, Unit
 from evenfed.privacy.guarantee import TEST, Account
 from evenfed.privacy.row_training import Descent, Sizes
 from evenfed.privacy.statistics import Ranks, Recalls, Scores
