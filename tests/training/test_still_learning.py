@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import evenfed
-from evenfed.report.unnamed import Reader
+from evenfed.report.redaction import Reader
 from tests.rules.federations import made, one_unlike, train, training_losses
 
 STILL_FALLING = "The training loss was still falling after {} rounds"

@@ -8,8 +8,8 @@ from evenfed.errors import counted, shown as quoted
 from evenfed.labels import folded
 from evenfed.pipeline.training import fault_sentences
 from evenfed.report.findings import Findings
+from evenfed.report.redaction import Reader
 from evenfed.report.subgroups import subgroups_point
-from evenfed.report.unnamed import Reader
 from evenfed.report.validation import unseen_findings, unseen_point
 from evenfed.report.words import INTERVAL, interval, shortened
 from evenfed.summary import FaultEntry, Results, RunSummary, by_name, every_client

@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 import evenfed
-from evenfed.report.unnamed import Reader
+from evenfed.report.redaction import Reader
 from evenfed.training import fit
 from tests.backends.torch.cases import arrays, mlp
 from tests.backends.torch.reference import federated
