@@ -17,8 +17,8 @@ from evenfed.options import TrainOptions
 from evenfed.options.compare import TRIAL_ROUNDS
 from evenfed.rules.fedavg import FedAvg
 from evenfed.search.alone import by_epochs, by_solver
-from evenfed.studies.compare.rivals import criterion_of
 from evenfed.studies.compare.search import Choices, Setting, ladder, search
+from evenfed.studies.compare.tuning import criterion_of
 from evenfed.training.fit import fit
 from evenfed.training.named import named_learner
 

@@ -22,7 +22,7 @@ from evenfed.pipeline.clients import local_clients
 from evenfed.search.choice import cannot_choose
 from evenfed.studies.compare.entries import ALONE, AUTO, POOLED, Entry
 from evenfed.studies.compare.references import fit_pooled, plan_alone
-from evenfed.studies.compare.rivals import fit_rival
+from evenfed.studies.compare.tuning import fit_rival
 from evenfed.training.fit import fit
 
 DONE, DIVERGED, NOT_APPLICABLE, FAILED = "done", "diverged", "does not apply", "failed"
