@@ -17,7 +17,7 @@ from evenfed.runs.run import Run
 from evenfed.studies.adapt.candidates import Candidate, candidates_for
 from evenfed.studies.adapt.choice import SHARED, choose
 from evenfed.studies.adapt.folds import FOLDS, Split, as_clients, batches, deal, splits
-from evenfed.studies.adapt.joining import join_personal
+from evenfed.studies.adapt.merging import join_personal
 
 
 @dataclass(frozen=True)
