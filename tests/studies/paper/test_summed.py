@@ -3,7 +3,7 @@ import pytest
 
 import evenfed
 from evenfed.rules.qfedavg import QFedAvg, QFedSGD
-from evenfed.studies.paper.summed import SummedLoss
+from evenfed.studies.paper.summed_loss import SummedLoss
 
 
 def authors_model(clients, q, lr, batch, rounds):

@@ -25,7 +25,7 @@ from evenfed.options import DataOptions, TrainOptions
 from evenfed.pipeline.clients import local_clients
 from evenfed.progress import Progress
 from evenfed.studies.paper.recipes import Method, Recipe
-from evenfed.studies.paper.summed import SummedLoss
+from evenfed.studies.paper.summed_loss import SummedLoss
 from evenfed.studies.parallel import spread, usable_cores
 from evenfed.summary import FairnessMetrics
 from evenfed.training.named import ADAPTATION_STEPS, chosen_rule, named_learner
