@@ -22,7 +22,7 @@ from evenfed.pipeline.clients import local_clients
 from evenfed.search.choice import cannot_choose
 from evenfed.studies.compare.entries import ALONE, AUTO, POOLED, Entry
 from evenfed.studies.compare.references import fit_pooled, plan_alone
-from evenfed.studies.compare.tuning import fit_rival
+from evenfed.studies.compare.tuning import fit_tuned
 from evenfed.training.fit import fit
 
 DONE, DIVERGED, NOT_APPLICABLE, FAILED = "done", "diverged", "does not apply", "failed"
@@ -129,7 +129,7 @@ def _fit(job: Job, engine: Engine, backend: LocalBackend) -> Fitted:
     entry, options = job.entry, job.options
     trials = 1 if cannot_choose(engine.roster) else job.trials
     if entry.rule is not None:
-        return fit_rival(engine, entry, options, trials)
+        return fit_tuned(engine, entry, options, trials)
     options = replace(options, set=job.tree_settings or None)
     if entry.name == POOLED:
         return fit_pooled(job.federation, backend.data.encoder, options)

@@ -34,20 +34,20 @@ def criterion_of(tally: Tally) -> float:
     return value if math.isfinite(value) else math.inf
 
 
-def fit_rival(engine: Engine, entry: Entry, options: TrainOptions, trials: int) -> Fitted:
+def fit_tuned(engine: Engine, entry: Entry, options: TrainOptions, trials: int) -> Fitted:
     """The best of `trials` settings on validation rows, trained afresh on training and validation rows."""
     assert entry.rule is not None
     options = replace(options, algorithm=entry.name, rounds=options.rounds or TRIAL_ROUNDS)
-    rival = _Rival(engine, entry.rule, options)
-    ranked = search(rival.space(entry.fixed), rival.trial if trials > 1 else lambda setting: 0.0, trials)
+    tuner = _Tuner(engine, entry.rule, options)
+    ranked = search(tuner.space(entry.fixed), tuner.trial if trials > 1 else lambda setting: 0.0, trials)
     for setting, criterion in ranked:  # more rows mean more steps, which may tip a setting over
-        if math.isfinite(criterion) and (fitted := rival.refit(setting)):
+        if math.isfinite(criterion) and (fitted := tuner.refit(setting)):
             return fitted
     advice = "Lower --lr, or leave it out to have it tuned." if options.lr else "Pass a small --lr."
-    raise TrainingError(f"{rival.failure} No setting that was tried did better. {advice}")
+    raise TrainingError(f"{tuner.failure} No setting that was tried did better. {advice}")
 
 
-class _Rival:
+class _Tuner:
     def __init__(self, engine: Engine, rule: Rule, options: TrainOptions) -> None:
         self.engine, self.rule, self.options = engine, rule, options
         self.failure = "The validation loss was not finite."
