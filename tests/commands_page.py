@@ -6,7 +6,7 @@ from pathlib import Path
 import typer
 
 from evenfed.cli import app
-from evenfed.cli.help import HEADINGS
+from evenfed.cli.help import HELP_ALL
 
 PAGE = Path(__file__).parents[1] / "docs/reference/commands.md"
 INTRODUCTION = """# Commands
@@ -15,7 +15,8 @@ INTRODUCTION = """# Commands
 
 The exit status is 0 when done, 2 for bad input or options, 1 for a run that failed and 130 after Ctrl-C.
 Results go to standard output; progress, warnings and errors go to standard error. In
-[Python](python.md), each flag is a keyword with underscores.
+[Python](python.md), each flag is a keyword with underscores. Where `--help` explains only a command's most used
+flags, `--help-all` explains them all.
 """
 
 
@@ -28,20 +29,27 @@ def commands(group=None, words="evenfed"):
             yield f"{words} {name}", command, command.sections(command.context_class(command))
 
 
+def items(records):
+    return [f"- `{flag}`: {text}" for flag, text in records]
+
+
 def commands_page():
-    lines, described = [INTRODUCTION], set()
+    lines, of_train = [INTRODUCTION], set()
     for name, command, sections in commands():
-        lines += [f"## {name}\n", cleandoc(command.help).replace("\b\n", "") + "\n"]
-        rows, repeated = [], []
-        for heading, records in sections.items():
-            for flag, text in records:
-                if heading in HEADINGS.values() and (flag, text) in described:
-                    repeated.append(f"`{flag.split()[0]}`")
-                elif flag != "--help":
-                    rows.append(f"| `{flag}` | {text.replace('|', '&#124;')} |")
-                described.add((flag, text))
-        lines += ["| argument or flag | meaning |\n| --- | --- |", *rows, ""] if rows else []
-        lines += [f"As above: {', '.join(repeated)}.\n"] if repeated else []
+        sections = {
+            heading: [record for record in records if record[0] not in ("--help", HELP_ALL)]
+            for heading, records in sections.items()
+        }
+        lines += [f"## {name}\n", cleandoc(command.help) + "\n"]
+        if not of_train:
+            for heading, records in sections.items():
+                lines += [f"### {heading}\n", *items(records), ""]
+                of_train.update(records)
+            continue
+        records = [record for some in sections.values() for record in some]
+        lines += [*items(record for record in records if record not in of_train), ""]
+        same = [f"`{flag.split()[0]}`" for flag, text in records if (flag, text) in of_train]
+        lines += [f"As for `train`: {', '.join(same)}.\n"] if same else []
     return "\n".join(lines).rstrip() + "\n"
 
 

@@ -69,7 +69,9 @@ def server(folder: Deployment) -> None:
 
 
 @deploy.command(cls=Command)
-@with_flags(DataOptions, PreviewOptions, without={"data_dir"})
+@with_flags(
+    DataOptions, PreviewOptions, without={"data_dir"}, common="--target --drop --model --secure --share-names"
+)
 def preview(site: SiteFolder, file: SiteFile, **options: Any) -> None:
     """At a site: show what a run would take from its file under its policy, and send nothing."""
     reading, chosen = sort_keywords(options, DataOptions, PreviewOptions)
@@ -104,7 +106,14 @@ def approve(
 
 
 @deploy.command(cls=Command)
-@with_flags(DataOptions, TrainOptions, RoundOptions, OutputOptions, without=SITE_MATTERS)
+@with_flags(
+    DataOptions,
+    TrainOptions,
+    RoundOptions,
+    OutputOptions,
+    without=SITE_MATTERS,
+    common="--target --drop --secure --model --sites --out",
+)
 def run(folder: Deployment, as_json: AsJson = False, **options: Any) -> None:
     """On the server's machine: train on the sites, show who is served how well, and save the run."""
     require_flower()

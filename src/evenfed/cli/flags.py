@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 import typer
 
-from evenfed.cli.help import HEADINGS
+from evenfed.cli.help import HEADINGS, HelpAll
 from evenfed.cli.screen import say
 from evenfed.options.fields import Options, fields_of, flag, kind_of
 from evenfed.options.outcome import OutcomeOptions
@@ -19,8 +19,8 @@ Data = Annotated[
     typer.Argument(
         metavar="[DATA]",
         show_default=False,
-        help="A table (CSV, TSV, Parquet, xlsx, SPSS, Stata, SAS), a folder with a table for each client, "
-        "LEAF JSON, or a built-in name. By default the built-in Synthetic set.",
+        help="A table (CSV, Parquet, xlsx, SPSS, Stata, SAS), a folder of one for each client, LEAF JSON, "
+        "or a built-in set; by default Synthetic.",
     ),
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the summary alone, as JSON.")]
@@ -29,9 +29,12 @@ _METAVARS = {int: "N", float: "X", Path: "PATH"}
 
 
 def with_flags(
-    *groups: type[Options], without: Container[str] = ()
+    *groups: type[Options], without: Container[str] = (), common: str = ""
 ) -> Callable[[Callable[..., None]], Callable[..., None]]:
-    """Give a command a flag for each field of the groups. It gets those that were given as `**options`."""
+    """Give a command a flag for each field of the groups. It gets those that were given as `**options`.
+
+    With `common` flags, --help explains only those, and --help-all the rest.
+    """
     every = fields_of(*groups).values()
     declared = [entry for entry in every if not (entry.metadata["python_only"] or entry.name in without)]
     outcome = fields_of(OutcomeOptions)
@@ -47,6 +50,7 @@ def with_flags(
     def decorate(command: Callable[..., None]) -> Callable[..., None]:
         @wraps(command)
         def run(**values: Any) -> None:
+            values.pop("help_all", None)
             unset = {entry.name for entry in declared if values[entry.name] in (None, [])}
             for entry in declared:
                 if kind_of(entry) is tuple and entry.name not in unset:  # repeated, or separated by commas
@@ -61,6 +65,11 @@ def with_flags(
             entry for entry in signature(command).parameters.values() if entry.kind != Parameter.VAR_KEYWORD
         ]
         parameters = [*own, *(_parameter(entry, headings[entry.name]) for entry in declared)]
+        if common:
+            parameters.append(
+                Parameter("help_all", Parameter.KEYWORD_ONLY, default=False, annotation=HelpAll)
+            )
+        run.common = tuple(common.split())  # type: ignore[attr-defined]
         run.__signature__ = signature(command).replace(parameters=parameters)  # type: ignore[attr-defined]
         run.__annotations__ = {entry.name: entry.annotation for entry in parameters}
         return run

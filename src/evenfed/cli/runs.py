@@ -24,9 +24,17 @@ RunFolder = Annotated[Path, typer.Argument(metavar="RUN", help="A folder that ev
 NewRows = Annotated[str, typer.Argument(metavar="DATA", help="The rows to predict.")]
 
 
-@with_flags(DataOptions, TrainOptions, OutputOptions)
+@with_flags(
+    DataOptions,
+    TrainOptions,
+    OutputOptions,
+    common="--client --target --drop --subgroup --folds --model --out",
+)
 def train(data: Data = None, as_json: AsJson = False, **options: Any) -> None:
-    """Train a model, show who is served how well, and save the run."""
+    """Train a model, show who is served how well, and save the run.
+
+    For example: evenfed train visits.csv --client hospital --target died
+    """
     reading, training, output = sort_keywords(options, DataOptions, TrainOptions, OutputOptions)
     from evenfed.api.train import train_source
 

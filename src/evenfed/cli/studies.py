@@ -19,7 +19,9 @@ Predictions = Annotated[
 Names = Annotated[list[str] | None, typer.Argument(metavar="[NAME]...", hidden=True)]
 
 
-@with_flags(AuditOptions, FolderOptions)
+@with_flags(
+    AuditOptions, FolderOptions, common="--client --target --prediction --against --subgroup --require"
+)
 def audit(data: Predictions, as_json: AsJson = False, **options: Any) -> None:
     """Show who is served how well by predictions that any tool made."""
     auditing, output = sort_keywords(options, AuditOptions, FolderOptions)
@@ -41,7 +43,13 @@ def audit(data: Predictions, as_json: AsJson = False, **options: Any) -> None:
         raise typer.Exit(1)
 
 
-@with_flags(DataOptions, CompareOptions, OutputOptions, without={"subgroup"})
+@with_flags(
+    DataOptions,
+    CompareOptions,
+    OutputOptions,
+    without={"subgroup"},
+    common="--client --target --drop --algorithms --seeds --trials --out",
+)
 def compare(data: Data = None, as_json: AsJson = False, **options: Any) -> None:
     """Compare methods on the same splits and seeds, each tuned alike."""
     reading, comparing, output = sort_keywords(options, DataOptions, CompareOptions, OutputOptions)
@@ -60,7 +68,13 @@ def compare(data: Data = None, as_json: AsJson = False, **options: Any) -> None:
         raise typer.Exit(1)
 
 
-@with_flags(DataOptions, ContributeOptions, OutputOptions, without={"subgroup"})
+@with_flags(
+    DataOptions,
+    ContributeOptions,
+    OutputOptions,
+    without={"subgroup"},
+    common="--client --target --drop --method --budget --out",
+)
 def contribute(data: Data = None, as_json: AsJson = False, **options: Any) -> None:
     """Show what each client added to the model, and its reward."""
     reading, valuing, output = sort_keywords(options, DataOptions, ContributeOptions, OutputOptions)

@@ -22,9 +22,9 @@ class LearningOptions(Options):
 
     model: Any = option(
         None,
-        "auto, trees, logistic, svm or linear; with torch also mlp, cnn, lstm or package.module:factory. "
-        "auto chooses among a linear model, boosted trees and a blend, and is the default for a table under "
-        "--algorithm auto in one process. Otherwise, by default the simplest that suits the data.",
+        "auto (linear, trees or a blend), trees, logistic, svm, linear, mlp, cnn, lstm or "
+        "package.module:factory. By default auto for a table under --algorithm auto in one process, "
+        "else the simplest that fits.",
         metavar="NAME",
     )
     loss: Any = option(
