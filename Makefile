@@ -2,9 +2,15 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 HEART := ../shared/data/heart/heart.csv
+LOWEST := $(VENV)-lowest
+# Installed first and pinned: the extra's range would take the newest build, with gigabytes of CUDA.
+TORCH := torch==2.13.0
 CLINICS := examples/clinics.csv --client clinic --target readmitted --drop patient
+# The workers fill the cores, so idle threads must sleep and not spin.
+ONE_THREAD := OMP_WAIT_POLICY=PASSIVE OPENBLAS_NUM_THREADS=1 POLARS_MAX_THREADS=1
+WORKERS := -n auto --maxprocesses 4 --dist worksteal
 
-.PHONY: demo install kernels test test-long lint format docs
+.PHONY: demo install kernels test test-long test-lowest lint format docs
 
 demo: $(VENV)/.base
 ifneq ($(wildcard $(HEART)),)
@@ -20,13 +26,14 @@ kernels: $(VENV)/.dev
 	$(BIN)/evenfed train $(CLINICS) --out $(VENV)/run --overwrite >/dev/null
 	$(BIN)/evenfed train $(CLINICS) --out $(VENV)/run --overwrite --algorithm fedavg >/dev/null
 
-# The workers fill the cores, so idle threads must sleep and not spin.
 test: $(VENV)/.dev
-	OMP_WAIT_POLICY=PASSIVE OPENBLAS_NUM_THREADS=1 POLARS_MAX_THREADS=1 \
-	$(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal
+	$(ONE_THREAD) $(BIN)/pytest $(WORKERS)
 
 test-long: $(VENV)/.dev
 	$(BIN)/pytest -m long
+
+test-lowest: $(LOWEST)/.dev
+	$(ONE_THREAD) $(LOWEST)/bin/pytest $(WORKERS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -48,8 +55,18 @@ $(VENV)/.base: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable .
 	touch $@
 
-# torch comes first and pinned: the extra's range would take the newest build, with gigabytes of CUDA.
 $(VENV)/.dev: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet torch==2.13.0
+	$(BIN)/python -m pip install --quiet $(TORCH)
 	$(BIN)/python -m pip install --quiet --editable '.[dev,torch,flower]'
 	touch $@ $(VENV)/.base
+
+# Each lower bound in pyproject.toml becomes a pin, except torch's. Flower asks for newer releases of a few
+# of these packages, so it is installed after them, and then they are put back.
+$(LOWEST)/.dev: pyproject.toml
+	$(PYTHON) -m venv $(LOWEST)
+	grep -oE '"[a-z0-9-]+>=[0-9.]+"' $< | tr -d '"' | sed '/^torch>/d; s/>=/==/' >$(LOWEST)/pins.txt
+	$(LOWEST)/bin/python -m pip install --quiet $(TORCH)
+	$(LOWEST)/bin/python -m pip install --quiet --requirement $(LOWEST)/pins.txt --editable '.[dev,torch]'
+	$(LOWEST)/bin/python -m pip install --quiet --editable '.[flower]'
+	$(LOWEST)/bin/python -m pip install --quiet --requirement $(LOWEST)/pins.txt --no-deps
+	touch $@
