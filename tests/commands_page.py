@@ -15,7 +15,7 @@ INTRODUCTION = """# Commands
 
 The exit status is 0 when done, 2 for bad input or options, 1 for a run that failed and 130 after Ctrl-C.
 Results go to standard output; progress, warnings and errors go to standard error. In
-[Python](python.md), each flag is a keyword with underscores. Where `--help` explains only a command's most used
+[Python](python.md), each flag is a keyword with underscores. Where `--help` explains only the most used
 flags, `--help-all` explains them all.
 """
 
