@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 from evenfed.data.parts import read_shares
+from evenfed.data.public.encoding import refuse_uncovered_task
 from evenfed.errors import InputError
 from evenfed.options import DataOptions, OutputOptions, TrainOptions
 from evenfed.options.deploy import SITE_MATTERS, RoundOptions
@@ -30,6 +31,7 @@ class Order:
         check_method(self.options)
         check_validation(self.reading, self.options)
         if self.options.epsilon is not None:
+            refuse_uncovered_task(self.reading.task)
             guarantee_of(replace(self.options, backend=BACKEND))
         read_shares(self.reading.split)
         for name in (name for name in self.reading.given() | self.options.given() if name in SITE_MATTERS):
