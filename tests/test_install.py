@@ -2,12 +2,16 @@
 
 import json
 import os
+import shlex
 import shutil
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import pytest
+
+from evenfed.errors import missing_extra
 
 ROOT = Path(__file__).parents[1]
 CLINICS = [ROOT / "examples/clinics.csv", "--client", "clinic", "--target", "readmitted", "--drop", "patient"]
@@ -51,13 +55,20 @@ def test_export_names_its_missing_extra_in_one_line(tmp_path):
     words = [sys.executable, "-c", script, "export", ROOT / "tests/runs/format1/auto", "--out", "model.onnx"]
     refused = subprocess.run(words, capture_output=True, text=True, cwd=tmp_path)
     assert refused.returncode == 2 and not any(tmp_path.iterdir())
-    assert refused.stderr == 'Error: Exporting needs onnx. Install it with: pip install "evenfed[onnx]"\n'
+    assert refused.stderr == f"Error: {missing_extra('Exporting needs onnx', 'onnx')}\n"
+
+
+def test_the_remedy_for_a_missing_extra_installs_its_packages_and_nothing_named_evenfed():
+    extras = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]["optional-dependencies"]
+    for extra in extras.keys() - {"dev"}:
+        sentence, _, command = str(missing_extra("It is needed", extra)).partition(" with: ")
+        assert sentence == f"It is needed. Install the extra [{extra}]"
+        assert shlex.split(command) == ["pip", "install", *extras[extra]]
 
 
 def test_a_wheel_trains_from_a_folder_that_cannot_hold_the_cache(tmp_path):
     project, installed = copy_of_the_project(tmp_path / "project"), tmp_path / "installed"
-    run(sys.executable, "-m", "build", "--wheel", "--no-isolation", project)
-    shutil.unpack_archive(next(project.glob("dist/*.whl")), installed, "zip")
+    shutil.unpack_archive(wheel_of(project), installed, "zip")
     packed = (
         {path.relative_to(one) for path in one.glob("evenfed/**/*")} for one in (installed, project / "src")
     )
@@ -77,26 +88,65 @@ def test_a_wheel_trains_from_a_folder_that_cannot_hold_the_cache(tmp_path):
     assert sys.platform != "linux" or any((tmp_path / "cache").rglob("*.nbi"))
 
 
+def wheel_of(project):
+    run(sys.executable, "-m", "build", "--wheel", "--no-isolation", project)
+    return next(project.glob("dist/*.whl"))
+
+
+def git_url_of(project):
+    run("git", "init", cwd=project)
+    run("git", "add", ".", cwd=project)
+    run("git", "-c", "user.name=a", "-c", "user.email=a@example.org", "commit", "-m", "All", cwd=project)
+    return f"git+{project.as_uri()}"
+
+
+NEEDS = {
+    "torch": [
+        "train TABLE --model mlp",
+        "compare TABLE --model mlp",
+        "contribute TABLE --model mlp",
+        "predict stored/mlp stored/rows.csv",
+    ],
+    "flower": [
+        "train TABLE --backend flower",
+        "deploy init fed --sites east,west",
+        "deploy key east",
+        "deploy server fed",
+        "deploy preview east clinics.csv",
+        "deploy join east clinics.csv",
+        "deploy run fed",
+    ],
+    "stats": [
+        "train rows.dta --client site --target sick",
+        "compare rows.dta --client site --target sick",
+        "contribute rows.dta --client site --target sick",
+        "audit rows.dta --client site --target sick --prediction dose",
+        "schema rows.dta",
+        "predict stored/auto rows.dta",
+        "adapt stored/auto rows.dta",
+    ],
+    "onnx": ["export stored/auto --out model.onnx"],
+}
+
+
 @pytest.mark.long
-def test_a_git_url_installs_into_a_fresh_environment_without_the_extras(tmp_path):
-    project, scripts = copy_of_the_project(tmp_path / "project"), tmp_path / "environment/bin"
-    for words in (
-        ["init"],
-        ["add", "."],
-        ["-c", "user.name=a", "-c", "user.email=a@example.org", "commit", "-m", "All"],
-    ):
-        run("git", *words, cwd=project)
+@pytest.mark.parametrize("source_of", [wheel_of, git_url_of])
+def test_a_fresh_environment_does_the_main_job_and_names_each_missing_extra(tmp_path, source_of):
+    scripts = tmp_path / "environment/bin"
+    elsewhere = {"cwd": tmp_path, "env": os.environ | {"PYTHONPATH": ""}}
     run(sys.executable, "-m", "venv", scripts.parent)
-    run(scripts / "pip", "install", f"git+{project.as_uri()}")
-    assert "--max-drop" in run(scripts / "evenfed", "train", "--help").stdout
-    summary = json.loads(run(scripts / "evenfed", "train", "--json", cwd=tmp_path).stdout)
-    assert summary["test"]["variance"] < summary["baseline"]["variance"]
-    for words, extra in (
-        (["train", *CLINICS, "--model", "mlp"], "torch"),
-        (["train", *CLINICS, "--backend", "flower"], "flower"),
-        (["export", next(tmp_path.glob("runs/*")), "--out", "model.onnx"], "onnx"),
-    ):
-        refused = subprocess.run([scripts / "evenfed", *words], capture_output=True, text=True, cwd=tmp_path)
-        assert (
-            refused.returncode == 2 and f"[{extra}]" in refused.stderr and "Traceback" not in refused.stderr
-        )
+    run(scripts / "pip", "install", source_of(copy_of_the_project(tmp_path / "project")), **elsewhere)
+    summary = json.loads(run(scripts / "evenfed", "train", *CLINICS, "--json", **elsewhere).stdout)
+    assert summary["test"]["mean"] > summary["baseline"]["mean"] > 50
+    assert (tmp_path / "runs/clinics-1/report.html").exists()
+
+    shutil.copytree(ROOT / "tests/runs/format1", tmp_path / "stored")
+    (tmp_path / "rows.dta").write_bytes(b"<stata_dta>")
+    for extra, commands in NEEDS.items():
+        for command in commands:
+            words = shlex.split(command.replace("TABLE", shlex.join(map(str, CLINICS))))
+            refused = subprocess.run(
+                [scripts / "evenfed", *words], capture_output=True, text=True, **elsewhere
+            )
+            assert refused.returncode == 2 and refused.stderr.count("\n") == 1, refused.stderr
+            assert f"Install the extra [{extra}]" in refused.stderr

@@ -5,6 +5,12 @@ from difflib import get_close_matches
 from typing import Any
 
 _SHOWN_LENGTH = 60
+_EXTRAS = {
+    "torch": '"torch>=2.4"',
+    "flower": '"cloudpickle>=3" "flwr~=1.42.0"',
+    "stats": '"pyreadstat>=1.3.3"',
+    "onnx": '"onnx>=1.17"',
+}
 
 
 class InputError(ValueError):
@@ -35,6 +41,11 @@ def choose_from(word: object, known: Collection[str], otherwise: str = "") -> st
 def unknown_model(name: str, known: Collection[str]) -> InputError:
     own = ", or give package.module:factory"
     return InputError(f'There is no model "{name}".{choose_from(name, known, own)}')
+
+
+def missing_extra(cause: str, extra: str) -> InputError:
+    """The remedy names the extra's own packages: on PyPI, the name evenfed is not this project's."""
+    return InputError(f"{cause}. Install the extra [{extra}] with: pip install {_EXTRAS[extra]}")
 
 
 def counted(count: int, noun: str, plural: str = "") -> str:

@@ -98,7 +98,7 @@ def test_a_missing_extra_gets_one_line(cli, monkeypatch):
     monkeypatch.setattr(importlib.metadata, "version", version)
     others = ("deploy key east", "deploy server fed", "deploy join east east.csv", "deploy run fed")
     for command in (INIT, *map(str.split, others), [*TRAIN, "--backend", "flower"]):
-        refused(cli(*command), 'pip install "evenfed[flower]"')
+        refused(cli(*command), "Install the extra [flower] with")
 
 
 def test_more_clients_than_a_rehearsal_holds_get_one_line(cli):

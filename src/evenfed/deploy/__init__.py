@@ -2,7 +2,7 @@
 
 import sys
 
-from evenfed.errors import InputError
+from evenfed.errors import InputError, missing_extra
 
 FLOWER = "1.42"  # `runtime` uses parts of Flower that change between its minor versions
 
@@ -19,6 +19,6 @@ def require_flower() -> None:
     try:
         found = version("flwr")
     except PackageNotFoundError:
-        raise InputError('Real sites need Flower. Install it with: pip install "evenfed[flower]"') from None
+        raise missing_extra("Real sites need Flower", "flower") from None
     if not found.startswith(f"{FLOWER}."):
-        raise InputError(f'Real sites need Flower {FLOWER}, not {found}. Run: pip install "evenfed[flower]"')
+        raise missing_extra(f"Real sites need Flower {FLOWER}, not {found}", "flower")

@@ -2,7 +2,7 @@
 
 from importlib.util import find_spec
 
-from evenfed.errors import InputError
+from evenfed.errors import missing_extra
 
 if find_spec("onnx") is None:
-    raise InputError('Exporting needs onnx. Install it with: pip install "evenfed[onnx]"')
+    raise missing_extra("Exporting needs onnx", "onnx")

@@ -2,10 +2,10 @@
 
 from importlib.util import find_spec
 
-from evenfed.errors import InputError
+from evenfed.errors import missing_extra
 
 if find_spec("flwr") is None:
-    raise InputError('evenfed.flower needs Flower. Install it with: pip install "evenfed[flower]"')
+    raise missing_extra("evenfed.flower needs Flower", "flower")
 
 from evenfed.flower.strategy import FairStrategy
 

@@ -164,7 +164,7 @@ def test_without_torch_a_network_asks_for_the_extra_in_one_line(tmp_path):
     done = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path, check=False)
     assert done.returncode == 2
     assert done.stderr.splitlines() == [
-        'Error: This model needs PyTorch. Install it with: pip install "evenfed[torch]"'
+        'Error: This model needs PyTorch. Install the extra [torch] with: pip install "torch>=2.4"'
     ]
     assert not list(tmp_path.glob("runs/*"))
 

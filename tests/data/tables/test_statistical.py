@@ -238,4 +238,4 @@ def test_text_in_another_encoding_names_the_option(tmp_path):
 def test_without_pyreadstat_the_extra_is_named(tmp_path, monkeypatch):
     path = written(tmp_path, "sav")
     monkeypatch.setitem(sys.modules, "pyreadstat", None)
-    assert refusal(path).endswith('pip install "evenfed[stats]"')
+    assert refusal(path).endswith('[stats] with: pip install "pyreadstat>=1.3.3"')

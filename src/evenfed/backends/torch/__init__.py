@@ -2,10 +2,10 @@
 
 from importlib.util import find_spec
 
-from evenfed.errors import InputError
+from evenfed.errors import missing_extra
 
 if find_spec("torch") is None:
-    raise InputError('This model needs PyTorch. Install it with: pip install "evenfed[torch]"')
+    raise missing_extra("This model needs PyTorch", "torch")
 
 from evenfed.backends.torch.backend import TorchBackend
 from evenfed.backends.torch.building import build_model, restore_model

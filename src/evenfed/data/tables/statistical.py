@@ -16,7 +16,7 @@ from evenfed.data.tables.readstat import read_apart
 from evenfed.data.tables.table import Table
 from evenfed.data.tables.time_formats import Clock, sas_clock, spss_clock, stata_clock
 from evenfed.data.tables.value_labels import with_labels
-from evenfed.errors import InputError
+from evenfed.errors import InputError, missing_extra
 from evenfed.options.data import FileOptions
 
 START_BYTES = 256
@@ -74,9 +74,7 @@ def _read(path: Path, form: Form, encoding: str | None) -> dict[str, Any]:
     try:
         import_module("pyreadstat")
     except ImportError:
-        raise InputError(
-            f'{path} is {form.name}, which needs pyreadstat. Install it with: pip install "evenfed[stats]"'
-        ) from None
+        raise missing_extra(f"{path} is {form.name}, which needs pyreadstat", "stats") from None
     if encoding and form is _POR:
         raise InputError(f"{path} is {form.name}, which lists its own characters. Leave out --encoding.")
     catalog = _catalog_of(path) if form.clock is sas_clock else None
