@@ -66,7 +66,8 @@ class TreeSearch:
         self._leaves_tried: dict[Candidate, list[Candidate]] = {}
         self._weights: dict[Candidate, Weights] = {}
         self._refits: dict[Objective, Booster] = {}
-        model, clients = self.model, np.flatnonzero(engine.roster.rows("train"))
+        model: Any = engine.model
+        clients = np.flatnonzero(engine.roster.rows("train"))
         edges = BinEdges(clients, model.centres, model.spreads, model.levels, sizes.bins)
         engine.run([edges], "Agreeing on bins", ROUNDS)
         panel = None if together else _panel(engine, _SHARED_ROWS, _SHARED_ROWS)
