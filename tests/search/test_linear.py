@@ -142,3 +142,15 @@ def test_synthetic_is_evened_out_within_its_budget():
     assert summary["rounds"] <= 2000 and summary["client_updates"] <= 200_000
     assert summary["q"] > 0 and shared["variance"] < baseline["variance"]
     assert ours["variance"] < 0.4 * baseline["variance"] and ours["mean"] > baseline["mean"] + 3
+
+
+def test_a_cox_model_from_sampled_clients_is_that_of_all_and_has_no_intercept():
+    random = np.random.default_rng(0)
+    x, clients = random.normal(size=(900, 4)), random.integers(0, 6, 900)
+    outcome = np.column_stack([random.exponential(np.exp(-x[:, 0])), random.random(900) < 0.4])
+    data = evenfed.Federation.from_arrays(x, outcome, clients, task="survival")
+    options = {"model": "linear", "q": 0, "weighting": "size", "l2": 0.05, "personalize": False}
+    whole = evenfed.train(data, **options)
+    sampled = evenfed.train(data, clients_per_round=5, **options)
+    # Folds' risks are ranked together, so an arbitrary intercept in each would lower the C-index.
+    np.testing.assert_allclose(sampled.predict(x), whole.predict(x), atol=0.06)

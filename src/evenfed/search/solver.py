@@ -65,6 +65,8 @@ class Solver:
         squares = np.concatenate([np.diag(self.moments.gram), self.moments.diagonal]) / self.moments.rows
         width = self._engine.model.size // len(squares)
         rates = np.repeat(_ADAM_RATE / np.sqrt(np.maximum(squares, 1)), width)  # tames unscaled columns
+        if self._engine.backend.loss.stratified:
+            rates[:width] = 0  # the intercept's gradient is only rounding, which Adam would scale up
         penalty = np.where(np.arange(len(rates)) < width, 0.0, objective.l2)
         return RuleLearner(
             self._engine,
