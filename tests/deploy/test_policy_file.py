@@ -94,3 +94,11 @@ def test_the_preview_shows_what_a_run_then_takes_and_writes_nothing(hospitals, c
         in cli("deploy", "preview", SITE, "east.csv", "--target", "ill", "--drop", "agee").out
     )
     assert "forbids boosted trees" in cli("deploy", "preview", SITE, "east.csv", "--model", "trees").err
+
+
+def test_the_preview_shows_the_largest_whole_number_which_no_mask_hides(hospitals, cli):
+    rows = {"x": [[row % 7, 4321] for row in range(60)], "y": [row % 2 for row in range(60)]}
+    leaf = {"users": ["east"], "num_samples": [60], "user_data": {"east": rows}}
+    Path("east.json").write_text(json.dumps(leaf))
+    told = cli("deploy", "preview", SITE, "east.json", "--secure").out
+    assert "the largest whole number in its training rows, 4,321" in told

@@ -148,6 +148,8 @@ def _at_start(told: Description, sums: Sums, secure: bool) -> Iterator[str]:
         yield f'{column.role} "{column.name}": {figures(count, mean, spread)}{size}{bounds}'
     if not columns and len(sums.numbers.count) and not secure:
         yield f"the count, mean and standard deviation of each of a row's {len(sums.numbers.count):,} numbers"
+    if sums.largest:
+        yield f"the largest whole number in its training rows, {sums.largest:,}"
     for name, levels in sums.levels.items():
         yield f'category "{name}": {named(levels) or "its name, and no value"}'
     if sums.tokens:
