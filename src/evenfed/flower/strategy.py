@@ -39,8 +39,17 @@ class FairStrategy(FedAvg):
     Integer arrays, and those whose names end in one of `averaged`, are no parameters and get a weighted
     mean. A reply that cannot be used is left out and logged. Other keywords are those of `FedAvg`.
 
+    Arrays are matched by name. A reply may have several records, which must agree on any name that they
+    share; your own `train_metrics_aggr_fn` or `evaluate_metrics_aggr_fn` gets them as they were sent.
+
+    Flower samples the clients, so of `drfl` only the weights apply. A rule that remembers clients starts
+    afresh when a new node connects. `afl` needs every client in every round, and it and `fedmgda` need
+    `start`: they log a warning if a wrapper calls only `configure_train` and `aggregate_train`.
+
     Flower's wrappers for differential privacy hold only for an equal mean, so inside one, anything but
-    `FairStrategy("fedavg", weighting="uniform")` is refused before a client trains.
+    `FairStrategy("fedavg", weighting="uniform")` is refused before a client trains. Each reply must then have
+    one `ArrayRecord`, in the order received, and integer arrays become floats so that they get noise too.
+    Flower itself refuses `accountant=` for any strategy with its own aggregation.
     """
 
     def __init__(

@@ -1,4 +1,7 @@
-"""The spread of clients' scores, from one histogram with noise. No client's own score is released."""
+"""The spread of clients' scores, from one histogram with noise. No client's own score is released.
+
+Each score is over few test rows, so the tenths look more extreme than they are.
+"""
 
 import math
 

@@ -56,7 +56,10 @@ def _edges(descent: Descent) -> Vector:
 
 
 def _guesses(descent: Descent, sizes: Sizes) -> Vector:
-    """Each client's own rates or mean as far as its noisy counts tell, and else everyone's."""
+    """Each client's own rates or mean as far as its noisy counts tell, and else everyone's.
+
+    So a small client's guess is nearly the common one, and easier to beat than without noise.
+    """
     common, scaling = descent.columns.answers, descent.columns.scaling
     has_classes, rows = bool(descent.releases.engine.backend.classes), descent.rows[:, None]
     spread = (common * (1 - common) if has_classes else scaling.target_spread**2) / 4  # between clients

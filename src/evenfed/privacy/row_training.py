@@ -20,6 +20,7 @@ from evenfed.privacy.scaling import Columns, measure_columns
 from evenfed.privacy.statistics import Losses, RowCounts, RowGradients, Statistic, loss_cap, row_losses
 from evenfed.privacy.sums import width_of
 
+# The constants here were set once, on the benchmark's tables and two more, with other seeds than it reports.
 COUNTS, LOSSES = 0.04, 0.15  # shares of the budget
 _FEWEST_ROUNDS, _MOST_ROUNDS = 20, 100
 _AMPLE = 200  # steps of a safe size, in which descent comes close to its end

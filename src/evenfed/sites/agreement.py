@@ -57,9 +57,8 @@ class SchemaAgreement:
                     self.sums = merge(each, sites.names)
         self.roster = Roster(sites.names, np.array([self.descriptions[name].counts for name in sites.names]))
         if job.secure:
-            self.warnings = check_contributors(
-                {name: self.descriptions[name] for name in sites.names}, self.sums
-            )
+            told = {name: self.descriptions[name] for name in sites.names}
+            self.warnings = check_contributors(told, self.sums)
         else:
             self.warnings = site_differences(sites.names, each, self.sums)
 
