@@ -1,11 +1,14 @@
 """How kernels are compiled."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 from zlib import crc32
 
 from numba import cfunc, njit
+from numba.core.caching import FunctionCache
+from numba.core.runtime import rtsys
 
 from evenfed.progress import Progress
 
@@ -17,13 +20,21 @@ _SOURCES = (path.read_bytes() for path in sorted(_HOME.glob("backends/**/*.py"))
 _EDITION = crc32(b"".join(source for source in _SOURCES if b"@routine" in source or b"@intrinsic" in source))
 
 
+class _KernelCache(FunctionCache):
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        """Numba would first import SciPy and all that it can compile, which finished code does not need."""
+        rtsys.initialize(target_context)
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(sig, target_context)
+
+
 def kernel(function: Callable[..., Any]) -> Any:
     """A function that Python calls. Its code is kept beside the source, or else in the user's cache."""
     function.__qualname__ += f"_{_EDITION:x}"
-    try:
-        return njit(cache=True, **_SETTINGS)(function)
-    except RuntimeError:  # no folder can be written: compile on every start
-        return njit(**_SETTINGS)(function)
+    dispatcher = njit(**_SETTINGS)(function)
+    with suppress(RuntimeError):  # no folder can be written: compile on every start
+        dispatcher._cache = _KernelCache(function)
+    return dispatcher
 
 
 def c_function(function: Callable[..., Any], signature: Any) -> Any:

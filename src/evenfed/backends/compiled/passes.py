@@ -95,8 +95,10 @@ def _add_to(matrix: Array, row: int, column: int, lanes: Any) -> None:
 
 
 @routine
-def output_gradients(loss: LossCode, scores: Array, target: Array, picks: Array) -> tuple[float, float]:
-    """Replace outputs by the loss's gradients. The summed loss is `a + ln b` of the pair returned.
+def output_gradients(
+    loss: LossCode, scores: Array, target: Array, picks: Array, wanted: bool
+) -> tuple[float, float]:
+    """Replace outputs by the loss's gradients, if `wanted`. The summed loss is `a + ln b` of the result.
 
     The logarithm is left to the caller, since a plain step does not need it.
     """
@@ -104,9 +106,9 @@ def output_gradients(loss: LossCode, scores: Array, target: Array, picks: Array)
     if kind == CALLBACK:
         return simd.call_back(loss.callback, picks, scores, target), 1.0
     if kind == SOFTMAX and outputs <= LANES:  # with its width known, the inner loops compile away
-        return _softmax_gradients(scores, target, picks, np.intp(1))
+        return _softmax_gradients(scores, target, picks, np.intp(1), wanted)
     if kind == SOFTMAX:
-        return _softmax_gradients(scores, target, picks, scores.shape[1] // LANES)
+        return _softmax_gradients(scores, target, picks, scores.shape[1] // LANES, wanted)
     summed = 0.0
     for place in range(len(picks)):
         truth = target[picks[place]]
@@ -126,7 +128,9 @@ def output_gradients(loss: LossCode, scores: Array, target: Array, picks: Array)
 
 
 @inlined
-def _softmax_gradients(scores: Array, target: Array, picks: Array, vectors: int) -> tuple[float, float]:
+def _softmax_gradients(
+    scores: Array, target: Array, picks: Array, vectors: int, wanted: bool
+) -> tuple[float, float]:
     """In two sweeps, whose short steps the processor overlaps across rows.
 
     Outputs are measured from the true class's, which saves finding the largest unless that is far above.
@@ -148,7 +152,7 @@ def _softmax_gradients(scores: Array, target: Array, picks: Array, vectors: int)
         for vector in range(1, vectors):
             masses = add(masses, load(scores, place, vector * LANES))
         mass, truth = simd.total(masses), np.int32(target[np.uintp(picks[place])])
-        for vector in range(vectors):
+        for vector in range(vectors if wanted else 0):
             shares = times(load(scores, place, vector * LANES), np.float32(1) / mass)
             store(
                 scores,
@@ -169,7 +173,7 @@ def add_chunk_gradient(
     """The picked rows' summed loss at `weights`. `scale` times their gradient goes into any `gradient`."""
     numbers, codes, target = rows
     forward(weights, numbers, codes, picks, scores)
-    plain, logged = output_gradients(loss, scores, target, picks)
+    plain, logged = output_gradients(loss, scores, target, picks, len(gradient) > 0)
     if len(gradient):
         backward(gradient, numbers, codes, picks, scores, np.float64(scale))
     return plain + math.log(logged)

@@ -127,7 +127,7 @@ def _step(loss: LossCode, rows: Rows, buffers: Buffers, batch: Array, steps: Ste
         _apply(buffers, steps, _batch_gradient(loss, rows, buffers, batch), len(batch))
         return
     forward(local, numbers, codes, batch, scores)
-    plain, logged = output_gradients(loss, scores, target, batch)
+    plain, logged = output_gradients(loss, scores, target, batch, np.bool_(True))
     mean = 0.0 if math.isnan(steps.loss_bound) else (plain + math.log(logged)) / len(batch)
     _shrink(local, shared, steps)
     backward(local, numbers, codes, batch, scores, -_rate(steps, mean) / len(batch))

@@ -56,6 +56,14 @@ def _fused(builder: Any, a: Any, b: Any, c: Any) -> Any:
     return builder.call(function, [a, b, c])
 
 
+def _prefetch(builder: Any, address: Any) -> None:
+    """Ask for the address's cache line. One outside any array is harmless."""
+    pointer = builder.bitcast(address, cgutils.voidptr_t)
+    kind = ir.FunctionType(ir.VoidType(), [pointer.type, _INT, _INT, _INT])
+    function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+    builder.call(function, [pointer, _INT(0), _INT(3), _INT(1)])  # to read, into the first cache, as data
+
+
 def _larger(builder: Any, a: Any, b: Any) -> Any:
     return builder.select(builder.fcmp_ordered(">", a, b), a, b)
 
@@ -228,6 +236,10 @@ def tile_product(height: int, transposed: bool) -> Any:
                 b_row = builder.add(loop.index, number(1 - shift))
                 lanes = _read(builder, _address(context, builder, b, b_, b_row, column))
                 row = row_of_a(loop.index, first) if transposed else None
+                if not transposed and height > 1:
+                    # A pass in order reads these rows soon. The processor cannot foresee so many streams.
+                    ahead = builder.mul(builder.add(loop.index, depth), number(height))
+                    _prefetch(builder, builder.gep(starts[-1], [ahead]))
                 for i, running in enumerate(sums):
                     address = step(row, number(i)) if transposed else step(starts[i], loop.index)
                     factor = _spread(builder, builder.load(address))
