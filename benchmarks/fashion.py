@@ -58,7 +58,7 @@ def model(built_in: bool, seed: int) -> dict[str, Any]:
 def measure(arguments: argparse.Namespace, seed: int, step: float | None) -> list[float]:
     data = federation(arguments.data_dir, seed, arguments.develop)
     options = model(arguments.built_in, seed)
-    options |= {name: getattr(arguments, name) for name in ("algorithm", "rounds", "threads")}
+    options |= {name: getattr(arguments, name) for name in ("algorithm", "rounds", "threads", "device")}
     if step is None:
         options |= {"personalize": False}
     else:
@@ -87,6 +87,7 @@ def main() -> None:
     parser.add_argument("--built-in", action="store_true", help="--model mlp in place of an nn.Sequential")
     parser.add_argument("--develop", action="store_true", help="score on held-out training images")
     parser.add_argument("--threads", type=int, default=1)
+    parser.add_argument("--device", default="cpu")
     parser.add_argument("--data-dir", type=Path, default=Path("/usr/share/datasets/fashion-mnist"))
     arguments = parser.parse_args()
     print(f"{'':34}{'mean':>7}{'angle':>8}{'worst10':>9}{'updates':>9}{'CPU seconds':>13}")

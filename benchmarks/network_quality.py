@@ -86,9 +86,10 @@ def main() -> None:
     )
     parser.add_argument("--speakers", type=int, default=31, help="for shakespeare: those who say least")
     parser.add_argument("--threads", type=int)
+    parser.add_argument("--device", default="cpu")
     parser.add_argument("--data-dir", type=Path, default=Path(__file__).parents[2] / "shared" / "data")
     arguments = parser.parse_args()
-    common = {"rounds": arguments.rounds, "threads": arguments.threads}
+    common = {"rounds": arguments.rounds, "threads": arguments.threads, "device": arguments.device}
     if "femnist" in arguments.names:
         seeds = range(arguments.first_seed, arguments.first_seed + arguments.seeds)
         compare(

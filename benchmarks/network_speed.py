@@ -4,7 +4,7 @@ The plain loop copies the state, runs SGD over a DataLoader and averages. evenfe
 it also measures clients' losses before they train. Its time has everything but reading the data in it:
 encoding, examining the module, and the final scores.
 
-python benchmarks/network_speed.py [mlp dropout cnn lstm] [--threads N] [--repeats N] [--data-dir DIR]
+python benchmarks/network_speed.py [mlp dropout cnn lstm] [--threads N] [--repeats N] [--device cuda]
 """
 
 import argparse
@@ -72,10 +72,10 @@ def workload(name: str, folder: Path) -> Workload:
     return Workload(data, nn.Sequential(nn.Linear(60, 64), *middle, nn.Linear(64, 10)), clients, 100)
 
 
-def plain_loop(work: Workload) -> None:
+def plain_loop(work: Workload, device: str) -> None:
     """FedAvg as one would first write it. Clients are drawn by size, as evenfed draws them."""
     random, sizes = np.random.default_rng(0), np.array([len(client) for client in work.clients])
-    shared, local = deepcopy(work.module), deepcopy(work.module)
+    shared, local = deepcopy(work.module).to(device), deepcopy(work.module).to(device)
     for _ in range(work.rounds):
         states = []
         for client in random.choice(
@@ -85,34 +85,38 @@ def plain_loop(work: Workload) -> None:
             optimiser = torch.optim.SGD(local.parameters(), lr=LR)
             for x, y in DataLoader(work.clients[client], BATCH, shuffle=True):
                 optimiser.zero_grad()
-                nn.functional.cross_entropy(local(x), y).backward()
+                nn.functional.cross_entropy(local(x.to(device)), y.to(device)).backward()
                 optimiser.step()
             states.append(deepcopy(local.state_dict()))
         shared.load_state_dict({key: torch.stack([one[key] for one in states]).mean(0) for key in states[0]})
+    shared.cpu()  # waits for the device
 
 
-def ours(work: Workload) -> None:
+def ours(work: Workload, device: str) -> None:
     local = {"lr": LR, "batch_size": BATCH, "clients_per_round": PER_ROUND, "eval_every": 0}
-    evenfed.train(work.data, model=work.module, algorithm="fedavg", rounds=work.rounds, **local)
+    evenfed.train(
+        work.data, model=work.module, algorithm="fedavg", rounds=work.rounds, device=device, **local
+    )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=["mlp", "dropout", "cnn", "lstm"])
     parser.add_argument("--threads", type=int, default=torch.get_num_threads())
+    parser.add_argument("--device", default="cpu")
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--data-dir", type=Path, default=Path(__file__).parents[2] / "shared" / "data")
     arguments = parser.parse_args()
     torch.set_num_threads(arguments.threads)
-    clock = process_time if arguments.threads == 1 else perf_counter  # CPU time is steadier, where it applies
+    clock = process_time if (arguments.threads, arguments.device) == (1, "cpu") else perf_counter  # steadier
     for run in (plain_loop, ours):  # imports
-        run(Workload(**vars(workload("mlp", arguments.data_dir)) | {"rounds": 1}))
+        run(Workload(**vars(workload("mlp", arguments.data_dir)) | {"rounds": 1}), arguments.device)
     print(f"Rounds a second on {arguments.threads} thread(s)\n{'':8}{'plain':>9}{'evenfed':>9}{'ratio':>7}")
     for name in arguments.names:
         work, seconds = workload(name, arguments.data_dir), []
         for run in (plain_loop, ours) * arguments.repeats:
             started = clock()
-            run(work)
+            run(work, arguments.device)
             seconds.append(clock() - started)
         plain, evenfeds = work.rounds / np.median(seconds[::2]), work.rounds / np.median(seconds[1::2])
         ratio = np.median(np.divide(seconds[::2], seconds[1::2]))  # by pairs, so that a drift in pace cancels

@@ -1,6 +1,6 @@
 """A command's help, in sections. Typer's own need Rich, which would double the time that help takes."""
 
-from textwrap import fill
+from textwrap import wrap
 from typing import Annotated, Any
 
 import typer
@@ -71,8 +71,7 @@ def _write_briefly(formatter: Any, sections: Sections, common: tuple[str, ...]) 
         for heading, some in sections.items():
             names = (shown.split()[0] for shown, _ in some)
             rest = " ".join(name for name in names if name not in (*common, "--help", HELP_ALL))
-            label = f"  {'General' if heading == 'Options' else heading}".ljust(_NAMES_COLUMN)
-            indents = {"initial_indent": label, "subsequent_indent": " " * _NAMES_COLUMN}
-            formatter.write(
-                f"{fill(rest, formatter.width, break_on_hyphens=False, **indents)}\n" * bool(rest)
-            )
+            label = f"  {'General' if heading == 'Options' else heading}"
+            lines = wrap(rest, formatter.width - _NAMES_COLUMN, break_on_hyphens=False)
+            for number, line in enumerate(lines):
+                formatter.write(f"{'' if number else label:{_NAMES_COLUMN}}{line}\n")

@@ -10,7 +10,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 from torch import nn
 
 import evenfed
-from evenfed.backends.torch.plain import without_cudnn
+from evenfed.backends.torch.devices import without_cudnn
 from evenfed.exchange import Personalize, Work
 from evenfed.options import TrainOptions
 from tests.backends.torch.cases import arrays, backend_for, federation, flat, mlp, one_round, seeded

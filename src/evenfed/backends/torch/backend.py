@@ -12,7 +12,7 @@ from torch import Tensor
 from evenfed.backends.local import LocalBackend, Outputs
 from evenfed.backends.torch.alone import lone_outputs
 from evenfed.backends.torch.chain import find_chain
-from evenfed.backends.torch.checks import check_fit, check_scores
+from evenfed.backends.torch.checks import check_fit, check_missing_inputs, check_scores
 from evenfed.backends.torch.devices import CPU, isolated, numpy_on_one_thread
 from evenfed.backends.torch.finetuning import fine_tune
 from evenfed.backends.torch.guessing import best_constants
@@ -67,6 +67,7 @@ class TorchBackend(LocalBackend):
             random_state = torch.get_rng_state()
             check_fit(model, self.source, data.index("train"), bool((data.target < 0).any()))
             draws = not torch.equal(random_state, torch.get_rng_state())
+            check_missing_inputs(model, self.source, data.inputs.values, self.spans["train"])
             sample = self.source.inputs(np.arange(SAMPLE_ROWS) % len(data.target))
             is_flat = not (model.columns or self.task.needs_own_loss)
             chain = find_chain(model.module, self.state.names, sample) if is_flat else None

@@ -116,6 +116,7 @@ def _users_module(model: Any, encoder: Encoder) -> nn.Module:
             f"The module cannot be copied ({first_line(error)}), and evenfed trains a copy. "
             "Keep open files and locks out of its attributes."
         ) from error
+    _refuse_odd_tensors(module)
     if isinstance(module, torch.jit.ScriptModule):  # its copy forgets which parameters train
         for copied, own in zip(module.parameters(), model.parameters(), strict=True):
             copied.requires_grad_(own.requires_grad)
@@ -130,6 +131,20 @@ def _users_module(model: Any, encoder: Encoder) -> nn.Module:
         for layer, training in modes.items():
             layer.training = training
     return module
+
+
+def _refuse_odd_tensors(module: nn.Module) -> None:
+    """Those that a vector of real numbers cannot hold."""
+    for name, tensor in (*module.named_parameters(), *module.named_buffers()):
+        if tensor.is_meta:
+            fault, remedy = "on the meta device, so it has no values", "Load its weights first"
+        elif tensor.layout != torch.strided:
+            fault, remedy = "sparse", "Keep it as a plain attribute, or call to_dense()"
+        elif tensor.is_complex() and tensor.requires_grad:
+            fault, remedy = "complex", "Store it with torch.view_as_real, and undo that in forward"
+        else:
+            continue
+        raise InputError(f'The module\'s "{name}" is {fault}. {remedy}.')
 
 
 def _find_factory(address: str) -> Any:

@@ -25,9 +25,17 @@ def check_fit(model: TorchModel, source: Source, index: Indexes, has_unknown_cla
     batch = _some(index)
     inputs, targets = source.inputs(batch), source.targets(batch)
     _check_pairing(model, tuple(targets.shape[1:]))
+    try:
+        model.run(source.inputs, batch)
+    except Exception as error:  # the user's code; the step below reports any other fault
+        if "require grad" in str(error):
+            raise InputError(
+                f"The module fails under torch.no_grad(), where rows are scored: {first_line(error)}. "
+                "Put the part of forward that takes gradients under torch.enable_grad()."
+            ) from error
     model.state.set_training(True)
     try:
-        with torch.enable_grad():
+        with torch.enable_grad(), model.backward_setting():
             loss = model.loss.mean(model.forward(inputs), targets)
             torch.autograd.grad(loss, model.state.parameters, allow_unused=True)
     except Exception as error:  # the user's code
@@ -37,6 +45,21 @@ def check_fit(model: TorchModel, source: Source, index: Indexes, has_unknown_cla
             f"{f' of shape {tuple(targets.shape)}' * (targets.ndim > 1)}: {first_line(error)}. "
             "Check the module's forward, and that loss= maps (outputs, targets) to one number."
         ) from error
+
+
+def check_missing_inputs(model: TorchModel, source: Source, values: Any, spans: Indexes) -> None:
+    """NaN in most clients' training rows would look like divergence, unless the module deals with it."""
+    if not isinstance(values, np.ndarray) or values.dtype.kind != "f" or not values.size:
+        return
+    lacking = np.flatnonzero(np.isnan(values.reshape(len(values), -1).max(axis=1)))
+    first, stop = np.searchsorted(lacking, spans.T)
+    if 2 * np.count_nonzero(stop > first) > np.count_nonzero(np.diff(spans)) and (
+        not model.run(source.inputs, lacking[:SAMPLE_ROWS]).isfinite().all()
+    ):
+        raise InputError(
+            "X has NaN, and with it the module's outputs are not finite. Arrays reach your module as they "
+            "are, so fill in the missing values first, or in forward."
+        )
 
 
 def check_scores(backend: Any, index: Indexes) -> None:
@@ -104,7 +127,9 @@ def _check_outputs(model: TorchModel, has_unknown_class: bool) -> None:
     if one_axis and (width == wanted or (width, wanted) == (1, 2) or spare):
         return
     others = " or ".join(
-        f"--task {name}" for name in TASKS if name != model.task.name and not TASKS[name].needs_own_loss
+        f"--task {name}"
+        for name, task in TASKS.items()
+        if name != model.task.name and not (task.needs_own_loss or task.loss().stratified)
     )
     own = ' Under task="structured" your own loss takes any shape.' * isinstance(model.loss, CustomLoss)
     raise InputError(

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
 
 import torch
@@ -55,7 +55,7 @@ def isolated(device: torch.device, seed: int = 0, threads: int | None = None) ->
         if threads and threads != callers_threads:
             torch.set_num_threads(threads)
         seed_draws(device, seed)
-        with torch.no_grad(), _without_denormals():
+        with torch.no_grad(), _without_denormals(), _repeatable(device):
             yield
     finally:
         torch.set_rng_state(host_state)
@@ -63,6 +63,28 @@ def isolated(device: torch.device, seed: int = 0, threads: int | None = None) ->
             accelerator.set_rng_state(device_state, device)
         if torch.get_num_threads() != callers_threads:
             torch.set_num_threads(callers_threads)
+
+
+def without_cudnn() -> AbstractContextManager[None]:
+    return _cudnn(enabled=False)
+
+
+def _repeatable(device: torch.device) -> AbstractContextManager[None]:
+    """cuDNN's fastest convolutions add in any order, so a seed would not fix the result."""
+    return _cudnn(deterministic=True, benchmark=False) if device.type == "cuda" else nullcontext()
+
+
+@contextmanager
+def _cudnn(**settings: bool) -> Iterator[None]:
+    """`cudnn.flags` would also reset the caller's other settings."""
+    before = {name: getattr(torch.backends.cudnn, name) for name in settings}
+    try:
+        for name, value in settings.items():
+            setattr(torch.backends.cudnn, name, value)
+        yield
+    finally:
+        for name, value in before.items():
+            setattr(torch.backends.cudnn, name, value)
 
 
 def numpy_on_one_thread() -> AbstractContextManager[object]:

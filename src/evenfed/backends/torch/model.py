@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -14,7 +15,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 
 from evenfed.backends.torch.batches import Batch, as_batch, call, cast, each, rows_in
 from evenfed.backends.torch.channels import prefer_channels_last
-from evenfed.backends.torch.devices import CPU, isolated
+from evenfed.backends.torch.devices import CPU, isolated, without_cudnn
 from evenfed.backends.torch.losses import Loss
 from evenfed.backends.torch.metric import RowMetric
 from evenfed.backends.torch.rows import Reduce, Source, pieces
@@ -58,6 +59,7 @@ class TorchModel(Model):
             torch.tensor(np.delete(np.arange(state.size), self.local), device=device) if local else None
         )
         self.batch_norms = [part for part in module.modules() if isinstance(part, _BatchNorm)]
+        self._recurrent = [part for part in module.modules() if isinstance(part, nn.RNNBase)]
         moving = zip(state.statistics, state.local[len(state.parameters) :], strict=True)
         self.shares_batch_norm = any(one.owner in self.batch_norms and not local for one, local in moving)
         self.has_gradient_hooks = bool(state.hooks)
@@ -124,6 +126,9 @@ class TorchModel(Model):
         for parameter in module.parameters():  # undo the channels-last layout
             if parameter.ndim == 4:
                 parameter.data = parameter.data.clone(memory_format=torch.contiguous_format)
+        for layer in module.modules():  # copying scatters the one block of weights that cuDNN wants
+            if isinstance(layer, nn.RNNBase):
+                layer.flatten_parameters()
         return module
 
     def outputs(
@@ -199,6 +204,11 @@ class TorchModel(Model):
         self.state.set_training(False)
         found = ((self.forward(read(piece)), piece) for piece in pieces(index, self.traits.rows_at_once))
         return torch.cat([reduce(raw, piece) if reduce else raw for raw, piece in found])
+
+    def backward_setting(self) -> AbstractContextManager[Any]:
+        """For a pass that goes backward too. cuDNN has none for a recurrent layer in eval mode."""
+        is_native = self.device.type == "cuda" and not all(layer.training for layer in self._recurrent)
+        return without_cudnn() if is_native else nullcontext()
 
     def forward(self, batch: Batch) -> Tensor:
         """The raw outputs, as (rows, width); or in their own shape, if only the loss knows what it means."""

@@ -1,7 +1,6 @@
 """The path that suits every module: one client after another, through the module's own code."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import torch
@@ -107,9 +106,7 @@ class PlainTrainer:
 
     def _pass(self, batch: Indexes, share: float) -> tuple[Tensor, list[Tensor]]:
         inputs, targets = self.source.inputs(batch), self.source.targets(batch)
-        # cuDNN has no backward pass for a recurrent layer in eval mode.
-        native = not self.training and self.model.device.type == "cuda"
-        with torch.enable_grad(), without_cudnn() if native else nullcontext():
+        with torch.enable_grad(), self.model.backward_setting():
             loss = self.model.loss.mean(self.model.forward(inputs), targets)
             gradients = self._backward(loss if share == 1 else loss * share)
         return loss.detach() * share, [one.to_dense() if one.is_sparse else one for one in gradients]
@@ -121,13 +118,3 @@ class PlainTrainer:
         gradients = [torch.zeros_like(one) if one.grad is None else one.grad for one in self.parameters]
         self.model.module.zero_grad()
         return gradients
-
-
-@contextmanager
-def without_cudnn() -> Iterator[None]:
-    """`cudnn.flags` would also reset the caller's `deterministic`, `benchmark` and `allow_tf32`."""
-    enabled, torch.backends.cudnn.enabled = torch.backends.cudnn.enabled, False
-    try:
-        yield
-    finally:
-        torch.backends.cudnn.enabled = enabled

@@ -57,6 +57,8 @@ def misfit(module: nn.Module, batch: Batch, cause: Exception) -> InputError:
     remedy = "Change the module's input layer, or reshape the rows."
     if not isinstance(batch, Tensor):
         remedy = "The module is called as module(**inputs), so check the names and shapes that forward takes."
+    elif isinstance(cause, TypeError) and "required" in str(cause):
+        remedy = "For several inputs, pass X as a dict of arrays, named as forward's arguments."
     return InputError(
         f"The module does not fit the data. A batch of {rows_in(batch)} rows has shape {shape_of(batch)}"
         f"{_first_layer(module)}: {first_line(cause)}. {remedy}"
