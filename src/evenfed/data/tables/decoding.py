@@ -16,7 +16,6 @@ from evenfed.errors import InputError, shown
 
 BLOCK = 2_000_000
 _USUAL = ["utf_8", "utf_16", "cp1252"]  # a table has too few words to tell more code pages apart
-_WIDE = ["utf_16_le", "utf_16_be", "utf_32"]
 
 
 def text_blocks(path: Path, encoding: str) -> Iterator[str]:
@@ -76,9 +75,10 @@ def scan(path: Path) -> tuple[int, bytes]:
 
 
 def find_encoding(sample: bytes, path: Path) -> str:
-    # The library decodes all of the sample. Its scores are made for prose and mislead on cells, so they
-    # get a say only in the byte order of UTF-16, which always has NULs.
-    among, scored = (_WIDE + _USUAL, 16) if b"\0" in sample else (_USUAL, 1)
+    # The library decodes all of the sample. Its scores are made for prose and mislead on cells, so they only
+    # tell UTF-16 from text padded with NULs. The byte order is that of the digits' and delimiters' NULs.
+    wide = "utf_16_be" if sample[::2].count(0) > sample[1::2].count(0) else "utf_16_le"
+    among, scored = ([wide, "utf_32", *_USUAL], 16) if b"\0" in sample else (_USUAL, 1)
     best = from_bytes(
         sample, steps=1, chunk_size=scored, threshold=math.inf, cp_isolation=among, preemptive_behaviour=False
     ).best()
