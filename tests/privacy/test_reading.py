@@ -168,6 +168,14 @@ def test_a_draft_is_round_quotes_no_rare_cell_and_says_that_it_must_be_checked(c
 
 
 @pytest.mark.parametrize(
+    ("start", "is_draft"), [("# Our study\n\n# DRAFT. Delete this", True), ("# Ours", False)]
+)
+def test_a_schema_is_a_draft_until_that_line_is_deleted(tmp_path, start, is_draft):
+    (tmp_path / "s.toml").write_text(f"{start}\n[columns.age]\nmin = 0\nmax = 99\n")
+    assert read_schema(tmp_path / "s.toml").is_draft == is_draft
+
+
+@pytest.mark.parametrize(
     ("text", "message"),
     [
         ("", "has no columns"),

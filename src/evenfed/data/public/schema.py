@@ -11,7 +11,7 @@ from evenfed.files import read_toml
 from evenfed.labels import plain_name
 from evenfed.packing import message
 
-DRAFT = "# DRAFT"  # starts the first line of one that nobody has checked
+DRAFT = "# DRAFT"  # starts a line of one that nobody has checked
 INPUTS, TARGET = "x", "y"  # of rows that have no named columns
 EPOCH = date(1970, 1, 1)
 _LARGEST = 1e30
@@ -70,7 +70,7 @@ def read_schema(path: Path) -> PublicSchema:
             f"{path} has no columns. Start each with [columns.NAME]; evenfed schema drafts them."
         )
     columns = tuple(_column(f"{path}, column {shown(name)}", name, one) for name, one in entries.items())
-    return PublicSchema(path.name, columns, text.startswith(DRAFT))
+    return PublicSchema(path.name, columns, any(line.startswith(DRAFT) for line in text.splitlines()))
 
 
 def _column(place: str, name: str, entry: Any) -> PublicColumn:
