@@ -5,7 +5,10 @@ from pathlib import Path
 
 import polars as pl
 import pytest
+from numpy.testing import assert_array_equal
 from polars.testing import assert_frame_equal
+
+import evenfed
 
 
 @pytest.fixture(autouse=True)
@@ -45,3 +48,10 @@ def test_an_unfinished_run_trains_again_says_so_and_ends_as_it_would_have(cli, n
     assert result.err.count("from round 1 on is done again") == 1
     assert_predicts_as_it_did(cli, name)
     assert cli("report", name).status == 0
+
+
+def test_the_shared_model_ignores_clients_of_another_length():
+    run = evenfed.load("auto")
+    assert_array_equal(run.predict("rows.csv", ["007"], shared=True), run.predict("rows.csv", shared=True))
+    with pytest.raises(evenfed.InputError, match="one value for each of the"):
+        run.predict("rows.csv", ["007"])

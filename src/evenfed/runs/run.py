@@ -83,7 +83,7 @@ class Run:
         if at is None:
             return self._task.decode(self._outputs_for(X, clients, shared, reading)[0])
         survival = SurvivalAt(self._stored, PredictOptions(at=at, shared=shared), QUIET.warn)
-        return survival.of(*self._outputs_for(X, clients, shared, reading))
+        return survival.of(*self._outputs_for(X, clients, shared, reading, for_baselines=True))
 
     def predict_proba(
         self, X: Any, clients: Any = None, *, shared: bool = False, **reading: Any
@@ -148,15 +148,16 @@ class Run:
         return {name: content for name, content in files if content is not None}
 
     def _outputs_for(
-        self, source: Any, clients: Any, shared: bool, reading: dict[str, Any]
+        self, source: Any, clients: Any, shared: bool, reading: dict[str, Any], for_baselines: bool = False
     ) -> tuple[np.ndarray, np.ndarray | None]:
-        """With each row's client, where rows name any."""
+        """With each row's client, where rows name any. The shared model needs those only `for_baselines`."""
         data_dir, seed = reading.pop("data_dir", None), self.summary["seed"]
         (options,) = sort_keywords(reading, FileOptions)
         schema = self._stored.encoder.schema
         rows = load_new_rows(source, schema, options, seed=seed, data_dir=data_dir and Path(data_dir))
         clients = self._clients_of(rows) if clients is None else clients
-        owners = None if clients is None else self._owners(clients, len(rows.features.codes))
+        is_unused = clients is None or (shared and not for_baselines)
+        owners = None if is_unused else self._owners(clients, len(rows.features.codes))
         outputs = self._row_outputs(rows, None if shared else owners)
         for warning in new_cell_warnings(rows.features, self._stored.encoder, rows.place):
             QUIET.warn(warning)
