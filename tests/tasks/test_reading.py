@@ -47,6 +47,11 @@ def test_events_are_read_however_they_are_written(read, censored, event, positiv
     assert (data.task, data.schema.features, data.warnings) == ("survival", ("x", "z", "sex"), ())
 
 
+def test_events_that_are_marked_beside_empty_cells_get_a_warning(read):
+    assert "If an empty cell means censored" in read(written(None, "1")).warnings[0]
+    assert not any("censored" in warning for warning in read(with_cell("died", None)).warnings)
+
+
 @pytest.mark.parametrize("values", [("1", "2"), ("alive", "dead")])
 def test_other_values_need_positive_and_the_message_says_so(read, values):
     with pytest.raises(evenfed.InputError, match=f'"{values[0]}" and "{values[1]}".*--positive'):

@@ -50,6 +50,11 @@ def read_events(table: Table, column: str, positive: object) -> NDArray[np.float
         raise InputError(
             f"{table.subject(column)} has {written}, and not {shown(positive)}. Check --positive."
         )
+    if held == [event] and keys.has_nulls():
+        table.warn(
+            f"Column {shown(column)} has only {written} and empty cells, so no time counts as censored. "
+            "If an empty cell means censored, fill it in: else survival comes out too short."
+        )
     if positive is None and _CENSORED.search(column):
         table.warn(
             f"In column {shown(column)}, 1 or yes was taken to mark the event. If it marks a censored time, "
