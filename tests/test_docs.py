@@ -44,7 +44,8 @@ def run_apart(words, folder):
     assert done.returncode == 0, done.stdout[-2000:] + done.stderr[-4000:]
 
 
-WITH_EXAMPLES = [page for page in PAGES if examples(page)]
+# Each tutorial has a test of its own, in tests/tutorials.
+WITH_EXAMPLES = [page for page in PAGES if examples(page) and page.parent.name != "tutorials"]
 
 
 @pytest.mark.parametrize("page", WITH_EXAMPLES, ids=name)
@@ -85,6 +86,23 @@ def test_links_lead_to_a_file_and_a_heading(page):
 def test_the_readme_lists_every_page():
     readme = (ROOT / "README.md").read_text()
     assert [name(page) for page in ROOT.glob("docs/**/*.md") if f"({name(page)})" not in readme] == []
+
+
+def test_the_readme_quotes_a_real_run(shared, cli):
+    readme = (ROOT / "README.md").read_text()
+    flags = re.search(r"^evenfed train wisdm.csv (.+)", readme, re.MULTILINE)[1].split()
+    printed = " ".join(cli("train", shared / "wisdm/wisdm.csv", *flags).out.split())
+    quoted = re.search(r"```text\n(.*?)```", readme, re.DOTALL)[1].splitlines()
+    # Trees may round differently on another processor, and a test row is worth a tenth of a point.
+    words, figures = re.compile(r"[a-z]+"), re.compile(r"mean client +([\d.]+)")
+    for line in quoted:
+        assert " ".join(words.findall(line)) in " ".join(words.findall(printed))
+    assert float(figures.search(printed)[1]) == pytest.approx(float(figures.search(readme)[1]), abs=0.5)
+
+
+def test_the_manual_stays_short():
+    pages = list(ROOT.glob("docs/**/*.md"))
+    assert len(pages) <= 34 and sum(len(page.read_text().split()) for page in pages) <= 30_000
 
 
 def test_the_page_of_flags_is_current():
