@@ -44,7 +44,7 @@ def test_what_editors_and_spreadsheets_do_to_a_run_is_no_change(cli, runs):
     assert before.status == 0 and cli("predict", "run", CLINICS) == before
 
 
-def test_a_model_from_before_ties_must_fit_its_summary(cli):
+def test_a_model_without_checksums_must_fit_its_summary(cli):
     shutil.copytree(OLD / "auto", "run")
     summary = json.loads(Path("run/run.json").read_text())
     for change in ({"personalized": not summary["personalized"]}, {"model": "mlp"}, {"no_skill": {}}):

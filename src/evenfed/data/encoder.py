@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Any, Literal
 
@@ -66,14 +67,13 @@ class Encoder:
             sums.schema, form, standardize, sums.shape, fitted if scale_target else fitted.unscaled()
         )
         if sums.schema.kind in ("characters", "words"):
-            vocabulary = ("<padding>", "<unknown>", *sorted(sums.tokens))
-            return replace(encoder, vocabulary=vocabulary, tokens=len(vocabulary))
+            return encoder.with_vocabulary(sums.tokens)
         if sums.schema.kind != "table" and form == "raw":
             return encoder
         numbers, repeats = sums.numbers, 1
         if encoder._is_flat:
             encoder = replace(encoder, flagged=tuple(np.flatnonzero(numbers.count < sums.rows).tolist()))
-        elif len(sums.shape) == 1 and np.dtype(sums.dtype).kind in "iu" and sums.dtype != "uint8":
+        elif are_tokens(sums.shape, np.dtype(sums.dtype)):
             return replace(encoder, tokens=sums.largest + 2)
         else:
             channels = sums.shape[0] if len(sums.shape) == 3 and sums.shape[0] <= _MOST_CHANNELS else 1
@@ -94,6 +94,10 @@ class Encoder:
                 for name in sums.schema.names("category")
             ),
         )
+
+    def with_vocabulary(self, tokens: Iterable[str]) -> "Encoder":
+        vocabulary = ("<padding>", "<unknown>", *sorted(tokens))
+        return replace(self, vocabulary=vocabulary, tokens=len(vocabulary))
 
     @property
     def _is_flat(self) -> bool:
@@ -243,6 +247,11 @@ class Encoder:
         if not sound:
             raise ValueError("not an encoder (its columns do not match)")
         return encoder
+
+
+def are_tokens(shape: tuple[int, ...], dtype: np.dtype) -> bool:
+    """Whether such rows are sequences of token numbers. Bytes are taken for pixels."""
+    return len(shape) == 1 and dtype.kind in "iu" and dtype != "uint8"
 
 
 def _frozen(value: Any) -> Any:

@@ -43,7 +43,7 @@ def require(wanted: Iterable[str], given: Iterable[str], name: str) -> None:
 
 
 def outline(row: np.dtype) -> str:
-    """ "input_ids: int64 (32,), age: float32 ()"."""
+    """A record's fields for a message: `input_ids: int64 (32,), age: float32 ()`."""
     return ", ".join(f"{key}: {row[key].base} {row[key].shape}" for key in row.names or ())
 
 

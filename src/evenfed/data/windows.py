@@ -1,4 +1,8 @@
-"""Where windows of text stand in the text that they were cut from, so that no two parts share any of it."""
+"""Where windows of text stand in the text that they were cut from, so that no two parts share any of it.
+
+Windows that overlap by `SHORTEST_OVERLAP` characters, or by half a window if that is less, are found even
+when shuffled. Each client's text is cut into consecutive parts, and windows across a cut are left out.
+"""
 
 from collections import defaultdict
 from collections.abc import Sequence

@@ -70,13 +70,14 @@ def _plain(value: Any) -> Any:
         return value
     if isinstance(value, Path):
         return value.name
-    text = getattr(value, "__qualname__", None) or re.sub(r" at 0x[0-9a-fA-F]+", "", repr(value))
+    text = getattr(value, "__qualname__", None) or _entry(repr(value))
     if hasattr(value, "named_parameters"):
         return f"{type(value).__name__} #{_module_digest(value, text)}"
     return text if len(text) <= _SHOWN else f"{text[:_SHOWN]}... #{sha256(text.encode()).hexdigest()[:8]}"
 
 
 def _entry(value: Any) -> str:
+    """Without a memory address, which differs between processes."""
     return re.sub(r" at 0x[0-9a-fA-F]+", "", str(value))
 
 

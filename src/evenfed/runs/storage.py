@@ -133,7 +133,7 @@ def model_bytes(model: StoredModel, summary: Mapping[str, Any], history: str | N
         "model": model.spec,
         "encoder": json.loads(model.encoder.to_json()),
         "clients": _clients_checksum(summary),
-        "ties": ties.of_run(summary, history),
+        "ties": ties.checksums(summary, history),
     }
     text = json.dumps({**header, "crc": _checksum(header, tensors)})
     # The library lists each tensor beside the text, with its type, shape and place.
@@ -190,7 +190,7 @@ def read_model(folder: Path, summary: Mapping[str, Any]) -> StoredModel:
             tensors = {name: file.get_tensor(name) for name in file.keys() if name != _HEADER}  # noqa: SIM118 (not a dict)
         if header.pop("crc") != _checksum(header, tensors):
             raise ValueError("its checksum is wrong")
-        _check_ties(folder, summary, header, any(name.startswith(_PERSONAL) for name in tensors))
+        _check_consistency(folder, summary, header, any(name.startswith(_PERSONAL) for name in tensors))
         own, hazards = (
             {name.removeprefix(start): tensors.pop(name) for name in list(tensors) if name.startswith(start)}
             for start in (_PERSONAL, _BASELINE)
@@ -207,7 +207,7 @@ def check_one_run(folder: Path, summary: Mapping[str, Any]) -> None:
     if (folder / MODEL).exists():
         with reading_file(folder / MODEL) as path, safe_open(path, "np") as file:
             has_personal = any(name.startswith(_PERSONAL) for name in file.keys())  # noqa: SIM118
-            _check_ties(folder, summary, _header(path, file), has_personal)
+            _check_consistency(folder, summary, _header(path, file), has_personal)
 
 
 def _header(path: Path, file: Any) -> dict[str, Any]:
@@ -216,7 +216,7 @@ def _header(path: Path, file: Any) -> dict[str, Any]:
     return json.loads(file.get_tensor(header["in"]).tobytes()) if "in" in header else header
 
 
-def _check_ties(
+def _check_consistency(
     folder: Path, summary: Mapping[str, Any], header: Mapping[str, Any], has_personal: bool
 ) -> None:
     if header["clients"] != _clients_checksum(summary):

@@ -10,22 +10,22 @@ from typing import Any
 from zlib import crc32
 
 # What tells runs apart, and is the same for a resumed run as for an unbroken one.
-_TELLING = ("algorithm", "model", "metric", "seed", "test", "test_loss", "settings", "job", "site")
-_SINCE_TIES = "no_skill"  # a key that only summaries of tied runs have
+_IDENTIFYING = ("algorithm", "model", "metric", "seed", "test", "test_loss", "settings", "job", "site")
+_NEWER_KEY = "no_skill"  # which only the summaries of runs with these checksums have
 _ROWS_COMPARED = 1000
 
 
-def of_run(summary: Mapping[str, Any], history: str | None) -> dict[str, int]:
+def checksums(summary: Mapping[str, Any], history: str | None) -> dict[str, int]:
     return _of_summary(summary) | ({} if history is None else {"history": crc32(history.encode())})
 
 
 def has_summary(header: Mapping[str, Any], summary: Mapping[str, Any], has_personal: bool) -> bool:
-    """Of a model from before ties, only what it says of itself can be compared."""
+    """Of an older model, without the checksums, only what it says of itself can be compared."""
     if "ties" in header:
         return all(header["ties"].get(key, own) == own for key, own in _of_summary(summary).items())
     stayed_at_sites = summary.get("backend") == "flower"
     fits_personal = has_personal == summary["personalized"] or (stayed_at_sites and not has_personal)
-    return _SINCE_TIES not in summary and header["model"]["name"] == summary["model"] and fits_personal
+    return _NEWER_KEY not in summary and header["model"]["name"] == summary["model"] and fits_personal
 
 
 def has_history(header: Mapping[str, Any], history: str) -> bool:
@@ -51,9 +51,8 @@ def has_scores(summary: Mapping[str, Any], rows: Sequence[Mapping[str, Any]]) ->
     entries = {entry["client"]: entry for entry in summary["clients"]}
     if known := [row for row in rows if row["client"] in entries]:
         return all(_agree(entries[row["client"]], row) for row in known)
-    return not rows or any(
-        _agree(entry, rows[0]) for entry in entries.values()
-    )  # a spreadsheet makes 007 a 7
+    # No name is known where a spreadsheet has made 007 a 7.
+    return not rows or any(_agree(entry, rows[0]) for entry in entries.values())
 
 
 def _agree(entry: Mapping[str, Any], row: Mapping[str, Any]) -> bool:
@@ -69,7 +68,7 @@ def _rounds_to(exact: Any, written: Any) -> bool:
 
 def _of_summary(summary: Mapping[str, Any]) -> dict[str, int]:
     """By values and not by text, so that the JSON may be laid out anew."""
-    found = {key: summary[key] for key in _TELLING if isinstance(summary.get(key), dict | str | int)}
+    found = {key: summary[key] for key in _IDENTIFYING if isinstance(summary.get(key), dict | str | int)}
     if isinstance(found.get("job"), dict):  # the same rows may be read from another form
         found["job"] = found["job"] | {"reading": None}
     plain = json.loads(json.dumps(found), parse_int=float)

@@ -112,7 +112,7 @@ def _differences(
                 if name not in dates:
                     yield f'column "{name}"', numbers.column(index)
 
-    def judge(subject: str, sums: Tally | Moments) -> str | None:
+    def warning_for(subject: str, sums: Tally | Moments) -> str | None:
         if not isinstance(sums, Moments):
             return coding_warning(subject, clients, sums, sums is target)
         if codes := Tally.of_two_codes(sums):
@@ -120,4 +120,4 @@ def _differences(
         return unit_warning(subject, clients, sums) or origin_warning(subject, clients, sums)
 
     with np.errstate(all="ignore"):
-        return list(filter(None, (judge(*column) for column in columns())))[:_MOST_WARNINGS]
+        return list(filter(None, (warning_for(*column) for column in columns())))[:_MOST_WARNINGS]

@@ -106,14 +106,14 @@ def _missing_codes(sample: np.ndarray) -> list[float]:
     is_alone = len(values) > 1 and values[0] < 0 < values[1] and CODE.fullmatch(f"{values[0]:.15g}")
     shared = [end for end in sorted(ends) if (counts[end] >= 3 and values[end]) or (is_alone and not end)]
     codes = [end for end in shared if CODE.fullmatch(f"{values[end]:.15g}")]
-    suspects = codes or [end for end in shared if end in (0, len(values) - 1)]
-    rest = np.delete(values, suspects)
+    candidates = codes or [end for end in shared if end in (0, len(values) - 1)]
+    rest = np.delete(values, candidates)
     if len(rest) < 10:
         return []
     reach = np.ptp(rest) * (0.25 if codes else 3)
     # A spike needs no gap: the last true values before it are rare.
-    spike = 5 * np.delete(counts, suspects)[[0, 1, 2, -3, -2, -1]].max() if codes else np.inf
+    spike = 5 * np.delete(counts, candidates)[[0, 1, 2, -3, -2, -1]].max() if codes else np.inf
     lowest = 0 if codes and rest[0] >= 0 else rest[0] - reach
     far = (values < lowest) | (values > rest[-1] + reach)
     far |= (counts >= spike) & ((values < rest[0]) | (values > rest[-1]))
-    return [float(values[end]) for end in suspects if far[end]]
+    return [float(values[end]) for end in candidates if far[end]]

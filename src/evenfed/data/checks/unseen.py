@@ -30,12 +30,10 @@ def unseen_warnings(rows: Federation, encoder: Encoder) -> list[str]:
     names = (*rows.clients, *[""] * others)
     for subject, cells, mean, spread in _numbers(rows, features.values, encoder):
         own = moments_by_client(cells[order, None], sizes).column(0)
-        usual = _MANY_ROWS, mean, _MANY_ROWS * spread**2
         every = Moments(
-            *(
-                np.append(*pair)
-                for pair in zip(vars(own).values(), ([one] * others for one in usual), strict=True)
-            )
+            np.append(own.count, [_MANY_ROWS] * others),
+            np.append(own.mean, [mean] * others),
+            np.append(own.squares, [_MANY_ROWS * spread**2] * others),
         )
         with np.errstate(all="ignore"):
             if warning := unit_warning(subject, names, every) or origin_warning(subject, names, every):

@@ -17,7 +17,7 @@ from evenfed.data.sets import TABLES, built_in_name, load_frame
 from evenfed.data.sources import load_source
 from evenfed.data.tables import Table, load_table
 from evenfed.data.tables.cells import Distinct
-from evenfed.data.tables.columns import read_values
+from evenfed.data.tables.columns import read_feature
 from evenfed.data.tables.labels import read_classes
 from evenfed.data.tables.numbers import Numbers
 from evenfed.data.tables.targets import TableTarget
@@ -73,8 +73,7 @@ def _of_table(table: Table, options: DataOptions) -> Iterator[str]:
             task, values = read_target(read, options.task)
             yield _values(column, task.classes, values) if task.classes else _range(column, values)
             continue
-        remedy = f"Fix the cell, name it in --missing, or pass --categorical {shown(column)}."
-        found = None if column in as_values else read_values(table, column, rows, remedy)
+        found = None if column in as_values else read_feature(table, column, rows)
         if not isinstance(found, Numbers):
             labels = read_classes(table, column, Distinct.of(table.read(column)), rows)
             yield _values(column, labels.names.to_list(), labels.codes)

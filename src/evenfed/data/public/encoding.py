@@ -6,7 +6,7 @@ from typing import Any
 
 import polars as pl
 
-from evenfed.data.encoder import Encoder, Form
+from evenfed.data.encoder import Encoder, Form, are_tokens
 from evenfed.data.public.schema import INPUTS, TARGET, PublicColumn, PublicSchema
 from evenfed.data.schema import Column, Role, Schema
 from evenfed.data.tables.labels import label_keys
@@ -127,9 +127,8 @@ def array_encoder(public: PublicSchema, schema: Schema, values: Any, form: Form)
             raise InputError(
                 f'{public.file}, column "{INPUTS}": these rows are read as {schema.kind}. List those.'
             )
-        vocabulary = ("<padding>", "<unknown>", *sorted(tokens))
-        return replace(encoder, vocabulary=vocabulary, tokens=len(vocabulary))
-    if form == "shaped" and len(shape) == 1 and values.dtype.kind in "iu" and values.dtype != "uint8":
+        return encoder.with_vocabulary(tokens)
+    if form == "shaped" and are_tokens(shape, values.dtype):
         return replace(encoder, tokens=int(max(inputs.high, 0)) + 2)
     return _within(encoder, [inputs] * math.prod(shape))
 

@@ -30,15 +30,12 @@ def parts_by_row(rows: Federation, seed: int) -> NDArray[np.int8]:
 
 def parts_by_client(rows: Federation, seed: int) -> NDArray[np.int8]:
     """The usual split, but for its search for copies, in which other clients' rows have a say."""
-    if (
-        rows.schema.kind == "characters" and rows.parts is None
-    ):  # windows overlap, so the last are the test rows
+    if rows.schema.kind == "characters" and rows.parts is None:  # windows overlap, so the last are tested
         sizes, order = np.bincount(rows.owners), np.argsort(rows.owners, kind="stable")
         later = np.empty(len(order))
         later[order] = sizes.cumsum().repeat(sizes) - np.arange(len(order))
-        return np.where(later <= read_shares(rows.split)[TEST] * sizes[rows.owners], TEST, TRAIN).astype(
-            np.int8
-        )
+        is_test = later <= read_shares(rows.split)[TEST] * sizes[rows.owners]
+        return np.where(is_test, TEST, TRAIN).astype(np.int8)
     alone = -2 - np.arange(len(rows.owners))
     groups = alone if rows.groups is None else np.where(rows.groups == NO_GROUP, alone, rows.groups)
     return _without_validation(assign_parts(replace(rows, groups=groups), seed))

@@ -1,4 +1,7 @@
-"""The data sets that load by name: those of the q-FFL paper, and heart."""
+"""The data sets that load by name: those of the q-FFL paper, and heart.
+
+The addresses match other projects' public code, and no download from them has been tested.
+"""
 
 from dataclasses import replace
 from pathlib import Path

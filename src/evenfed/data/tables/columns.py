@@ -7,6 +7,7 @@ from evenfed.data.tables.cells import Distinct, Mask
 from evenfed.data.tables.dates import DateParser, compact_dates, may_be_dates, typed_dates
 from evenfed.data.tables.grid import Grid
 from evenfed.data.tables.numbers import NumberParser, Numbers, plain_numbers
+from evenfed.errors import shown
 
 _SAMPLE = 2000
 
@@ -29,6 +30,11 @@ def read_values(table: Grid, column: str, fit_rows: Mask, remedy: str) -> Number
     if (parser := NumberParser(distinct, fit_rows)).are_numbers():
         return _dates_if_compact(parser.read(table, column, remedy), fit_rows)
     return distinct
+
+
+def read_feature(table: Grid, column: str, fit_rows: Mask) -> Numbers | Distinct:
+    remedy = f"Fix the cell, name it in --missing, or pass --categorical {shown(column)}."
+    return read_values(table, column, fit_rows, remedy)
 
 
 def _mostly_words(text: pl.Series) -> bool:

@@ -10,7 +10,7 @@ from evenfed.data.schema import Column, Features
 from evenfed.data.tables import limits
 from evenfed.data.tables.cells import MISSING, Distinct, Mask, is_one_of
 from evenfed.data.tables.column_checks import ColumnChecks
-from evenfed.data.tables.columns import read_values
+from evenfed.data.tables.columns import read_feature
 from evenfed.data.tables.labels import Labels, read_levels
 from evenfed.data.tables.numbers import Numbers
 from evenfed.data.tables.people import ID_NAME, PeopleCheck
@@ -18,7 +18,7 @@ from evenfed.data.tables.table import Table
 from evenfed.errors import InputError, counted, shown, some_names
 
 _CHUNK_ROWS = 20_000
-_ID_NAME = re.compile(
+_ROW_ID_NAME = re.compile(
     r"(?:^|[\W_])(?i:id|uid|mrn|idx|index|no|nr|key|row|rownames?|rowid|record|#)\W*$|[a-z]I[Dd]$|^#$"
 )
 _PEOPLE_ADVICE = (
@@ -72,8 +72,7 @@ class FeatureReader:
             return self._category(column, Distinct.of(table.read(column)), asked=True)
         if self._lacks_name(column) and self.checks.is_nearly_empty(table.read(column)):
             return self._left_out(column, "notes beside the table")
-        remedy = f"Fix the cell, name it in --missing, or pass --categorical {shown(column)}."
-        found = read_values(table, column, self.fit_rows, remedy)
+        found = read_feature(table, column, self.fit_rows)
         if isinstance(found, Distinct):
             return self._category(column, found, asked=False)
         return self._number(column, found)
@@ -108,16 +107,16 @@ class FeatureReader:
         if not found.are_dates:
             if self._lacks_name(column) and checks.is_saved_index(values):
                 return self._left_out(column, "a saved index")
-            named_as_id = bool(_ID_NAME.search(column))
+            named_as_id = bool(_ROW_ID_NAME.search(column))
             if checks.is_row_number(values, named_as_id):
                 if named_as_id:
                     return self._left_out(column, "a row id")
                 self.table.warn(
                     f"Column {shown(column)} looks like a row id. If it is one, pass --drop {shown(column)}."
                 )
-            elif not (
-                is_people := self.people.identifies(column, checks.keeps_to_clients(values))
-            ) and ID_NAME.search(column):
+            elif self.people.identifies(column, checks.keeps_to_clients(values)):
+                is_people = True
+            elif ID_NAME.search(column):
                 count = pl.Series(values).filter(known & self.fit_rows).n_unique()
                 self.ids += [column] * checks.has_high_cardinality(count, known)
             if code := checks.missing_sentinel(values):
@@ -149,9 +148,8 @@ class FeatureReader:
         labels = read_levels(self.table, column, distinct, self.fit_rows)
         known = labels.codes >= 0
         is_people = self.people.identifies(column, True, labels.codes)
-        if not (asked or is_people) and self.checks.has_high_cardinality(
-            int(np.count_nonzero(counts)), known
-        ):
+        values = int(np.count_nonzero(counts))
+        if not (asked or is_people) and self.checks.has_high_cardinality(values, known):
             if advice:
                 self.table.warn(
                     f"Column {shown(column)} looks like free text, but is read as categories.{advice}"
