@@ -202,7 +202,8 @@ class Gate:
 
     def _admit_trees(self, job: Job) -> None:
         if self.policy.trees_require_secure and not job.secure:
-            raise self._forbids("trees_require_secure", "boosted trees without --secure")
+            remedy = "pass --secure, or leave out --model"
+            raise self._forbids("trees_require_secure", "boosted trees without --secure", remedy)
 
     def _forbids(self, key: str, what: str, remedy: str = "") -> RefusedError:
         return RefusedError(f"forbids {what} ({self.policy.cite(key)}){f': {remedy}' * bool(remedy)}")
