@@ -30,6 +30,7 @@ def test_a_negative_flag_is_a_keyword_too():
         ({"lr": "nan"}, "--lr must be a finite number"),
         ({"rounds": 2.5}, "--rounds must be a whole number"),
         ({"weighting": "unifrom"}, '"uniform"'),
+        ({"set": 3}, '--set takes NAME=VALUE, not "3"'),
         ({"max_dorp": 1}, '"max_drop"'),
     ],
 )

@@ -1,1 +1,1 @@
-"""The Python front: thin functions that wire the parts together."""
+"""The Python interface: thin functions that wire the parts together."""

@@ -32,7 +32,8 @@ _FILES = (*storage.FILES, CONTRIBUTION)
 class Contributions:
     """What `evenfed.contribute` found. `summary` is what `contribution.json` holds.
 
-    `run` has the models that clients get by joining: cgsv's rewards, or else those of `evenfed.train`.
+    `run` has the models that clients get by joining: cgsv's rewards, or else those that `evenfed.train`
+    gives with the same `model`.
     """
 
     summary: ContributionSummary

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from evenfed.api.predict import stopped_warning
 from evenfed.data.encoder import Encoder
 from evenfed.errors import InputError, counted, did_you_mean, shown, some_names
 from evenfed.families.family import family_of
@@ -60,7 +61,7 @@ def export_run(source: Any, client: Any, options: ExportOptions, note: Note) -> 
     parameters = parameters_of(run._layout, run._vector, run._task.outputs, personal, slot)
     model, inputs = onnx_model(stored.spec["name"], stored.encoder, parameters, {"client": owner})
     if summary["stopped"]:
-        note(f"This run did not finish, and its last good model is used. {summary['stopped']}")
+        note(stopped_warning(run))
     for one in inputs:
         if one.name != one.column.name:
             note(f"Column {shown(one.column.name)} has an output's name, so its input is {shown(one.name)}.")

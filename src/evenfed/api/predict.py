@@ -56,6 +56,10 @@ def predict_file(
     return None
 
 
+def stopped_warning(run: Run) -> str:
+    return f"This run did not finish, and its last good model is used. {run.summary['stopped']}"
+
+
 def _check_out(out: Path, inputs: list[Path]) -> None:
     if out.suffix.lower() in (".xlsx", ".xls", ".json", ".gz"):
         raise InputError(f"--out writes CSV, or Parquet if its name ends in .parquet. Rename {out}.")
@@ -72,7 +76,7 @@ def _kept_columns(table: Any, names: tuple[str, ...]) -> dict[str, Any]:
 
 def _warnings(run: Run, rows: Rows) -> Iterator[str]:
     if run.summary["stopped"]:
-        yield f"This run did not finish, and its last good model is used. {run.summary['stopped']}"
+        yield stopped_warning(run)
     if rows.table is not None:
         yield from rows.table.warnings
     encoder = run._stored.encoder

@@ -79,11 +79,12 @@ def train_source(
     def run_once(checkpoint: Checkpoint | None) -> Run:
         # A job of format 1 was begun when a table's default model was linear, and every target was scaled.
         is_old = checkpoint is not None and checkpoint.job_format == 1
-        usual = None if is_old or options.backend == "flower" else "auto"
+        is_rehearsal = options.backend == "flower"  # its sites scale by today's rule, whatever the job
+        usual = None if is_old or is_rehearsal else "auto"
         with ExitStack() as stack:
-            clients = stack.enter_context(local.open(usual, progress, scale_target=is_old))
+            clients = stack.enter_context(local.open(usual, progress, is_old and not is_rehearsal))
             resampler: Resampler = local
-            if options.backend == "flower":
+            if is_rehearsal:
                 from evenfed.deploy.rehearsal import rehearsed
 
                 clients, resampler = stack.enter_context(rehearsed(clients, local, options, progress))

@@ -105,12 +105,12 @@ def _converted(value: Any, kind: Any, label: str) -> Any:
         if not isinstance(value, str | os.PathLike):
             raise InputError(f"{label} must be a path, not {type(value).__name__}.")
         return Path(value)
+    is_list = isinstance(value, Iterable) and not isinstance(value, str)
     if kind is tuple:
-        is_list = isinstance(value, Iterable) and not isinstance(value, str)
         entries = value if is_list else str(value).split(",")
         return tuple(name for name in (str(entry).strip() for entry in entries) if name)
     if kind is dict and not isinstance(value, Mapping):
-        return dict(_assignment(entry, label) for entry in ([value] if isinstance(value, str) else value))
+        return dict(_assignment(entry, label) for entry in (value if is_list else [value]))
     return value
 
 

@@ -44,6 +44,7 @@ def local_clients(
 ) -> Clients:
     """Split and encode the rows, and hand them to a back end in this process. Close it when done.
 
+    `usual` is the model to take where none is named.
     With `scale_target`, even a loss of the user's own sees a standardised target.
     """
     plan = plan_model(

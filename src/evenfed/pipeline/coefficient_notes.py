@@ -132,10 +132,12 @@ def intervals(likelihood: Likelihood) -> str:
 
 
 def _empty(table: Table, data: DataEntry) -> Iterator[str]:
-    causes = _CAUSES | {SEPARATED: _NO_EVENTS} if not data["classes"] else _CAUSES
-    for reason, cause in (
-        causes | {COLLINEAR: _BY_CLIENT} if TASKS[data["task"]].has_events else causes
-    ).items():
+    causes = dict(_CAUSES)
+    if not data["classes"]:
+        causes[SEPARATED] = _NO_EVENTS
+    if TASKS[data["task"]].has_events:
+        causes[COLLINEAR] = _BY_CLIENT
+    for reason, cause in causes.items():
         if names := [shortened(row["term"], 60) for row in table if row["reason"] == reason]:
             are = "estimate is" if len(names) == 1 else "estimates are"
             yield f"{len(names):,} {are} left empty, of {some_names(dict.fromkeys(names))}: {cause}."

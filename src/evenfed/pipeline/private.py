@@ -28,7 +28,7 @@ from evenfed.runs.run import Run
 from evenfed.summary import DataEntry, Job, Origin, Privacy, Results
 from evenfed.tasks.task import Task
 
-SEEN = 3  # deviations of its noise, from which a count shows that there is anything
+LEAST_Z_SCORE = 3  # a noisy count below so many standard deviations of its noise may be of nothing
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from evenfed.errors import InputError
 from evenfed.families.family import plan_model
 from evenfed.options import TrainOptions
 from evenfed.options.privacy import CLIENT
-from evenfed.pipeline.private import SEEN, PrivateJob, finish, public_clients, split_of
+from evenfed.pipeline.private import LEAST_Z_SCORE, PrivateJob, finish, public_clients, split_of
 from evenfed.privacy import client_training
 from evenfed.privacy.backend import PrivateClients
 from evenfed.privacy.client_scores import score_clients
@@ -49,7 +49,7 @@ def protect_clients(rows: Federation, job: PrivateJob) -> Run:
         engine = job.engine(clients)
         job.progress.begin("Counting")
         count, noise = client_training.count_clients(engine, account)
-        warnings = [words.drowned(CLIENT)] * (count < SEEN * noise)
+        warnings = [words.drowned(CLIENT)] * (count < LEAST_Z_SCORE * noise)
         length = float(encoder.category_columns + 1)
         if has_columns:
             columns = client_training.measure_clients(engine, account, encoder)

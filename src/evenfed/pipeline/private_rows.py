@@ -13,7 +13,7 @@ from evenfed.exchange.secure import MaskedHere
 from evenfed.metrics.private_results import noisy_results
 from evenfed.options.privacy import ROW
 from evenfed.pipeline.clients import Clients
-from evenfed.pipeline.private import SEEN, PrivateJob, finish, public_clients, split_of
+from evenfed.pipeline.private import LEAST_Z_SCORE, PrivateJob, finish, public_clients, split_of
 from evenfed.privacy.backend import private_rows
 from evenfed.privacy.guarantee import Account, q_of
 from evenfed.privacy.row_scores import score_rows
@@ -53,7 +53,7 @@ def protect_rows(clients: Clients, job: PrivateJob) -> Run:
         reasons=words.reasons_for_rows(options, steps.rounds, releases.share_noise),
         warnings=columns.warnings,
     )
-    if sizes.rows.sum() < SEEN * sizes.noise * math.sqrt(len(sizes.rows)):
+    if sizes.rows.sum() < LEAST_Z_SCORE * sizes.noise * math.sqrt(len(sizes.rows)):
         fitted.warnings = [words.drowned(ROW), *fitted.warnings]
     rows = max(round(float(sizes.rows.sum() + scored.rows.sum())), 0)
     clients = replace(clients, data=clients.data | {"rows": rows})

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -54,9 +55,9 @@ class Resampler(ABC):
 
 
 def check_validation(reading: DataOptions, options: TrainOptions) -> None:
-    for name in reading.given().keys() & {"split", "split_column"} if options.folds else ():
-        remedy = "Leave one out" if name == "split" else "Give that column to --drop instead"
-        raise InputError(f"--folds tests every row, so it takes the place of {flag(name)}. {remedy}.")
+    for name, remedy in (("split", "Leave one out"), ("split_column", "Give that column to --drop instead")):
+        if options.folds and name in reading.given():
+            raise InputError(f"--folds tests every row, so it takes the place of {flag(name)}. {remedy}.")
     if options.folds == BY_CLIENT and options.secure:
         raise InputError(
             "--folds clients would undo --secure: sums with and without a site differ by that site's own. "
@@ -71,8 +72,7 @@ class LocalResampler(Resampler):
         if options.save_predictions and federation.learning_task.needs_own_loss:
             raise InputError("--save-predictions writes one value for each row. Use run.predict for these.")
         self.everyone, self.options = federation, options
-        self.usual: str | None = None
-        self._scale_target = False
+        self._clients_of = partial(local_clients, options=options, need_validation=needs_validation(options))
         seed = federation._split_seed(options.seed)
         self.unseen = held_out(options.holdout_clients, federation.clients, seed)
         self.rows = without_clients(federation, self.unseen)
@@ -84,8 +84,8 @@ class LocalResampler(Resampler):
             _check_folds(self.rows, fold, options.seed)
 
     def open(self, usual: str | None, progress: Progress, scale_target: bool = False) -> Opened:
-        """The clients of the saved model. `usual` is the model to take where none is named."""
-        self.usual, self._scale_target = usual, scale_target
+        """The clients of the saved model. The arguments are `local_clients`'s, and hold for the folds too."""
+        self._clients_of = partial(self._clients_of, usual=usual, scale_target=scale_target)
         return self._opened(self.rows, progress, checked=True)
 
     def fold(self, number: int | None, without: Collection[str] = ()) -> Opened:
@@ -117,18 +117,9 @@ class LocalResampler(Resampler):
 
     @contextmanager
     def _opened(self, rows: Federation, progress: Progress, checked: bool) -> Iterator[Clients]:
-        options = self.options
-        clients = local_clients(
-            rows,
-            options,
-            need_validation=needs_validation(options),
-            progress=progress,
-            usual=self.usual,
-            checked=checked,
-            scale_target=self._scale_target,
-        )
+        clients = self._clients_of(rows, progress=progress, checked=checked)
         with closing(clients.backend):
-            if options.secure:
+            if self.options.secure:
                 mask_sums(clients, progress)
             yield clients
 

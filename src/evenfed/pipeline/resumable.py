@@ -20,7 +20,7 @@ _JOB, _JOB_FORMAT = "job.json", 2
 
 
 @dataclass(frozen=True)
-class Workplace:
+class JobFolder:
     """A folder that is held for a job."""
 
     folder: Path
@@ -53,7 +53,7 @@ def run_in_folder(
 @contextmanager
 def resumable(
     job: Job, output: OutputOptions, source: str, files: Sequence[str], read_summary: Callable[[Path], Any]
-) -> Iterator[Workplace]:
+) -> Iterator[JobFolder]:
     """Hold the folder while the job's `files` are made, and leave its checkpoint only if they are not.
 
     The first of the files is the summary, which has the job once that is finished.
@@ -61,7 +61,7 @@ def resumable(
     if output.resume and output.out is None:
         output = replace(output, out=_latest_unfinished(source, job))
     with claim(replace(output, overwrite=True), files, source) as folder:
-        place = Workplace(folder)
+        place = JobFolder(folder)
         working = place.working
         unfinished = (working / _JOB).exists()
         carrying_on = unfinished and output.resume
@@ -70,7 +70,7 @@ def resumable(
             if job_format == 1:  # it hashed sites' sums in another way, and its rounds are done again anyway
                 begun["data"] |= {key: one for key, one in job["data"].items() if key.startswith("rows at ")}
             _check_same_job(folder, begun, job)
-            place = Workplace(folder, job_format=job_format)
+            place = JobFolder(folder, job_format=job_format)
         elif not output.overwrite:
             if unfinished:
                 raise InputError(
@@ -78,7 +78,7 @@ def resumable(
                 )
             if output.resume and (folder / files[0]).exists() and (earlier := _job_in(read_summary(folder))):
                 _check_same_job(folder, earlier, job)
-                place = Workplace(folder, finished=True)
+                place = JobFolder(folder, finished=True)
             else:
                 refuse_results(folder, files)
         try:

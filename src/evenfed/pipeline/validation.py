@@ -11,6 +11,7 @@ from evenfed.engine.loop import Engine
 from evenfed.exchange import Evaluate
 from evenfed.exchange.keeping import ALONE, BASELINE, PREDICTIONS, SHARED, Keep, Kept
 from evenfed.options import TrainOptions
+from evenfed.options.validation import BY_CLIENT
 from evenfed.pipeline.clients import Clients
 from evenfed.pipeline.coefficients import with_covariance
 from evenfed.pipeline.folds import FoldEngine, FoldResult, fit_folds, keep_unseen
@@ -89,7 +90,7 @@ class _Tester:
     def out_of_fold(self, folds: Sequence[FoldResult]) -> Scores:
         with self._resampler.tested(self._clients, self._clients.backend.roster.names) as tested:
             has_baseline = all(fold.fitted.baseline is not None for fold in folds)
-            kept, unseen = [fold.kept for fold in folds], not isinstance(self._options.folds, int)
+            kept, unseen = [fold.kept for fold in folds], self._options.folds == BY_CLIENT
             return self._score_kept(tested, kept, unseen, has_baseline, all(fold.has_alone for fold in folds))
 
     def unseen(self, fitted: Fitted) -> Scores:
