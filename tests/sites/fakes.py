@@ -2,6 +2,7 @@
 
 import csv
 import random
+from contextlib import contextmanager
 from dataclasses import replace
 from itertools import count
 from pathlib import Path
@@ -209,3 +210,15 @@ def rehearse(federation, folder, checkpoint=None, meddle=None, order=0, **keywor
     link = Federated(sites.get, federation.clients, meddle, seed=order).link
     clients = at_sites(local, link, federation, list(folders.values()), options, QUIET)
     return train_clients(clients, options, checkpoint)
+
+
+@contextmanager
+def deployed_here(scratch, federation, training, options, policy):
+    """Stands in for `rehearsal._deployed`, so that `--backend flower` starts no process."""
+    folders = {name: scratch / name for name in federation.clients}
+    own = {"model": options.model, "loss": options.loss, "threads": 1}
+    for name, folder in folders.items():
+        folder.mkdir()
+        hand_over(folder, (training if name in training.clients else federation).subset([name]), own, policy)
+    sites = {name: handed_site(folder, name) for name, folder in folders.items()}
+    yield Federated(sites.get, federation.clients).link, list(folders.values())
