@@ -16,9 +16,18 @@ _NEGLIGIBLE_COSINE = 0.1  # r never reaches 0, and only decays toward its floor
 
 
 def ledger(
-    valuation: Valuation, members: Indexes, run: RunSummary, budget: float | None, *, by_cosine: bool
+    valuation: Valuation,
+    members: Indexes,
+    run: RunSummary,
+    budget: float | None,
+    *,
+    by_cosine: bool,
+    is_noise: bool = False,
 ) -> tuple[dict[str, Any], list[ContributionEntry]]:
-    """The summary's "joining" and "clients". `run` is the summary of the models that clients get."""
+    """The summary's "joining" and "clients". `run` is the summary of the models that clients get.
+
+    `is_noise` says that all clients together achieved nothing clear, so that nobody is found to add or harm.
+    """
     entries = run["clients"]
     values, margins = np.zeros(len(entries)), np.zeros(len(entries))
     values[members] = valuation.values
@@ -38,6 +47,11 @@ def ledger(
         "gain": gains,
     }
     found = findings(values, margins, _NEGLIGIBLE_COSINE if by_cosine else _NEGLIGIBLE)
+    doubtful = ("adds", "harms") if is_noise else ()
+    found = ["unclear" if finding in doubtful else finding for finding in found]
+    if valuation.better_without is not None:
+        for place in members[~valuation.better_without]:
+            found[place] = "unclear" if found[place] == "harms" else found[place]
     both = np.isfinite(gains)
     joining: dict[str, Any] = {
         key: plain(np.mean(columns[key], where=both)) if both.any() else None
@@ -64,7 +78,10 @@ def findings(values: Vector, margins: Vector, negligible: float) -> list[str]:
 
 
 def pearson(one: Vector, other: Vector) -> float | None:
-    """The correlation, or None where it says nothing: of two clients, or of equal scores."""
+    """The correlation, or None where it says nothing: of two clients, or of equal scores.
+
+    That of scores alone with rewarded scores is 1 without any collaboration, so it is read beside the gain.
+    """
     if len(one) < 3 or not (np.ptp(one) and np.ptp(other)):
         return None
     return plain(np.corrcoef(one, other)[0, 1])

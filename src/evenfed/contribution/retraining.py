@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -16,6 +17,7 @@ from evenfed.engine.loop import Engine
 from evenfed.exchange import Curvature, Indexes, Vector
 from evenfed.families.family import family_of
 from evenfed.learners.lbfgs import LBFGS, Objective
+from evenfed.metrics.uncertainty import discoveries
 from evenfed.options import TrainOptions
 from evenfed.options.train import LOCAL_STEPS
 
@@ -36,6 +38,7 @@ class Trainer(ABC):
     def __init__(self, engine: Engine, utility: Utility, members: Indexes) -> None:
         self.engine, self.utility, self.members = engine, utility, members
         self.warnings: list[str] = []
+        self.reference: Vector | None = None  # everyone's model, if coalitions are to be tested against it
 
     @abstractmethod
     def models(self, coalitions: Coalitions) -> Vector:
@@ -48,12 +51,19 @@ class Trainer(ABC):
         return self.models(np.ones((1, len(self.members)), bool))[0]
 
     def values(self, coalitions: Coalitions) -> Vector:
+        """With a `reference`, each value has beside it its model's lead over that one."""
         batches = np.split(coalitions, range(self.together, len(coalitions), self.together))
-        return np.concatenate([self.utility(self.models(batch)) for batch in batches])
+        return np.concatenate([self._valued(self.models(batch)) for batch in batches])
+
+    def _valued(self, models: Vector) -> Vector:
+        values = self.utility(models)
+        if self.reference is None:
+            return values
+        return np.column_stack([values, [self.utility.lead(model, self.reference) for model in models]])
 
     def valuation(self, values_given: Callable[[float], Vector]) -> Valuation:
         """The result, from members' values as a function of V(everyone)."""
-        model = self.everyone()
+        model = self.everyone() if self.reference is None else self.reference
         total = float(self.utility(model[None])[0])
         return Valuation(values_given(total), total, model, self.settings, None, self.warnings)
 
@@ -120,7 +130,10 @@ class BySolver(Trainer):
 
 
 class ByFedAvg(Trainer):
-    """The same rounds of FedAvg for every coalition. A client draws the same batches in each."""
+    """The same rounds of FedAvg for every coalition. A client draws the same batches in each.
+
+    Clients' draws differ, so two with the same rows get equal values only with --batch-size 0.
+    """
 
     def __init__(self, engine: Engine, utility: Utility, members: Indexes, options: TrainOptions) -> None:
         super().__init__(engine, utility, members)
@@ -155,5 +168,7 @@ def leave_one_out(trainer: Trainer, schedule: Schedule) -> Valuation:
     """V(everyone) − V(everyone but k)."""
     trainer.engine.progress.begin("Training with everyone")
     trainer.focus()
-    without = schedule(trainer, ~np.eye(len(trainer.members), dtype=bool), "Leaving each client out")
-    return trainer.valuation(lambda total: total - without)
+    trainer.reference = trainer.everyone()
+    without, leads = schedule(trainer, ~np.eye(len(trainer.members), dtype=bool), "Leaving each client out").T
+    # Among like clients about half of the values are negative by luck, so harm needs a test.
+    return replace(trainer.valuation(lambda total: total - without), better_without=discoveries(leads))

@@ -9,6 +9,7 @@ from evenfed.engine.loop import Engine
 from evenfed.errors import InputError, TrainingError
 from evenfed.exchange import Evaluate, Part, ScoreModels, Vector
 from evenfed.metrics.noise import Z
+from evenfed.metrics.tallies import Tally
 from evenfed.registry import METRICS
 
 ROUNDING = 1e-7  # models are scored in float32, so a smaller value is none
@@ -25,10 +26,14 @@ class Valuation:
     settings: dict[str, Any]
     margins: Vector | None = None  # half of each 95% interval, for a method that samples
     warnings: list[str] = field(default_factory=list)
+    better_without: np.ndarray | None = None  # beyond the luck of validation rows, where that was tested
 
 
 class Utility:
-    """Has clients score models on their own validation rows. Each client that has a score counts once."""
+    """Has clients score models on their own validation rows. Each client that has a score counts once.
+
+    The loss is the usual metric: accuracy moves in coarse steps, and AUC swings while weights are near 0.
+    """
 
     def __init__(self, engine: Engine, metric: str) -> None:
         self._engine, self.metric = engine, metric
@@ -54,6 +59,13 @@ class Utility:
         means = self._scores(models)[:, self._scored].mean(axis=1)
         return np.where(np.isfinite(means), METRICS[self.metric].sign * (means - self.untrained), -np.inf)
 
+    def lead(self, model: Vector, other: Vector) -> float:
+        """By how many standard errors clients' mean validation loss is lower under `model` than `other`."""
+        requests = [Evaluate(other), Evaluate(model, against=other)]
+        before, after = self._engine.ask(requests, counted=False)
+        fall, noise = _fall(before, after, self._scored)
+        return fall / (noise + ROUNDING)
+
     def _scores(self, models: Vector) -> Vector:
         return self._engine.ask([ScoreModels(models, self.metric == "loss")])[0]
 
@@ -64,8 +76,15 @@ def beats_untrained(engine: Engine, model: Vector, personal: bool = False) -> bo
     if not scored.any():
         return None
     before, after = engine.ask([Evaluate(untrained), Evaluate(model, personal=personal, against=untrained)])
+    fall, noise = _fall(before, after, scored)
+    return fall > Z * noise + ROUNDING
+
+
+def _fall(before: Tally, after: Tally, scored: np.ndarray) -> tuple[float, float]:
+    """In the sum of clients' losses, with its standard error. `after` was paired with `before`."""
+    assert after.loss_shifts is not None
     noise = np.sqrt(np.sum(after.loss_shifts[scored] / after.counts[scored]))
-    return bool(np.sum((before.losses - after.losses)[scored]) > Z * noise + ROUNDING)
+    return float(np.sum((before.losses - after.losses)[scored])), float(noise)
 
 
 def scoring_cost(engine: Engine, part: Part) -> int:

@@ -24,10 +24,16 @@ def verdict(summary: Summary, judgement: Judgement, model_reason: str | None = N
             f"{subject(found)} has no score at any client, since {_unscored_reason(found)}.",
             f"So nothing can be said about {'which client' if found.subgroups else 'who'} is left behind.",
             subgroups_point(found),
-            "Give clients more test rows, or choose another --metric.",
+            _how_to_score(found),
             model_reason or "",
         ]
     return [point for point in points if point]
+
+
+def _how_to_score(found: Findings) -> str:
+    if (found.summary["data"].get("split") or "").endswith("/0"):
+        return "The split keeps no test rows. --folds 5, in place of --split, fits on all rows and tests too."
+    return f"Give clients more {'rows' if found.is_audit else 'test rows'}, or choose another --metric."
 
 
 def _who(found: Findings, judgement: Judgement) -> str:
@@ -119,8 +125,10 @@ def _alone(found: Findings) -> str:
     if not (found.run and (alone := found.run.get("alone")) and alone["mean"] is not None):
         return ""
     loners = named_clients(found.worst(NAMED, "better_alone"), len(found.marked["better_alone"]))
+    has_trees = any(one.get("model") == "trees" for one in found.run.get("candidates") or ())
+    how = ", with a linear model or trees," * has_trees
     return (
-        f"Training alone would give a mean of {found.scale.score(alone['mean'])}, and "
+        f"Training alone{how} would give a mean of {found.scale.score(alone['mean'])}, and "
         f"{found.scale.score(alone['worst10'])} for the {found.label('worst10')}; "
         f"{loners} would clearly do better that way."
     ) * (len(found.scored) > 1)

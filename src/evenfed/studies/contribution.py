@@ -49,7 +49,7 @@ def study(
     command: str | None,
     working: Path | None = None,
 ) -> tuple[ContributionSummary, Run]:
-    """The summary, and the run that clients' gains refer to: cgsv's rewards, or else what `train` gives.
+    """The summary, and the run that clients' gains refer to: cgsv's rewards, or else auto's for this model.
 
     Finished work is kept in the folder `working`, and what is there already is not done again.
     """
@@ -85,7 +85,9 @@ def study(
         fitted = _joint_models(engine, training)
     algorithm = "cgsv" if method == "cgsv" else "auto"
     run = finish_run(clients, engine, fitted, algorithm, started, command, {"contribution": method})
-    joining, entries = ledger(valuation, members, run.summary, options.budget, by_cosine=method == "cgsv")
+    joining, entries = ledger(
+        valuation, members, run.summary, options.budget, by_cosine=method == "cgsv", is_noise=helps is False
+    )
     facts: ContributionSummary = {
         "format": FORMAT,
         "method": method,

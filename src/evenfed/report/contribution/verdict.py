@@ -4,16 +4,18 @@ import math
 from collections.abc import Iterator, Sequence
 
 from evenfed.errors import counted, some_names
+from evenfed.registry import TASKS
 from evenfed.report.contribution.ranking import Ranking, money
 from evenfed.report.words import shortened
 from evenfed.summary import ContributionEntry, ContributionSummary
 
 NAMED = 5
 _HOW_IT_HARMS = {
-    "exact": "on average, a coalition's model gets worse with {}",
+    "exact": "on average, a coalition's model gets worse with {}. A small harm may be the luck of the split, "
+    "so try another --seed before you exclude anyone",
     "shapley": "on average, a round goes worse with {}. Data that is only unlike the others' can do that "
     "too, so see --method loo before you exclude anyone",
-    "loo": "it is better without {}",
+    "loo": "it is clearly better without {}. Data that is only unlike the others' can do that too",
 }
 _NOTHING_OF = {"loo": " that the others do not already bring", "cgsv": " that agrees with the others"}
 
@@ -56,13 +58,19 @@ def _who_does_not(ranking: Ranking) -> Iterator[str]:
         yield f"{_named(harmful, 'harms', 'harm')} the model: {how}."
     if idle:
         yield f"{_named(idle, 'adds', 'add')} nothing{_NOTHING_OF.get(method, '')}."
-    if unclear:
+    if ranking.summary["beats_untrained"] is False or (unclear and not ranking.is_sampled):
+        if negative := [client for client in unclear if client["contribution"] < 0]:
+            yield (
+                f"{_named(negative, 'has', 'have')} a contribution below zero, but that may be noise: "
+                "it does not show harm."
+            )
+    elif unclear:
         more = 4 * ranking.summary["settings"]["orders"]
         yield (
             f"For {counted(len(unclear), 'client')}, the interval leaves open whether anything is added. "
             f"Narrow it with --method shapley --orders {more}."
         )
-    if not (harmful or idle or unclear or ranking.summary["beats_untrained"] is False):
+    elif not (harmful or idle):
         yield "Every client adds something."
 
 
@@ -72,12 +80,15 @@ def _joining(ranking: Ranking) -> Iterator[str]:
         yield "No client has a test score, so gains by joining are not measured."
         return
     gains = [client["gain"] for client in ranking.ranked if client["gain"] is not None]
-    models = "its reward" if ranking.by_cosine else "the model that evenfed train gives it"
+    summary = ranking.summary
+    is_linear = not ranking.by_cosine and summary["model"] in TASKS[summary["data"]["task"]].losses
+    train = "evenfed train" + f" --model {summary['model']}" * is_linear
+    models = "its reward" if ranking.by_cosine else f"the model that {train} gives it"
     yield (
         f"The mean client's {scale.label} is {scale.score(joining['alone'])} alone and "
         f"{scale.score(joining['score'])} with {models}; {sum(gain > 0 for gain in gains):,} of "
         f"{counted(len(gains), 'client')} would gain by joining."
-    )
+    ) + " Without --model, train may try trees too, so both scores can differ there." * is_linear
     if names := set(joining["better_alone"]):
         loners = [client for client in ranking.ranked if client["client"] in names]
         yield f"{_named(loners, 'does', 'do')} clearly better alone, and may leave unless paid to stay."
