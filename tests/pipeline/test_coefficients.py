@@ -16,6 +16,7 @@ from evenfed.engine.checkpoint import Checkpoint
 from evenfed.options import TrainOptions
 from evenfed.pipeline.clients import local_clients
 from evenfed.pipeline.training import train_clients
+from evenfed.report.coefficients import coefficients_view
 
 POOLED = {"q": 0, "l2": 0, "weighting": "size", "personalize": False}
 LIMITS = ["estimate", "low", "high"]
@@ -282,3 +283,23 @@ def test_a_resumed_run_asks_for_no_hessian_again(tmp_path, monkeypatch):
     monkeypatch.setattr(Hessian, "answer", None)
     assert coefficients() == first
     assert first["terms"][0]["low"] is not None
+
+
+def test_a_column_named_intercept_has_its_odds_ratio():
+    run = train(patients().rename(columns={"age": "intercept"}))
+    ratios = {row[0].text: row[1] for row in coefficients_view(run.summary).table.rows}
+    (term,) = (one for one in run.summary["coefficients"]["terms"] if one["term"] == "intercept (column)")
+    assert float(ratios["intercept (column)"].text) == pytest.approx(np.exp(term["estimate"]), abs=0.01)
+    assert not any(map(str.isdigit, ratios["intercept"].text))
+
+
+def test_a_run_on_all_rows_points_to_its_coefficients_and_to_folds(cli, tmp_path):
+    draw = np.random.default_rng(0)
+    pd.DataFrame(
+        {"site": np.arange(90) % 3, "x": draw.normal(size=90), "y": draw.integers(2, size=90)}
+    ).to_csv("rows.csv", index=False)
+    flags = "--client site --target y --split 100/0/0 --out run"
+    done = cli("train", "rows.csv", *flags.split())
+    out = " ".join(done.out.split())
+    assert "The split keeps no test rows. --folds 5" in out and "more test rows" not in out
+    assert "coefficients.csv" in done.err and (tmp_path / "run/coefficients.csv").exists()

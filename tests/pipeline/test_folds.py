@@ -348,3 +348,25 @@ def test_bad_input_gets_one_line(cli, tmp_path, flags, message):
     done = cli("train", "rows.csv", "--client", "site", "--target", "y", *flags.split())
     assert done.status == 2 and message in done.err.splitlines()[-1]
     assert not (tmp_path / "runs").exists()
+
+
+def test_noise_does_not_beat_guessing_though_a_balanced_clients_guess_falls_below_chance():
+    for seed in range(4):
+        draw = np.random.default_rng(seed)
+        data = evenfed.Federation.from_arrays(
+            draw.normal(size=(384, 3)), np.arange(384) % 2, np.arange(384) // 32
+        )
+        summary = evenfed.train(data, folds=5, seed=seed, threads=1, **PLAIN).summary
+        assert summary["no_skill"]["mean"] < 45
+        assert "is clearly better than guessing" not in summary["verdict"][0]
+
+
+def test_the_reasons_are_said_to_be_the_saved_models_and_fixed_folds_choose_nothing(cli, tmp_path):
+    table().to_csv("rows.csv", index=False)
+    flags = (
+        "--client site --target y --folds 2 --model logistic --q 0 --l2 0 --weighting size --no-personalize"
+    )
+    out = " ".join(cli("train", "rows.csv", *flags.split(), "--out", "run").out.split())
+    assert "What auto chose for the saved model, and why" in out
+    assert "The 2 folds were fitted separately: logistic in 2; q = 0; personal models in none." in out
+    assert "are those of the saved model" in (tmp_path / "run/report.html").read_text()

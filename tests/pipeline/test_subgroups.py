@@ -154,7 +154,7 @@ def test_a_gap_is_told_from_a_base_rate():
     summary = audit(pl.concat(groups), subgroup="group")
     assert [one["findings"] for one in summary["subgroups"]] == [[], [], ["behind", "base_rate"], ["behind"]]
     assert list(by_group(summary, "no_skill").values()) == pytest.approx([90, 90, 50, 80])
-    assert 'The gap of the group group = "even" is only its base rate' in summary["verdict"][2]
+    assert 'The gap of the group "even" (group) is only its base rate' in summary["verdict"][2]
     assert "fairness between clients cannot be judged" in summary["verdict"][1]
 
 
@@ -166,10 +166,12 @@ def test_changes_from_the_baseline_are_found_and_told(table):
     summary = audit(table.with_columns(prediction=new, old=old), against="old", subgroup="band")
     assert [one["findings"][-1:] for one in summary["subgroups"]] == [["worse_off"], ["better_off"], []]
     assert (
-        'band = "b" is clearly better off, and the group band = "a" is clearly worse' in summary["verdict"][2]
+        '"b" (band) is clearly better off, and the group "a" (band) is clearly worse' in summary["verdict"][2]
     )
     before, point = by_group(summary, "baseline")["band", "b"], Findings(summary | {"fair_over": "subgroup"})
-    assert f'"b", the worst served at q = 0, went from {before:.1f}% to 100.0%.' in subgroups_point(point)
+    assert f'"b" (band), the worst served at q = 0, went from {before:.1f}% to 100.0%.' in subgroups_point(
+        point
+    )
 
 
 def test_the_verdict_says_that_q_weighed_subgroups(table):

@@ -14,6 +14,7 @@ from evenfed.search import trees as tree_search
 from evenfed.search.choice import Candidate, choose_blend
 from evenfed.search.reasons import explain_model
 from tests.backends.trees.tables import TARGETS, frame, read, with_own_effects
+from tests.runs.helpers import CLINICS
 
 PLAIN = {"model": "trees", "q": 0, "weighting": "size", "personalize": False}
 
@@ -371,3 +372,9 @@ def test_compare_gives_trees_to_auto_and_its_references_and_says_that_rivals_lac
     only_trees = evenfed.compare(data, model="trees", **quick).summary
     assert [one["runs"][0]["model"] for one in only_trees["methods"]] == ["trees", "trees", "blend", "trees"]
     assert "named methods" not in only_trees["verdict"][-1]
+
+
+def test_a_blend_is_listed_under_its_linear_parts_q_where_the_trees_have_none():
+    summary = evenfed.train(CLINICS, client="clinic", target="readmitted", drop="patient").summary
+    assert summary["model"] == "logistic" and summary["q"] > 0
+    assert {one["q"] for one in summary["candidates"] if one["model"] == "blend"} == {summary["q"]}

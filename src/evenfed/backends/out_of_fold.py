@@ -70,7 +70,11 @@ class OutOfFold(LocalBackend):
         return outputs if part == "test" else outputs[:0]
 
     def guesses(self, overall: Vector, model: Vector) -> tuple[Outputs, Outputs]:
-        """An unseen client has no other rows to guess from, and folds' unequal guesses would rank rows."""
+        """An unseen client has no other rows to guess from, and folds' unequal guesses would rank rows.
+
+        Otherwise the guess is out of fold like the model, and can fall below chance at a balanced client.
+        `judge` also asks the model to beat the guess for all, which has seen every row.
+        """
         if self.task.needs_own_loss:
             return self._outputs(GUESS), self._outputs(GUESS)
         _, for_all = super().guesses(overall, model)

@@ -49,7 +49,9 @@ def show_training(training: Callable[[Progress], "Run"], as_json: bool) -> None:
         run = training(progress)
     print_summary(run.summary, as_json, print_results)
     warn(run.summary["warnings"])
-    page = Path(run._folder or "", "report.html")
+    page, terms = (Path(run._folder or "", name) for name in ("report.html", "coefficients.csv"))
+    if terms.exists():
+        say(f"The model's coefficients are in {terms}.")
     say(f"Saved the run in {run._folder}." + (f" Open {page} for more." if page.exists() else ""))
 
 

@@ -4,6 +4,7 @@ Every round starts a tree, and takes each growing tree one level further, all on
 trees of depth D take T + D rounds, and not T · D. A tree's leaves are Newton steps on its last round's sums.
 q-FFL's objective is a weight on each row, p_k F_k^q / n_k, which its client works out afresh in every round.
 Over subgroups the server does, from the round before.
+A request holds all the trees so far, so a site that misses some rounds answers the next like any other.
 """
 
 from dataclasses import dataclass, replace

@@ -115,7 +115,10 @@ class Change:
         return first, second, third
 
     def _without_luck(self) -> Vector:
-        """A client may lack the rare rows on which the models differ most, so it borrows others' noise."""
+        """A client may lack the rare rows on which the models differ most, so it borrows others' noise.
+
+        The price is that one client with huge errors can hide the others' changes.
+        """
         squares = self.variances * self.sizes**2
         usual = ratio(squares.sum() - squares, self.sizes.sum() - self.sizes)  # of one row
         is_tested = (self.variances > 0) | (self.differences != 0)

@@ -91,6 +91,7 @@ def _shortfalls(tally: Tally, slack: Vector) -> Vector:
 
 
 def _change(after: Tally, before: Tally) -> dict[str, Vector]:
+    """AUCs come unpaired, as if from different rows, so their change has a wider interval than it needs."""
     found = {"baseline": before.scores}
     if not (chosen := np.isfinite(after.scores) & np.isfinite(before.scores)).any():
         return found

@@ -102,6 +102,7 @@ def tradeoff(found: Findings) -> Chart | None:
     if (run := found.run) is None:
         return None
     shared = [entry for entry in run.get("candidates") or () if entry["kind"] == "shared"]
+    shared = [entry for entry in shared if entry.get("model") != "blend"]  # those are all at one q
     chosen_q, weighting = run.get("q"), run.get("weighting")
     # Of a blend's two parts, the one whose q the summary gives.
     model = next((one.get("model") for one in shared[::-1] if one["chosen"] and one["q"] == chosen_q), None)

@@ -11,7 +11,11 @@ from evenfed.report.findings import Findings, skill_of
 from evenfed.report.words import NAMED, Scale, class_label, column_of, named_clients, shortened, target_of
 from evenfed.summary import PooledEvaluation
 
-_MODELS = {"trees": "the model of boosted trees", "blend": "the blend of trees and a linear model"}
+_MODELS = {
+    "trees": "the model of boosted trees",
+    "blend": "the blend of trees and a linear model",
+    "module": "the PyTorch model",
+}
 _LEAK = re.compile(r"flatter(s|ing)? the scores|gives the target away")  # as the checks of data word it
 _FEW_ROWS = 30
 _PERCENT = Scale("auc")

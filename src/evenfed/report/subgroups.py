@@ -123,7 +123,7 @@ def _is_changed(groups: Groups) -> bool:
 def _name(group: SubgroupEntry) -> str:
     """In a sentence."""
     name, value = shortened(group["column"], 60), group["value"]
-    return f'the group with no "{name}"' if value is None else f'the group {name} = "{shortened(value, 60)}"'
+    return f'the group with no "{name}"' if value is None else f'the group "{shortened(value, 60)}" ({name})'
 
 
 def _names(groups: Groups) -> str:

@@ -150,7 +150,7 @@ def candidates_table(found: Findings, candidates: Sequence[CandidateEntry]) -> T
         "strength",
         "anchor",
         *["settings"] * has_settings,
-        "stressed loss",
+        "worst clients' loss",
     ]
     headings += [*(METRIC_LABELS[key] for key in keys), "choice"]
     return Table(headings, map(row, candidates), words=["weighting", "settings", "choice"])

@@ -69,14 +69,17 @@ def print_results(console: Console, summary: Summary) -> None:
     if found.counted and (risks := risk_table(found, shown)):
         print_heading(console, risk_heading(found))
         print_table(console, risks)
-    print_section(
-        console,
-        "How it was trained"
-        if found.privacy or found.is_adapted or by_name(summary).get("algorithm") != "auto"
-        else "What auto chose, and why",
-        by_name(summary).get("reasons", ()),
-    )
+    print_section(console, _reasons_heading(found), by_name(summary).get("reasons", ()))
     print_section(console, "Verdict", summary["verdict"])
+
+
+def _reasons_heading(found: Findings) -> str:
+    """Under --folds the figures are the folds', and the reasons are not."""
+    summary = by_name(found.summary)
+    has_folds = bool(summary.get("folds")) and not found.is_adapted
+    if found.privacy or found.is_adapted or summary.get("algorithm") != "auto":
+        return f"How {'the saved model' if has_folds else 'it'} was trained"
+    return f"What auto chose{' for the saved model' * has_folds}, and why"
 
 
 def text(console: Console, words: str, style: str = "") -> Text:

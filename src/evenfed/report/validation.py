@@ -56,7 +56,7 @@ def folds_reason(choices: Sequence[Choice]) -> str:
     q = f"q = {qs[0]:g}" if len(qs) == 1 else f"q from {qs[0]:g} to {qs[-1]:g}"
     personal = sum(choice.personalized for choice in choices)
     return (
-        f"Each of the {len(choices):,} folds chose for itself: "
+        f"The {len(choices):,} folds were fitted separately: "
         f"{', '.join(f'{model} in {count:,}' for model, count in models)}; {q}; "
         f"personal models in {f'{personal:,}' if personal else 'none'}."
     )
@@ -88,10 +88,10 @@ def validated_verdict(
 
 
 def _folds(count: int, differing: int) -> str:
-    otherwise = f" and chose otherwise than {differing:,} of the folds" * bool(differing)
+    unlike = f" and has other settings than {differing:,} of the folds" * bool(differing)
     return (
         f"Every row was scored once, by the one of {count} folds' models that never saw it. The intervals "
-        f"are for those models. The saved one was fitted on all rows{otherwise}, so its own scores may "
+        f"are for those models. The saved one was fitted on all rows{unlike}, so its own scores may "
         f"differ{' a little' * (not differing)}."
     )
 

@@ -25,8 +25,8 @@ class AAggFF(Rule):
         g = −r / (m + c · r)        G += g        H += g gᵀ        B += (g · c) g
         c = argmin (G − β B) · z + 2 ‖z‖² + (β/2) zᵀ H z on the simplex, with β = m / 4
 
-    The division by π_k and the term B are as recalled from the paper; the authors' code lacks them. H is
-    m × m, so above 200 clients we use the first form. Sizes play no part.
+    The authors' code lacks the division by π_k and the term B, which were not checked against the paper.
+    H is m × m, so above 200 clients we use the first form. Sizes play no part.
     """
 
     uses_weights = False

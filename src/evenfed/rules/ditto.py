@@ -19,7 +19,7 @@ class Ditto(FedAvg):
     that was never sampled is served by the last shared model.
     """
 
-    lambda_: float = option(1.0, "The pull of a personal model toward the shared one.", minimum=0)
+    lambda_: float = option(1.0, "Shrinks a personal model toward the shared one.", minimum=0)
 
     search: ClassVar[Search] = {"lambda_": (0.1, 0.01, 0.001)}
 

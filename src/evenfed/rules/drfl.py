@@ -15,8 +15,8 @@ class DRFL(Rule):
 
         c_k ∝ p_k F_k^(q+1)
 
-    The weights are from two re-implementations. They leave the selection out, so that is our reading of
-    the paper as recalled. All d candidates train, and count as work, so that a round stays one exchange.
+    The weights are from two re-implementations. They leave the selection out, and ours was not checked
+    against the paper. All d candidates train, and count as work, so that a round stays one exchange.
     """
 
     q: float = option(0.0, "Raises the loss's power from 1; -1 leaves only the selection.", minimum=-1)

@@ -27,6 +27,8 @@ class FedLF(Rule):
     count⌋ rounds. The tensors' d are joined, rescaled to ‖mean g‖ and multiplied by η. Sizes play no part.
 
     This is the authors' code; the paper also merges a layer whose d is zero with the next. τ is ours.
+    A tensor in which no direction serves everyone stays still, so a model with fewer parameters than recent
+    clients may hardly move.
     """
 
     tau: int | None = option(

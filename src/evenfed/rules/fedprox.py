@@ -16,7 +16,7 @@ class FedProx(FedAvg):
     All clients do the same epochs: the paper's stragglers, who send partial work, are not simulated.
     """
 
-    mu: float = option(0.01, "The pull toward the shared model; 0 is FedAvg.", minimum=0)
+    mu: float = option(0.01, "The coefficient of the proximal term; 0 is FedAvg.", minimum=0)
 
     search: ClassVar[Search] = {"mu": (0.001, 0.1, 1.0)}
 

@@ -13,7 +13,8 @@ from evenfed.rules.rule import Rule, State
 class Median(Rule):
     """Steps by the median of D_k in each coordinate, which a minority of clients cannot move far.
 
-    Sizes play no part. The paper's clients send one gradient, as ours do with --batch-size 0.
+    Sizes play no part. The paper's clients send one gradient, as ours do with --batch-size 0. BatchNorm's
+    statistics still get a mean. The rule was not checked against the paper's text.
     """
 
     uses_weights = False

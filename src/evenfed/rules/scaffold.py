@@ -18,7 +18,8 @@ class Scaffold(Rule):
         c_k ← c_k − c + D_k / (K η)        c ← c + Σ p_k (D_k / (K η) − c)        w ← w − s · mean D
 
     This is the paper's option II, where p_k = 1/N; weights by size keep c = Σ p_k c_k. The server works out
-    the change of c_k from D_k, so a client sends no more than in FedAvg.
+    the change of c_k from D_k, so a client sends no more than in FedAvg. A reply that is lost after its site
+    has trained leaves c off by that client's change. The rule was not checked against the paper's text.
     """
 
     s: float = option(1.0, "The server's step; 1 takes the mean of clients' models.", above=0)

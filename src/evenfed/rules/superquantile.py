@@ -14,8 +14,9 @@ from evenfed.rules.rule import Rule, Search, State, normalised
 class Superquantile(Rule):
     """Minimises the mean loss of the worst share θ of the weight.
 
-    From the largest loss down, c_k = p_k / θ until the coefficients reach 1. The rule is as recalled, not
-    read from the authors' code. Clients with the same loss share what is left by their weights.
+    From the largest loss down, c_k = p_k / θ until the coefficients reach 1. Clients with the same loss
+    share what is left by their weights. The authors' code (simplicial-fl) cuts at the same quantile, but
+    gives the clients at it their whole weight. The rule was not checked against the paper's text.
     """
 
     theta: float = option(0.5, "The share of highest loss that trains; 1 is FedAvg.", above=0, maximum=1)

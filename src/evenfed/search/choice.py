@@ -1,9 +1,9 @@
 """Choosing among candidates by their validation rows, with allowance for noise.
 
-The criterion is the *stressed loss*: the eighth-power mean of clients' validation losses, which is smooth
-and is ruled by the worst served. Each loss is first shrunk toward the mean by its share of noise, so that a
+The criterion is the eighth-power mean of clients' validation losses, which is smooth and is ruled by the
+worst served. Each loss is first shrunk toward the mean by its share of noise, so that a
 small client does not count as badly served by chance. A step that should help everyone alike, such as a
-personal model, is judged by the plain mean. Where q weighs subgroups, the stressed loss is over those, and
+personal model, is judged by the plain mean. Where q weighs subgroups, the criterion is over those, and
 the mean stays that of clients.
 """
 
@@ -25,7 +25,7 @@ from evenfed.search.scoring import ALIKE, Scored, Weights
 from evenfed.summary import CandidateEntry
 
 FEWEST_VALIDATION_ROWS = 30
-STRESSED, EVEN = 8, 1  # powers of the mean over clients
+WORST, EVEN = 8, 1  # powers of the mean over clients
 _SURE = 2.0  # standard errors
 _LARGE_GAIN = 0.02  # of the loss
 _LUCKY_ROWS = 8  # on few validation rows, trees often gain up to so many rows' loss by chance
@@ -45,7 +45,7 @@ class Candidate:
     groups: Tally | None = None  # the same rows by subgroup, where q weighs those
     weights: Weights = ALIKE  # of subgroups, in its personal models
 
-    def judged(self, power: int = STRESSED) -> Tally:
+    def judged(self, power: int = WORST) -> Tally:
         """The losses that the mean of this power is over."""
         return self.tally if power == EVEN or self.groups is None else self.groups
 
@@ -84,7 +84,7 @@ class Candidate:
         with np.errstate(all="ignore"):
             return np.nan_to_num(between / (between + within / np.maximum(self.judged().counts, 1)))
 
-    def criterion(self, power: int = STRESSED) -> float:
+    def criterion(self, power: int = WORST) -> float:
         seen = self.judged(power).counts > 0
         if not seen.any():
             return np.inf
@@ -145,7 +145,7 @@ def _power_mean(losses: Vector, reliabilities: Vector, power: int) -> tuple[floa
         return float(value), reliabilities * gradient + np.mean((1 - reliabilities) * gradient)
 
 
-def gain(candidate: Candidate, simpler: Candidate, power: int = STRESSED) -> tuple[float, float]:
+def gain(candidate: Candidate, simpler: Candidate, power: int = WORST) -> tuple[float, float]:
     """How far the candidate lowers the criterion, and the standard error of that from the rows' noise.
 
     A client's change is a mean over paired rows. The fewer they are, the more of it counts as noise.
@@ -191,7 +191,7 @@ def helps_the_worst(candidate: Candidate, simpler: Candidate) -> bool:
 
 
 def choose(simpler: Candidate, others: Sequence[Candidate], max_drop: float) -> Candidate:
-    """The affordable candidate of least stressed loss, if any is clearly better than `simpler`."""
+    """The affordable candidate with the lowest criterion, if any is clearly better than `simpler`."""
     allowed = [other for other in others if affordable(other, simpler, max_drop)]
     if not any(helps_the_worst(other, simpler) for other in allowed):
         return simpler

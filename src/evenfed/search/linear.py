@@ -12,7 +12,7 @@ from evenfed.options.fields import flag
 from evenfed.options.train import LOCAL_STEPS
 from evenfed.search import choice
 from evenfed.search.alone import by_solver
-from evenfed.search.choice import EVEN, STRESSED, Candidate
+from evenfed.search.choice import EVEN, WORST, Candidate
 from evenfed.search.clients import PANEL, is_single, panel_of, training_clients, weightings
 from evenfed.search.groups import refine_q
 from evenfed.search.reasons import ONE_CLIENT, explain_personal, explain_shared, too_costly
@@ -25,6 +25,7 @@ PENALTY_PATHS = ((3, 10, 30, 100, 1000), (0.3, 0.1, 0.01))
 # A larger q leans on fewer clients, which a larger penalty makes up for.
 PENALTY_FACTOR = 5
 # Proximal terms toward the shared model w, and toward 0.3 w, which suits clients that w misleads.
+# One serves all clients: each client's own would be chosen by a handful of rows, which harms on noisy data.
 PROXIMAL_TERMS = {
     1.0: (1000.0, 300.0, 100.0, 30.0, 10.0, 3.0, 1.0, 0.3, 0.1, 0.03),
     0.3: (100.0, 30.0, 10.0, 3.0, 1.0, 0.3, 0.1),
@@ -108,7 +109,7 @@ class LinearSearch:
             paths = []
         elif options.l2 is None and self.clients > FEW_CLIENTS and tilted:
             paths.append([replace(objective, l2=PENALTY_FACTOR * given.l2) for objective in tilted])
-        simplest, others = self._explore(given, baseline, paths, "Choosing q", STRESSED)
+        simplest, others = self._explore(given, baseline, paths, "Choosing q", WORST)
         others = refine_q(
             simplest,
             others,

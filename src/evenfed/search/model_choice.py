@@ -114,10 +114,17 @@ def _mix(
     both = np.concatenate([linear.model, of_trees.model[len(linear.model) :]])
     trees.engine.progress.begin("Trying blends")
     (tallies,) = trees.engine.ask([PersonalizeTrees(both, tuple(fits), panel=trees.panel)])
+    named = _leading(linear.objective, of_trees.objective)
     simplest, *blends = (
-        Candidate(of_trees.objective, both, tally, fit=fit) for fit, tally in zip(fits, tallies, strict=True)
+        Candidate(named, both, tally, fit=fit) for fit, tally in zip(fits, tallies, strict=True)
     )
     return simplest, blends, choice.choose_blend(simplest, blends, trees.options.max_drop)
+
+
+def _leading(linear: Objective, of_trees: Objective) -> Objective:
+    """A blend is reported under its trees' q and weighting, or its linear part's if the trees' are plain."""
+    is_plain = (of_trees.q, of_trees.weighting) == (0, "size")
+    return replace(of_trees, q=linear.q, weighting=linear.weighting) if is_plain else of_trees
 
 
 def _with_trees(linear: Fitted, trees: TreeSearch, objective: Objective, share: float) -> Fitted:
@@ -129,9 +136,7 @@ def _with_trees(linear: Fitted, trees: TreeSearch, objective: Objective, share: 
         "bins": trees.sizes.bins,
     }
     reasons, linear_reasons = trees.reasons, linear.reasons
-    leading = (
-        Objective(linear.q or 0.0, linear.weighting) if share < 1 and objective == Objective() else objective
-    )
+    leading = _leading(Objective(linear.q or 0.0, linear.weighting), objective) if share < 1 else objective
     if share < 1:
         settings |= {"tree_share": share}
         linear_reasons = [one if one == ONE_CLIENT else f"Linear model: {one}" for one in linear_reasons]

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from evenfed.errors import counted
-from evenfed.search.choice import EVEN, STRESSED, Candidate, gain, helps_the_worst, lowers_the_mean
+from evenfed.search.choice import EVEN, WORST, Candidate, gain, helps_the_worst, lowers_the_mean
 
 ONE_CLIENT = "There is one client, so it was trained on its own: fairness needs at least two."
 
@@ -16,7 +16,7 @@ def explain_shared(
         return f"{_named(chosen)} was given, so nothing else was tried."
     whose = "clients" if simpler.groups is None else "subgroups"
     if chosen is not simpler:
-        evidence = _evidence(chosen, simpler, STRESSED)
+        evidence = _evidence(chosen, simpler, WORST)
         further = chosen.groups and any(gain(one, simpler)[0] > gain(chosen, simpler)[0] for one in others)
         return f"Chose {_named(chosen)} over {_named(simpler)}: the worst served {whose}' {evidence}." + (
             f" A --max-drop above {max_drop:g} would let it go further." if further else ""
@@ -30,7 +30,7 @@ def explain_shared(
     return f"Kept {_named(simpler)}: {why}."
 
 
-def explain_personal(chosen: Candidate, shared: Candidate, unit: str = "pull") -> str:
+def explain_personal(chosen: Candidate, shared: Candidate, unit: str = "proximal coefficient") -> str:
     """Why clients have personal models, or not. `unit` says what a strength is."""
     if chosen is shared:
         return "Kept one shared model: on validation rows, personal models were not clearly better."

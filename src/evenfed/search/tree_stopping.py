@@ -20,7 +20,7 @@ class Stopped(Booster):
     """It trains until its validation loss has stopped falling, unless its number of trees is `fixed`.
 
     One that challenges a `rival` for the worst served also ends once it has long been of no use: clients
-    were alike under the rival, or its stressed loss was no lower at the same number of trees.
+    were alike under the rival, or its criterion was no lower at the same number of trees.
     """
 
     saved = (*Booster.saved, "curve", "looks", "trailing")
@@ -29,7 +29,7 @@ class Stopped(Booster):
         super().__init__(*arguments)
         self._fixed, self._rival, self.trailing = fixed, rival, 0
         self.curve: list[float] = []  # its objective on validation rows, after 0, 1, 2… trees
-        # By the number of trees: the stressed loss, and whether clients are uneven.
+        # By the number of trees: the criterion, and whether clients are uneven.
         self.looks: dict[int, tuple[float, bool]] = {}
         self.only_for: list[Stopped] = []  # challengers, if it is of no use once they have lost
 

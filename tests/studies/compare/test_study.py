@@ -239,3 +239,10 @@ def test_a_users_module_is_compared_and_left_untouched():
     )
     assert min(method["test"]["mean"] for method in methods.values()) > 80
     assert torch.equal(module[0].weight, before)
+
+
+def test_a_methods_warning_names_the_flag_of_compare(clinics):
+    (method,) = evenfed.compare(
+        clinics, algorithms="fedavg", lr=0.002, rounds=40, seeds=1, trials=1, threads=1
+    ).summary["methods"][:1]
+    assert method["warnings"][0].endswith("or --algorithms auto.")

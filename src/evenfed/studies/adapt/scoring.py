@@ -1,4 +1,7 @@
-"""Held-out outputs as a back end, so that they are scored and appraised as any run's test rows are."""
+"""Held-out outputs as a back end, so that they are scored and appraised as any run's test rows are.
+
+AUC is taken over all folds together, which tends to understate a personal model's.
+"""
 
 import numpy as np
 

@@ -1,5 +1,6 @@
 """Runs averaged into a row for each method, and the rows set against one another."""
 
+import re
 from collections.abc import Callable, Sequence
 from statistics import fmean, median, mode
 from typing import Any
@@ -19,12 +20,13 @@ def method_row(name: str, outcomes: Sequence[Outcome]) -> Method:
     row: Method = {"algorithm": name, "status": DONE, "reason": None}
     row |= dict.fromkeys(("test", "test_error", "test_loss", "rounds", "client_updates", "seconds"))
     row |= {"personal": any(outcome.personal for outcome in outcomes), "best": [], "differences": {}}
-    row |= {"warnings": next((one.warnings for one in outcomes if one.warnings), []), "runs": runs}
+    warnings = next((one.warnings for one in outcomes if one.warnings), [])
+    row |= {"warnings": list(map(_for_compare, warnings)), "runs": runs}
     if lost := [run for run in runs if run["status"] != DONE]:
         status = mode(run["status"] for run in lost)
         reasons = [run["reason"] for run in lost if run["status"] == status]
         where = f"On {len(reasons)} of {len(runs)} seeds: " if len(reasons) < len(runs) else ""
-        return row | {"status": status, "reason": where + reasons[0]}
+        return row | {"status": status, "reason": where + _for_compare(reasons[0])}
 
     def across(part: str, combine: Callable[[list[float]], Any]) -> dict[str, float | None]:
         columns = {key: [run[part][key] for run in runs] for key in KEYS}
@@ -36,6 +38,11 @@ def method_row(name: str, outcomes: Sequence[Outcome]) -> Method:
         row[cost] = None if runs[0][cost] is None else round(fmean(run[cost] for run in runs))
     row["seconds"] = median(run["seconds"] for run in runs)  # a process's first run also loads the kernels
     return row
+
+
+def _for_compare(advice: str) -> str:
+    """A method's messages name the flag of `train`."""
+    return re.sub(r"--algorithm\b", "--algorithms", advice)
 
 
 def add_differences(methods: Sequence[Method], metric: str, against: str | None, measure: Measure) -> None:
