@@ -1,4 +1,7 @@
-"""What a site is told at the end of a run: its own results, the overall figures, and those of open sites."""
+"""What a site is told at the end of a run: its own results, the overall figures, and those of open sites.
+
+A new key of the summary, or a new form of warning, reaches sites only once it is listed for them.
+"""
 
 import re
 from collections.abc import Collection

@@ -76,7 +76,8 @@ class Site:
     def reply(self, payload: bytes) -> bytes:
         """The reply to any call, or a `TrainingError` if it cannot be recorded.
 
-        An error's text may quote a cell, so it is shown here and not sent.
+        An error's text may quote a cell, so it is shown here and not sent. A call may come twice, or to a
+        new process, and must then get a safe answer.
         """
         run = None
         try:
