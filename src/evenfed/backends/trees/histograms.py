@@ -1,4 +1,8 @@
-"""Adding rows' terms into the cells of their leaf, column and bin."""
+"""Adding rows' terms into the cells of their leaf, column and bin.
+
+Gradients change in every round, so a parent's histogram is stale by the time its children's are built, and
+cannot be subtracted from. Rows are never reordered: each keeps its leaf in every growing tree.
+"""
 
 from typing import NamedTuple
 
