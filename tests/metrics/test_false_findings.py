@@ -93,14 +93,15 @@ def test_equal_models_differ_by_exactly_nothing(metric):
     assert turned.mean_interval() == (0, 0)
 
 
-def test_by_accuracy_models_are_equal_only_if_they_answer_every_row_alike():
+def test_equal_labels_or_scores_on_a_few_rows_do_not_make_two_models_one():
     truth, one, other = np.zeros(10, int), np.tile([0.9, 0.1], (10, 1)), np.tile([0.6, 0.4], (10, 1))
 
     def interval():
         after = scored("accuracy", truth, one, [0, 5, 10], other)
         return assess_change(after, scored("accuracy", truth, other, [0, 5, 10]), 0).intervals["mean"]
 
-    assert interval() == (0, 0)
+    low, high = interval()
+    assert low < -5 and high > 5
     one[0], other[1] = (0.1, 0.9), (0.4, 0.6)  # the scores stay equal
     low, high = interval()
     assert low < -5 and high > 5

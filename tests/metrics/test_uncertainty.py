@@ -26,6 +26,7 @@ def scored(right, rows, against=None):
         ("accuracy", "spread", 30, 5),
         ("accuracy", "few behind", 20, (5, 500)),
         pytest.param("balanced-accuracy", "spread", 10, 13, marks=pytest.mark.long),
+        ("accuracy", "near perfect", 4, 5),  # the two models often give every row the same label
         ("auc", "spread", 4, (5, 500)),
         ("rmse", "spread", 20, 5),
         pytest.param("mae", "few behind", 4, (5, 500), marks=pytest.mark.long),

@@ -33,9 +33,12 @@ class Predictions:
         others = (self.probabilities, self.losses, self.scores)
         return Predictions(self.values[rows], *(None if one is None else one[rows] for one in others))
 
-    def equals(self, other: "Predictions", by_labels: bool) -> bool:
-        """Whether two models said the same of every row, but for rounding."""
-        pairs = () if by_labels else ((self.probabilities, other.probabilities), (self.losses, other.losses))
+    def equals(self, other: "Predictions") -> bool:
+        """Whether two models said the same of every row, but for rounding.
+
+        Equal labels are not enough: models that agree on a few rows may differ on others.
+        """
+        pairs = (self.probabilities, other.probabilities), (self.losses, other.losses)
         return np.array_equal(self.values, other.values) and all(
             one is None or two is None or np.allclose(one, two, rtol=1e-5, atol=1e-12) for one, two in pairs
         )

@@ -78,8 +78,7 @@ def tally(
         if detail:
             other = None if against is None else score(truth, against, rows, classes, detail)
             result.detail = _detail(result, truth, predictions, rows, scored, other)
-            by_labels = METRICS[metric].percent and not METRICS[metric].ranks
-            result.detail.same = against is not None and predictions.equals(against, by_labels)
+            result.detail.same = against is not None and predictions.equals(against)
     return result
 
 
