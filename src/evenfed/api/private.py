@@ -24,7 +24,8 @@ from evenfed.runs.run import Run
 def train_privately(
     source: Any, reading: DataOptions, options: TrainOptions, output: OutputOptions | None, progress: Progress
 ) -> Run:
-    refuse_uncovered_task(reading.task)  # before anyone is sent to draft a schema
+    task = source.task if isinstance(source, Federation) else reading.task
+    refuse_uncovered_task(task)  # before anyone is sent to draft a schema
     guarantee = guarantee_of(options)
     if callable(options.metric):
         raise InputError(

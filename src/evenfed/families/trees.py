@@ -26,6 +26,10 @@ class Trees(Family):
         return "auto", "trees"
 
     def serves(self, model: str, task: type[Task], options: LearningOptions) -> bool:
+        if model in self.models and task.needs_own_loss:
+            raise InputError(
+                f"--model {model} needs one label or number in each row. Use --model linear, or a network."
+            )
         if model in self.models and (option := options.for_torch()):
             raise InputError(
                 f"--model {model} runs compiled on the CPU, with its own loss. Leave out {option}."

@@ -90,7 +90,7 @@ def task_of(target: PublicColumn) -> Task:
 
 
 def refuse_uncovered_task(name: str | None) -> None:
-    if name and TASKS[name].has_second_column():
+    if name and (TASKS[name].has_second_column() or TASKS[name].needs_own_loss):
         raise InputError(
             f"--epsilon does not cover the task {name}. Train without it; --secure does cover it."
         )
