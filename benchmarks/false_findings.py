@@ -1,4 +1,4 @@
-"""How often alike clients are named, and how often a planted gap is found, beside an earlier commit.
+"""How often alike clients are named, and how often a planted gap is found; with --against, beside a commit.
 
 python benchmarks/false_findings.py [--against COMMIT] [--runs N] [--seed N] [--data-dir DIR]
 
@@ -98,8 +98,8 @@ def measured_with(source: Path, job: bytes) -> dict[tuple[str, str], list[Rates]
     )
 
 
-def print_table(title: str, keys: dict[str, str], before: dict, after: dict) -> None:
-    print(f"\n{title}, before → now (%)")
+def print_table(title: str, keys: dict[str, str], *versions: dict) -> None:
+    print(f"\n{title} (%)")
     header("predictions", "metric", *keys.values())
 
     def cell(layouts: list[Rates], key: str) -> str:
@@ -110,15 +110,15 @@ def print_table(title: str, keys: dict[str, str], before: dict, after: dict) -> 
             else f"{np.mean(shares):.{int(key in FALSE)}f}"
         )
 
-    for case in after:
-        row(*case, *(f"{cell(before[case], key)} → {cell(after[case], key)}" for key in keys))
-    every = [[rates for layouts in found.values() for rates in layouts] for found in (before, after)]
+    for case in versions[-1]:
+        row(*case, *(" → ".join(cell(found[case], key) for found in versions) for key in keys))
+    every = [[rates for layouts in found.values() for rates in layouts] for found in versions]
     row("all", "", *(" → ".join(cell(layouts, key) for layouts in every) for key in keys))
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--against", default="e0da7ed", metavar="COMMIT")
+    parser.add_argument("--against", metavar="COMMIT")
     parser.add_argument("--runs", type=int, default=120, help="for each layout")
     parser.add_argument("--seed", type=int, default=3000)
     parser.add_argument("--data-dir", type=Path, default=Path("../shared/data"))
@@ -139,19 +139,17 @@ def main() -> int:
     }
     job = pickle.dumps((pools, arguments.runs, arguments.seed))
     with tempfile.TemporaryDirectory() as folder:
-        both = [
-            measured_with(source, job)
-            for source in (source_of(arguments.against, Path(folder)), ROOT / "src")
-        ]
+        earlier = [source_of(arguments.against, Path(folder))] if arguments.against else []
+        versions = [measured_with(source, job) for source in (*earlier, ROOT / "src")]
     labels = ("named behind", "spread real", *FALSE[2:])
-    print_table("False findings", dict(zip(FALSE, labels, strict=True)), *both)
+    print_table("False findings", dict(zip(FALSE, labels, strict=True)), *versions)
     planted = {f"gap {key}": label for key, label in zip(FALSE, labels, strict=True) if key != "better off"}
     held = {
         f"{key} held": f"interval of {label}"
         for key, label in (("client", "a client"), ("mean", "the mean"), ("change", "its change"))
     }
-    print_table("Planted gaps that were found, and intervals that held", planted | held, *both)
-    return int(any(np.mean([rates["real"] for rates in layouts]) > 0.05 for layouts in both[1].values()))
+    print_table("Planted gaps that were found, and intervals that held", planted | held, *versions)
+    return int(any(np.mean([rates["real"] for rates in layouts]) > 0.05 for layouts in versions[-1].values()))
 
 
 if __name__ == "__main__":
