@@ -55,3 +55,12 @@ def test_the_shared_model_ignores_clients_of_another_length():
     assert_array_equal(run.predict("rows.csv", ["007"], shared=True), run.predict("rows.csv", shared=True))
     with pytest.raises(evenfed.InputError, match="one value for each of the"):
         run.predict("rows.csv", ["007"])
+
+
+def test_an_unfinished_run_on_long_texts_is_trained_again():
+    texts = [f"{'very ' * 30}{word} {row}" for row in range(20) for word in ("good", "bad")]
+    data = evenfed.Federation.from_arrays(texts, [1, 0] * 20, ["a", "a", "b", "b"] * 10)
+    options = {"algorithm": "fedavg", "model": "logistic", "rounds": 4, "lr": 0.1}
+    run = evenfed.train(data, out="unfinished-texts", resume=True, **options)
+    assert_array_equal(run.model["weight"], evenfed.train(data, **options).model["weight"])
+    assert not Path("unfinished-texts/checkpoint").exists()

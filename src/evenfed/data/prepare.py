@@ -20,6 +20,7 @@ from evenfed.data.prepared import Prepared
 from evenfed.data.schema import NUMBER_ROLES
 from evenfed.data.split import assign_parts, stable_order
 from evenfed.data.sums import aligned, measure, training_rows
+from evenfed.data.text import WORDS_A_STEP
 from evenfed.errors import InputError, counted, some_names
 from evenfed.labels import as_text
 from evenfed.metrics.scoring import Rows
@@ -149,10 +150,13 @@ def fingerprint(federation: Federation) -> dict[str, str]:
     more = {} if federation.keys is None else {"ids": _digest(federation.keys)}
     if found := federation.subgroups:
         more["subgroups"] = _digest(found.columns, found.values, found.codes)
+    # The first release cut texts short, so its hash of "rows" says nothing of these.
+    is_long = schema.kind == "words" and features.values.shape[1] > WORDS_A_STEP
+    rows = "rows of long texts" if is_long else "rows"
     return more | {
         "clients": _digest(federation.clients, federation.owners),
         "columns": _digest(schema.kind, schema.names(*NUMBER_ROLES, "input"), schema.names("category")),
-        "rows": _digest(values, features.codes, features.levels, features.vocabulary),
+        rows: _digest(values, features.codes, features.levels, features.vocabulary),
         "target": _digest(federation.target, federation.classes),
         "split": _digest(*split),
     }

@@ -67,8 +67,8 @@ def resumable(
         carrying_on = unfinished and output.resume
         if carrying_on:
             job_format, begun = _read_job(working / _JOB)
-            if job_format == 1:  # it hashed sites' sums in another way, and its rounds are done again anyway
-                begun["data"] |= {key: one for key, one in job["data"].items() if key.startswith("rows at ")}
+            if job_format == 1:  # it hashed sites' sums and long texts in other ways, and is trained again
+                begun["data"] |= {key: one for key, one in job["data"].items() if key.startswith("rows ")}
             _check_same_job(folder, begun, job)
             place = JobFolder(folder, job_format=job_format)
         elif not output.overwrite:
