@@ -14,7 +14,7 @@ from tests.commands_page import PAGE, commands_page
 
 ROOT = Path(__file__).parents[1]
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
-BLOCK = re.compile(r"^(<!-- not run: .+ -->\n+)?```(sh|python)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+BLOCK = re.compile(r"^(<!-- not run: [^\n]+ -->\n+)?```(sh|python)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 PLAIN_COMMAND = re.compile(r"evenfed( +([\w./,=-]+|'[^']*'))+")
 # One process for a page, so that its Python blocks share their names.
 RUNNER = """
