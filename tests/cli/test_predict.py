@@ -205,3 +205,12 @@ def test_rows_or_options_that_cannot_be_used_are_refused(cli, run, table, option
     refused(result, *words)
     assert result.out == ""
     assert Path("t.csv").read_text() == table.write_csv()
+
+
+def test_an_array_keeps_the_runs_marks_for_missing_cells():
+    random = np.random.default_rng(0)
+    x = random.integers(1, 9, (80, 2))
+    rows = pl.DataFrame({"site": ["a", "b"] * 40, "p": x[:, 0], "r": x[:, 1], "y": x.sum(axis=1) + 0.5})
+    run = evenfed.train(rows, client="site", target="y", missing="9", model="linear", personalize=False)
+    marked, empty = run.predict(np.array([[9.0, 2], [np.nan, 2]]))
+    assert marked == empty == pytest.approx(x[:, 0].mean() + 2.5, abs=0.5)

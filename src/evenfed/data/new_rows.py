@@ -178,7 +178,7 @@ def _table_features(X: Any, schema: Schema, options: FileOptions) -> Features:
             f"The model takes rows of shape {(len(names),)}, which are {some_names(names, 12)}, "
             f"but these have shape {cells.shape[1:]}."
         )
-    if cells.dtype.kind in "biuf" and not schema.names("category"):
+    if cells.dtype.kind in "biuf" and not (schema.names("category") or schema.missing):
         return array_features(cells)
     import polars as pl
 

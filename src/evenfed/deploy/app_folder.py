@@ -21,7 +21,8 @@ name = "evenfed-federation"
 version = "1.0.0"
 description = "Fair federated learning with evenfed."
 license = "MIT"
-dependencies = ["evenfed[flower]=={version}"]
+# Each machine installs evenfed {version} itself. Named here, Flower might fetch another package of that name.
+dependencies = []
 
 [tool.flwr.app]
 publisher = "evenfed"
