@@ -5,7 +5,7 @@ from pathlib import Path
 
 import typer
 
-from evenfed.cli import app
+from evenfed.cli import build_app
 from evenfed.cli.help import HELP_ALL
 
 PAGE = Path(__file__).parents[1] / "docs/reference/commands.md"
@@ -22,7 +22,7 @@ flags, `--help-all` explains them all.
 
 def commands(group=None, words="evenfed"):
     """Each command's full name, itself and its sections of flags."""
-    for name, command in (group or typer.main.get_command(app)).commands.items():
+    for name, command in (group or typer.main.get_command(build_app())).commands.items():
         if hasattr(command, "commands"):
             yield from commands(command, f"{words} {name}")
         else:

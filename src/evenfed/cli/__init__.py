@@ -2,26 +2,37 @@
 
 import errno
 import sys
+from importlib import import_module
 from typing import Annotated
 
 import typer
 
-from evenfed.cli.adapt import adapt
-from evenfed.cli.deploy import deploy
-from evenfed.cli.export import export
 from evenfed.cli.help import Command
-from evenfed.cli.runs import predict, report, schema, train
 from evenfed.cli.screen import say
-from evenfed.cli.studies import audit, compare, contribute, reproduce
 from evenfed.errors import InputError, TrainingError
 from evenfed.version import __version__
 
-app = typer.Typer(
-    add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
-)
-for command in (train, predict, adapt, export, audit, report, compare, contribute, schema, reproduce):
-    app.command(cls=Command, short_help=str(command.__doc__).partition("\n")[0])(command)
-app.add_typer(deploy, name="deploy")
+# Each command's module, in the order of the help.
+_MODULES = {
+    "train": "runs", "predict": "runs", "adapt": "adapt", "export": "export", "audit": "studies",
+    "report": "runs", "compare": "studies", "contribute": "studies", "schema": "runs", "reproduce": "studies",
+    "deploy": "deploy",
+}  # fmt: skip
+
+
+def build_app(named: str | None = None) -> typer.Typer:
+    """With only the command `named`, if there is one: making every command's flags slows each start."""
+    app = typer.Typer(
+        add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
+    )
+    app.callback()(_about)
+    for name in [named] if named in _MODULES else _MODULES:
+        command = getattr(import_module(f"evenfed.cli.{_MODULES[name]}"), name)
+        if isinstance(command, typer.Typer):
+            app.add_typer(command, name=name)
+        else:
+            app.command(cls=Command, short_help=str(command.__doc__).partition("\n")[0])(command)
+    return app
 
 
 def _show_version(asked: bool) -> None:
@@ -30,7 +41,6 @@ def _show_version(asked: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
 def _about(
     version: Annotated[
         bool, typer.Option("--version", help="Show the version.", callback=_show_version, is_eager=True)
@@ -41,8 +51,9 @@ def _about(
 
 def main(arguments: list[str] | None = None) -> None:
     """Run a command, and exit with 0 when done, 2 for bad input, 1 for a failed run or 130 on Ctrl-C."""
+    words = sys.argv[1:] if arguments is None else arguments
     try:
-        app(arguments, prog_name="evenfed")
+        build_app(words[0] if words else None)(arguments, prog_name="evenfed")
     except InputError as error:
         say(f"Error: {error}")
         sys.exit(2)
