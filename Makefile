@@ -5,7 +5,7 @@ HEART := ../shared/data/heart/heart.csv
 LOWEST := $(VENV)-lowest
 # Installed first and pinned: the extra's range would take the newest build, with gigabytes of CUDA.
 TORCH := torch==2.13.0
-CLINICS := examples/clinics.csv --client clinic --target readmitted --drop patient
+CLINICS := examples/clinics.csv --client clinic --target readmitted --group patient
 # The workers fill the cores, so idle threads must sleep and not spin.
 ONE_THREAD := OMP_WAIT_POLICY=PASSIVE OPENBLAS_NUM_THREADS=1 POLARS_MAX_THREADS=1
 WORKERS := -n auto --maxprocesses 4 --dist worksteal

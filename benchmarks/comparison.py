@@ -1,4 +1,4 @@
-"""The tables of docs/results/comparison.md: every method on four data sets, and how long each set took.
+"""The tables of docs/results/methods.md: every method on four data sets, and how long each set took.
 
 python benchmarks/comparison.py [synthetic] [wisdm] [heart] [parkinsons] [--data-dir DIR]
 """

@@ -86,12 +86,12 @@ class Cell(NamedTuple):
 def forbidden_pairs():
     lines = [line.replace("`", "") for line in PAGE.read_text().splitlines() if line.startswith("| ")]
     (_, *columns), *rows = ([cell.strip() for cell in line.split("|")[1:-1]] for line in lines)
-    known = {"anything else", *OUTCOMES, *MODELS, *SUMS, *NOISE, *VALIDATIONS, *BACKENDS}
+    known = {"other tasks and models", *OUTCOMES, *MODELS, *SUMS, *NOISE, *VALIDATIONS, *BACKENDS}
     pairs = []
     for names, *answers in rows:
         assert known >= {*names.split(", "), *columns} and {"yes", "no", ""} >= set(answers), names
         refused = [column for column, answer in zip(columns, answers, strict=True) if answer == "no"]
-        assert names != "anything else" or not refused
+        assert names != "other tasks and models" or not refused
         pairs += product(names.split(", "), refused)
     return pairs
 

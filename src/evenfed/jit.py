@@ -24,8 +24,11 @@ class _KernelCache(FunctionCache):
     def load_overload(self, sig: Any, target_context: Any) -> Any:
         """Numba would first import SciPy and all that it can compile, which finished code does not need."""
         rtsys.initialize(target_context)
-        with self._guard_against_spurious_io_errors():
-            return self._load_overload(sig, target_context)
+        target_context.refresh = lambda: None  # under Numba's lock, so no compiler meets it
+        try:
+            return super().load_overload(sig, target_context)
+        finally:
+            del target_context.refresh
 
 
 def kernel(function: Callable[..., Any]) -> Any:

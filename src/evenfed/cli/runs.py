@@ -28,7 +28,7 @@ NewRows = Annotated[str, typer.Argument(metavar="DATA", help="The rows to predic
     DataOptions,
     TrainOptions,
     OutputOptions,
-    common="--client --target --drop --subgroup --folds --model --out",
+    common="--client --target --drop --group --folds --model --out",
 )
 def train(data: Data = None, as_json: AsJson = False, **options: Any) -> None:
     """Train a model, show who is served how well, and save the run.

@@ -17,6 +17,11 @@ _OWN_OPTIONS = {"orders": "shapley", "beta": "cgsv"}
 class ContributeOptions(LearningOptions):
     """How clients are valued, and what there is to pay out."""
 
+    model: Any = option(
+        None,
+        "logistic, svm, linear, mlp, cnn, lstm or package.module:factory. By default the simplest that fits.",
+        metavar="NAME",
+    )
     metric: str | Callable[..., Any] | None = option(
         None,
         "By default contributions are in the loss, and gains in accuracy or rmse. This sets both.",

@@ -60,7 +60,7 @@ def case(name):
 
 
 def outputs(run, X):
-    return run.predict_proba(X) if run.summary["task"] == "classification" else run.predict(X)
+    return run.predict_proba(X) if run.summary["metric"] == "accuracy" else run.predict(X)
 
 
 def losses(run):
@@ -96,7 +96,7 @@ def test_a_module_trains_as_on_the_cpu(name):
         ),
         {"optimizer": "adamw", "lr": 0.003, "clip": 1.0, "l2": 0.01},
         {"momentum": 0.5, "lr_decay": 0.9},
-        {"personalize": True},
+        {"algorithm": "qmaml", "personalize": True},
         {"secure": True},
     ],
     ids=str,
