@@ -177,5 +177,5 @@ def check_tally(reply: Any, setup: Setup, rows: int, detail: bool, paired: bool)
         (reply.classes, reply.detail is not None) != (setup.classes, detail)
     ):
         raise InvalidReply("sent impossible scores")
-    may_lack_score = METRICS[setup.metric].needs_two_classes or METRICS[setup.metric].of_pairs
+    may_lack_score = METRICS[setup.metric].may_lack_score
     return not rows or bool(np.isfinite([*reply.losses, 0.0 if may_lack_score else reply.scores[0]]).all())

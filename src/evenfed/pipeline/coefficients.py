@@ -18,6 +18,7 @@ from evenfed.options import TrainOptions
 from evenfed.pipeline import coefficient_notes as words
 from evenfed.pipeline.clients import Clients
 from evenfed.pipeline.scoring import event_of
+from evenfed.search.clients import training_clients
 from evenfed.summary import Coefficients
 from evenfed.tasks.losses import SquaredError
 from evenfed.training.inference import Likelihood
@@ -44,7 +45,7 @@ def with_covariance(clients: Clients, engine: Engine, fitted: Fitted, options: T
         return fitted
     event, backend, rows = event_of(clients, options), clients.backend, engine.roster.rows(ALL_ROWS)
     inference = Inference(event.index if event else 1)
-    is_sampled = 0 < (options.clients_per_round or 0) < np.count_nonzero(engine.roster.rows("train"))
+    is_sampled = 0 < (options.clients_per_round or 0) < training_clients(engine)
     is_solved = options.algorithm == "auto" and fitted.q is not None and not is_sampled
     is_solved &= family_of(backend.model.delivered(fitted.model).spec).has_solver
     if not is_solved or fitted.l2 or not backend.loss.is_likelihood:

@@ -2,8 +2,6 @@
 
 from dataclasses import replace
 
-import numpy as np
-
 from evenfed.engine.fitted import Fitted
 from evenfed.engine.loop import Engine
 from evenfed.errors import InputError
@@ -17,6 +15,7 @@ from evenfed.rules.alpha_fedavg import AlphaFedAvg
 from evenfed.rules.fedavg import FedAvg, FedSGD
 from evenfed.rules.registry import make_rule
 from evenfed.rules.rule import Rule, settings_of
+from evenfed.search.clients import training_clients
 from evenfed.training.alpha import choose_alpha
 from evenfed.training.q_defaults import choose_step, damping_q, train_on
 from evenfed.training.stalls import stall_warnings
@@ -141,7 +140,7 @@ def _schedule(engine: Engine, rule: Rule, options: TrainOptions) -> Schedule:
     per_round = options.clients_per_round
     if per_round is None:
         per_round = 0 if rule.needs_everyone else DEFAULT_PER_ROUND
-    if rule.needs_everyone and 0 < per_round < np.count_nonzero(engine.roster.rows("train")):
+    if rule.needs_everyone and 0 < per_round < training_clients(engine):
         raise InputError(
             f"{method_name(options)} needs every client in every round, so it cannot sample {per_round}. "
             "Leave out --clients-per-round, or choose another method."
